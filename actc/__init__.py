@@ -1,0 +1,47 @@
+"""actc compiles NumPy functions, and their derivatives, to fast and accurate vector code."""
+
+from actc import math, nn
+from actc.errors import ActcError, CompileError, LimitError, TraceError
+from actc.frontend.arguments import Spec
+from actc.frontend.index_programs import build, gather, scan, scatter
+from actc.frontend.kernel import elementwise, jit
+from actc.frontend.transforms import (
+    custom_vjp,
+    derivative,
+    grad,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
+from actc.runtime.threads import get_num_threads, set_num_threads
+from actc.sweep import accuracy
+
+__version__ = "0.1.0"
+__all__ = [
+    "ActcError",
+    "CompileError",
+    "LimitError",
+    "Spec",
+    "TraceError",
+    "accuracy",
+    "build",
+    "custom_vjp",
+    "derivative",
+    "elementwise",
+    "gather",
+    "get_num_threads",
+    "grad",
+    "jit",
+    "jvp",
+    "math",
+    "nn",
+    "scan",
+    "scatter",
+    "set_num_threads",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

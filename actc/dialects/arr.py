@@ -1,0 +1,182 @@
+"""The `arr` dialect: what moves, combines or repeats whole arrays.
+
+Views are gathers, their gradients are scatters, and a matrix product is the sum of an
+`act.product` of two gathers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Attribute, Dialect, SSAValue
+
+from actc.dialects import base
+from actc.dialects.base import Clause, Op, require, require_types, yielded
+from actc.dialects.index_map import IndexMap
+from actc.dialects.symbolic import Expr, Shape, is_size
+from actc.dialects.types import BOOL, I64, ArrayType, array_type, element_of, shape_of
+
+COMBINERS = ("add", "multiply", "maximum", "minimum")
+"""The primitives that may combine elements in any order. On booleans, maximum is `or`."""
+
+
+def _check_map(
+    index_map: IndexMap, domain: Shape, shape: Shape, indices: Sequence[SSAValue]
+) -> None:
+    rank = len(index_map.results)
+    require(rank == len(shape), f"the map gives {rank} indices for an array of rank {len(shape)}")
+    require(all(at < len(domain) for at in index_map.used_axes), "the map uses an unknown axis")
+    require(index_map.operand_count <= len(indices), "the map uses an unknown index operand")
+    for index in indices:
+        allowed = (I64.type, array_type(I64, domain))
+        require(index.type in allowed, f"an index operand must be {allowed[1]}, not {index.type}")
+
+
+def _check_combiner(kind: str, type: Attribute, kinds: Sequence[str]) -> None:
+    require(kind in kinds, f"kind must be one of {', '.join(kinds)}, not {kind}")
+    element = element_of(type)
+    arithmetic = kind in ("add", "multiply")
+    allowed = kind == "set" or not (element.is_narrow_float or (arithmetic and element is BOOL))
+    require(allowed, f"{kind} cannot combine values of type {element}")
+
+
+def stacked(type: Attribute, length: Expr) -> Attribute:
+    return array_type(element_of(type), (length, *shape_of(type)))
+
+
+class IotaOp(Op):
+    """The value of an expression over sizes and the result's own indices."""
+
+    name = "arr.iota"
+    operand_count = (0, 0)
+    value = base.expression()
+
+    def check(self) -> None:
+        require(element_of(self.result.type) is I64, "arr.iota makes i64")
+        _check_map(IndexMap((self.value,)), shape_of(self.result.type), (self.value,), ())
+
+
+class GatherOp(Op):
+    """`arr.gather %source, %indices...`: `result[i] = source[map(i)]`, or zero where a condition
+    fails. In the map, `v0, v1, ...` are the index operands' elements at `i`."""
+
+    name = "arr.gather"
+    operand_count = (1, None)
+    map = base.index_map()
+
+    def check(self) -> None:
+        source, *indices = self.operands
+        domain = shape_of(self.result.type)
+        _check_map(self.map, domain, shape_of(source.type), indices)
+        require_types(self.results, [array_type(element_of(source.type), domain)], "the result")
+
+
+class ScatterOp(Op):
+    """`arr.scatter %base, %updates, %indices...`: the base with `updates[i]` combined into
+    position `map(i)`, in row-major order of `i`, wherever the conditions hold."""
+
+    name = "arr.scatter"
+    operand_count = (2, None)
+    map = base.index_map()
+    kind = base.word("add")
+
+    def check(self) -> None:
+        target, updates, *indices = self.operands
+        _check_map(self.map, shape_of(updates.type), shape_of(target.type), indices)
+        _check_combiner(self.kind, target.type, (*COMBINERS, "set"))
+        require(element_of(updates.type) is element_of(target.type), "element types must match")
+        require_types(self.results, [target.type], "the result")
+
+
+class ReduceOp(Op):
+    """Combines the elements along some axes, which the result lacks."""
+
+    name = "arr.reduce"
+    operand_count = (1, 1)
+    kind = base.word()
+    axes = Clause[tuple[int, ...]](base.INTEGERS)
+
+    def check(self) -> None:
+        type = self.operands[0].type
+        shape = shape_of(type)
+        _check_combiner(self.kind, type, COMBINERS)
+        ordered = tuple(at for at in range(len(shape)) if at in self.axes)
+        require(self.axes == ordered, f"axes must be ascending and below the rank, {len(shape)}")
+        kept = tuple(size for at, size in enumerate(shape) if at not in self.axes)
+        require_types(self.results, [array_type(element_of(type), kept)], "the result")
+
+
+class MatmulOp(Op):
+    """`arr.matmul %left, %panels`: `[batch, m, k...]` times `[batch, panel, k..., width]` gives
+    `[batch, m, n]`, where column `n` is lane `n % width` of panel `n // width`. With `pairs`,
+    each i32 holds two i16 terms."""
+
+    name = "arr.matmul"
+    operand_count = (2, 2)
+    pairs = base.flag()
+
+    def check(self) -> None:
+        left, panels, result = map(shape_of, (*self.operand_types, self.result.type))
+        require(len(left) > 2 and len(panels) == len(left) + 1 and len(result) == 3, "wrong ranks")
+        agree = left[:2] == result[:2] and left[0] == panels[0] and left[2:] == panels[2:-1]
+        require(agree and panels[-1].is_constant, "the shapes do not agree")
+        elements = {element_of(type) for type in (*self.operand_types, self.result.type)}
+        require(len(elements) == 1, "element types must match")
+
+
+class CheckOp(Op):
+    """Makes the kernel return the status `code` unless its operand, a scalar, is true."""
+
+    name = "arr.check"
+    operand_count = (1, 1)
+    result_count = 0
+    is_pure = False
+    code = base.integer()
+
+    def check(self) -> None:
+        require_types(self.operands, [BOOL.type], "the condition")
+        require(0 < self.code < 1 << 30, "the code must be a positive 30-bit integer")
+
+
+class LoopOp(Op):
+    """The base of ops that run a region once for each slice of their operands' first axis."""
+
+    result_count = None
+    region_count = 1
+    length = base.expression()
+
+    def check_loop(self, carries: int) -> None:
+        arguments, values = self.body.args, yielded(self.body)
+        require(all(map(is_size, self.length.symbols)), "the length must be a size")
+        require(0 <= carries <= min(len(arguments), len(values)), "there are too few carries")
+        carried = [argument.type for argument in arguments[:carries]]
+        require_types(values[:carries], carried, "the yielded carries")
+        inputs = [stacked(argument.type, self.length) for argument in arguments[carries:]]
+        require_types(self.operands, carried + inputs, "the operands")
+        outputs = [stacked(value.type, self.length) for value in values[carries:]]
+        require_types(self.results, carried + outputs, "the results")
+
+
+class ScanOp(LoopOp):
+    """A loop. The first `carries` operands pass from step to step, and the rest are sliced.
+    The results are the last carries, then the region's other values, stacked."""
+
+    name = "arr.scan"
+    carries = base.integer(0)
+    reverse = base.flag()
+
+    def check(self) -> None:
+        self.check_loop(self.carries)
+
+
+class VmapOp(LoopOp):
+    """Independent steps, with their values stacked. `batch` turns it into whole-array ops."""
+
+    name = "arr.vmap"
+
+    def check(self) -> None:
+        self.check_loop(0)
+
+
+def dialect() -> Dialect:
+    return Dialect("arr", [IotaOp, GatherOp, ScatterOp, ReduceOp, MatmulOp, CheckOp, ScanOp, VmapOp], [ArrayType])

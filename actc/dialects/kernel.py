@@ -1,0 +1,62 @@
+"""The attributes that make a `func.func` a kernel, and how a module is printed."""
+
+from __future__ import annotations
+
+from io import StringIO
+from typing import Any
+
+from xdsl.dialects import func
+from xdsl.ir import Operation
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from actc.dialects import base
+from actc.dialects.symbolic import is_size
+from actc.dialects.types import shape_of
+
+FORMAT_VERSION = 1
+"""Of traced IR, which every later release must read."""
+
+_ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
+    "format": (base.INTEGER, FORMAT_VERSION),
+    "arguments": (base.WORDS, ()),  # Names for the C.
+    "requires": (base.EXPRS, ()),  # Expressions over sizes that the trace took to be at least 0.
+    # The rest are set by lowering.
+    "sizes": (base.WORDS, ()),
+    "outputs": (base.INTEGER, 0),
+    "memory": (base.EXPRS, None),  # Bytes of workspace: shared, and for each thread.
+    "cost": (base.EXPRS, None),  # Operations, and bytes moved.
+    "target": (base.WORD, None),
+}
+
+
+def attribute(function: func.FuncOp, name: str) -> Any:
+    holder, default = _ATTRIBUTES[name]
+    found = function.attributes.get(f"act.{name}")
+    if found is not None and not isinstance(found, holder):
+        raise VerifyException(f"act.{name} must be #{holder.name}<...>")
+    return default if found is None else found.data
+
+
+def annotate(function: func.FuncOp, **values: Any) -> None:
+    for name, value in values.items():
+        function.attributes[f"act.{name}"] = _ATTRIBUTES[name][0].new(value)
+
+
+def check(function: func.FuncOp) -> None:
+    for name in _ATTRIBUTES:
+        attribute(function, name)
+    version = attribute(function, "format")
+    base.require(version <= FORMAT_VERSION, f"format {version} needs a newer actc")
+
+
+def size_names(function: func.FuncOp) -> tuple[str, ...]:
+    """The named sizes of a function's array arguments, in order of first use."""
+    sizes = (size for type in function.function_type.inputs for size in shape_of(type))
+    return tuple(dict.fromkeys(name for size in sizes for name in sorted(size.symbols) if is_size(name)))
+
+
+def to_text(op: Operation, generic: bool = False) -> str:
+    stream = StringIO()
+    Printer(stream, print_generic_format=generic).print_op(op)
+    return stream.getvalue() + "\n"

@@ -1,0 +1,168 @@
+"""The `vec` dialect: loops over buffers, first on scalars and then on vectors.
+
+Vectors have a logical lane count, which the C printer splits into registers. In an expression,
+`v0, v1, ...` are the op's index operands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Dialect, SSAValue
+
+from actc.dialects import base
+from actc.dialects.arr import COMBINERS
+from actc.dialects.base import Clause, Op, require, require_types, yielded
+from actc.dialects.symbolic import ONE, Expr, operand
+from actc.dialects.types import BOOL, I64, element_of, is_buffer, lanes_of
+
+
+def _check_indices(indices: Sequence[SSAValue], *values: Expr) -> None:
+    names = {str(operand(at)) for at in range(len(indices))}
+    require(all(value.symbols <= names for value in values), "the expression uses an unknown operand")
+    require(all(element_of(index.type) is I64 for index in indices), "indices must be i64")
+
+
+class IndexOp(Op):
+    """An expression over scalar i64 operands. As a vector, each lane adds `stride` to the last."""
+
+    name = "vec.index"
+    value = base.expression()
+    stride = base.expression(ONE)
+
+    def check(self) -> None:
+        _check_indices(self.operands, self.value, self.stride)
+        require_types(self.operands, [I64.type] * len(self.operands), "the operands")
+        require(element_of(self.result.type) is I64, "vec.index makes i64")
+
+
+class ViewOp(Op):
+    """`vec.view %bytes, %offset`: the buffer that starts `offset` bytes into another."""
+
+    name = "vec.view"
+    operand_count = (2, 2)
+
+    def check(self) -> None:
+        require(is_buffer(self.operands[0].type) and is_buffer(self.result.type), "needs buffers")
+        require_types(self.operands[1:], [I64.type], "the offset")
+
+
+class AccessOp(Op):
+    """The base of loads and stores. Lane `k` is at `at + k * stride`; if the one index operand
+    is a vector, each lane is at its own index. Lanes whose mask is false touch no memory."""
+
+    is_pure = False
+    at = base.expression()
+    stride = base.expression(ONE)
+
+    def check_access(self, value: SSAValue, rest: Sequence[SSAValue]) -> None:
+        buffer, mask, *indices = rest
+        require(is_buffer(buffer.type), f"{self.name} needs a buffer")
+        require(element_of(value.type) is element_of(buffer.type), "element types must match")
+        require(element_of(mask.type) is BOOL, "the mask must be i1")
+        _check_indices(indices, self.at, self.stride)
+        lanes = {lanes_of(v.type) for v in (mask, *indices)}
+        require(lanes <= {0, lanes_of(value.type)}, "lane counts must match")
+        if any(lanes_of(index.type) for index in indices):
+            require(self.at == operand(0) and len(indices) == 1, "a vector index must stand alone")
+
+
+class LoadOp(AccessOp):
+    """`vec.load %buffer, %mask, %indices...`. Masked lanes read as zero."""
+
+    name = "vec.load"
+    operand_count = (2, None)
+
+    def check(self) -> None:
+        self.check_access(self.result, self.operands)
+
+
+class StoreOp(AccessOp):
+    """`vec.store %value, %buffer, %mask, %indices...`. Lanes are combined in, first lane first."""
+
+    name = "vec.store"
+    operand_count = (3, None)
+    result_count = 0
+    kind = base.word("set")
+
+    def check(self) -> None:
+        require(self.kind in (*COMBINERS, "set"), f"{self.kind} is not a kind of store")
+        self.check_access(self.operands[0], self.operands[1:])
+
+
+class LoopOp(Op):
+    """`vec.loop %begin, %end`: a loop whose steps may run as lanes. Each yielded value is
+    combined over the steps as `kinds` says, in a tree that depends only on their number."""
+
+    name = "vec.loop"
+    operand_count = (2, 2)
+    result_count = None
+    region_count = 1
+    is_pure = False
+    kinds = Clause[tuple[str, ...]](base.WORDS, ())
+    lanes = base.integer(0)
+
+    def check(self) -> None:
+        require_types(self.operands, [I64.type] * 2, "the bounds")
+        require_types(self.body.args, [I64.type], "the region's arguments")
+        require_types(yielded(self.body), self.result_types, "the yielded values")
+        known = len(self.kinds) == len(self.results) and set(self.kinds) <= set(COMBINERS)
+        require(known, "vec.loop needs one kind for each result")
+        require(self.lanes in (0, 1, 2, 4, 8, 16, 32, 64), "lanes must be a small power of two")
+
+
+class ParallelOp(Op):
+    """`vec.parallel %count, %cost`: runs its region, `(begin, end, worker)`, over ranges that
+    cover `[0, count)`, perhaps on several threads. `cost` estimates the cycles for one step."""
+
+    name = "vec.parallel"
+    operand_count = (2, 2)
+    result_count = 0
+    region_count = 1
+    is_pure = False
+
+    def check(self) -> None:
+        require_types(self.operands, [I64.type] * 2, "the operands")
+        require_types(self.body.args, [I64.type] * 3, "the region's arguments")
+        require_types(yielded(self.body), [], "the yielded values")
+
+
+class SplatOp(Op):
+    """A scalar in every lane."""
+
+    name = "vec.splat"
+    operand_count = (1, 1)
+
+    def check(self) -> None:
+        require(lanes_of(self.result.type), "vec.splat makes a vector")
+        require_types(self.operands, [element_of(self.result.type).type], "the operand")
+
+
+class FirstLanesOp(Op):
+    """The mask that is true in as many leading lanes as its operand says."""
+
+    name = "vec.first_lanes"
+    operand_count = (1, 1)
+
+    def check(self) -> None:
+        require_types(self.operands, [I64.type], "the count")
+        require(lanes_of(self.result.type) and element_of(self.result.type) is BOOL, "makes a mask")
+
+
+class ReduceOp(Op):
+    """Combines a vector's lanes: the upper half into the lower, until one is left."""
+
+    name = "vec.reduce"
+    operand_count = (1, 1)
+    kind = base.word()
+
+    def check(self) -> None:
+        require(self.kind in COMBINERS, f"{self.kind} cannot combine lanes")
+        require(lanes_of(self.operands[0].type), "vec.reduce takes a vector")
+        require_types(self.results, [element_of(self.operands[0].type).type], "the result")
+
+
+def dialect() -> Dialect:
+    return Dialect(
+        "vec", [IndexOp, ViewOp, LoadOp, StoreOp, LoopOp, ParallelOp, SplatOp, FirstLanesOp, ReduceOp]
+    )

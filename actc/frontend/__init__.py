@@ -1,0 +1,1 @@
+"""The tracer, the NumPy rules, the transformations and kernels."""

@@ -1,0 +1,123 @@
+"""A call's arguments, as flat leaves: arrays, Python numbers, and values to specialise on."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import re
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from actc.dialects.symbolic import EVALUATORS, Shape, expr, is_size, symbol
+from actc.frontend import dtypes, trees
+from actc.frontend.traced import Operators
+from actc.frontend.trace import refuse
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """Stands for an array in `lower`. A size may be a name: `Spec(("n", 768), "float32")`."""
+
+    __module__ = "actc"
+    shape: tuple[int | str, ...]
+    dtype: np.dtype
+
+    def __init__(self, shape: Sequence[int | str] | int | str, dtype: Any) -> None:
+        sizes = [shape] if isinstance(shape, int | str | np.integer) else shape
+        sizes = tuple(size if isinstance(size, str) else operator.index(size) for size in sizes)
+        for size in sizes:
+            if not (re.fullmatch(r"[A-Za-z_]\w*", size, re.ASCII) if isinstance(size, str) else size >= 0):
+                raise ValueError(f"a size must be at least 0, or a name of ASCII letters, digits and _, not {size!r}")
+        object.__setattr__(self, "shape", sizes)
+        object.__setattr__(self, "dtype", dtypes.as_dtype(dtype))
+
+    @property
+    def dims(self) -> Shape:
+        def named(name: str) -> str:
+            return name if is_size(name) and name not in EVALUATORS else f"{name}_"
+
+        return tuple(symbol(named(size)) if isinstance(size, str) else expr(size) for size in self.shape)
+
+
+class Static:
+    """An argument that the function is specialised on. It compares by value where it can."""
+
+    def __init__(self, value: Any) -> None:
+        leaves, structure = trees.flatten(value)
+        self.value = value
+        self.key: Hashable = (structure, *((type(leaf), _identity(leaf)) for leaf in leaves))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+def _identity(value: Any) -> Hashable:
+    if isinstance(value, float):
+        return repr(value)  # 0.0 differs from -0.0, and NaN equals itself.
+    return value if isinstance(value, Hashable) else id(value)
+
+
+def _is_list_of_numbers(node: Any) -> bool:
+    return type(node) is list and all(isinstance(x, int | float | complex | np.generic) or _is_list_of_numbers(x) for x in node)
+
+
+def _leaf(value: Any) -> Any:
+    kind = type(value)
+    if kind is float or kind is np.float64:
+        return float(value)
+    if kind is int:
+        return value if abs(value) < 1 << 63 else float(value)
+    if kind in (Spec, Static):
+        return value
+    if issubclass(kind, Operators):
+        raise refuse("A traced value was used after its function had been traced.", "Return it instead of storing it.")
+    protocols = ("__array__", "__dlpack__", "__array_interface__")
+    if issubclass(kind, list | tuple | range | complex | memoryview) or any(hasattr(kind, name) for name in protocols):
+        return dtypes.as_array(value)
+    return dtypes.as_array(value) if kind.__module__ == "array" else Static(value)
+
+
+@dataclass
+class Arguments:
+    leaves: list[Any]
+    structure: trees.Structure
+
+    @staticmethod
+    def of(args: Sequence[Any], kwargs: dict[str, Any], static: Sequence[int] = (), nested: bool = True) -> Arguments:
+        marked = [Static(x) if at in static or at - len(args) in static else x for at, x in enumerate(args)]
+        whole = (marked, kwargs)
+        leaves, structure = trees.flatten(
+            whole, lambda node: node is not marked and node is not whole and (not nested or (bool(node) and _is_list_of_numbers(node)))
+        )
+        return Arguments([_leaf(leaf) for leaf in leaves], structure)
+
+    @property
+    def arrays(self) -> dict[int, Any]:
+        return {at: leaf for at, leaf in enumerate(self.leaves) if isinstance(leaf, np.ndarray | Spec)}
+
+    def signature(self, ranks: bool = True) -> Hashable:
+        """All about the arguments that a program depends on, but for sizes."""
+        return self.structure, *(
+            (leaf.dtype, ranks and len(leaf.shape)) if isinstance(leaf, np.ndarray | Spec) else leaf if type(leaf) is Static else type(leaf)
+            for leaf in self.leaves
+        )
+
+    @property
+    def is_flat(self) -> bool:
+        positional, keywords = self.structure[2]
+        return not keywords[2] and all(child is None for child in positional[2])
+
+    def names(self, function: Callable[..., Any]) -> list[str]:
+        try:
+            parameters = [p.name for p in inspect.signature(function).parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        except (TypeError, ValueError):
+            parameters = []
+        (_, _, positional), (_, keys, keywords) = self.structure[2]
+        labels = [*(parameters[at] if at < len(parameters) else f"x{at}" for at in range(len(positional))), *keys]
+        return [name for label, part in zip(labels, (*positional, *keywords), strict=True) for name in trees.leaf_names(part, label)]

@@ -1,0 +1,110 @@
+"""What `kernel.lower` returns: one program, at any stage on its way to C."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from actc.dialects import kernel
+from actc.dialects.symbolic import Expr
+from actc.frontend import dtypes
+from actc.frontend.arguments import Arguments, Static
+from actc.frontend.program import Program
+from actc.lowering.targets import Target
+
+if TYPE_CHECKING:
+    from actc.lowering.c_files import CKernel
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Estimates for one call on one thread. One that depends on a named size is an expression."""
+
+    operations: Any
+    bytes: Any
+    """Read and written: arguments and results once, and temporaries twice."""
+    temporary_bytes: Any
+
+
+def plain_values(arguments: Arguments) -> list[Any]:
+    return [dtypes.contiguous(x) if type(x) is np.ndarray else x.value if type(x) is Static else x for x in arguments.leaves]
+
+
+class Lowered:
+    def __init__(self, trace: Callable[[], Program], arguments: Arguments, read: Callable[..., Arguments], target: Target) -> None:
+        self._trace, self._read, self._target = trace, read, target
+        self._program, self._signature = trace(), arguments.signature()
+        self._inputs = [
+            (leaf.dtype, self._program.dims[at]) if at in self._program.dims else (np.dtype(type(leaf)), ())
+            for at, leaf in enumerate(arguments.leaves)
+            if type(leaf) is not Static
+        ]
+
+    def mlir(self, after: str | None = None) -> str:
+        """The IR as traced, or after the named pass."""
+        if after is None:
+            return self._program.text
+        return kernel.to_text(self._program.lower(self._target, after).parent_op())  # pyright: ignore[reportArgumentType]
+
+    @cached_property
+    def _c_kernel(self) -> CKernel:
+        return self._program.c_kernel(self._target)
+
+    @cached_property
+    def c_source(self) -> str:
+        return self._c_kernel.source()
+
+    @cached_property
+    def cost(self) -> Cost:
+        function = self._c_kernel.function
+        values: list[Expr] = [*kernel.attribute(function, "cost"), sum(kernel.attribute(function, "memory"))]  # pyright: ignore
+        return Cost(*(value.offset if value.is_constant else value for value in values))
+
+    def compile(self) -> Callable[..., Any]:
+        """A function of arguments like those given to `lower`, at any value of the named sizes."""
+        program = self._program
+        program.code(self._target)
+
+        def compiled(*args: Any, **kwargs: Any) -> Any:
+            nonlocal program
+            arguments = self._read(args, kwargs)
+            if arguments.signature() != self._signature:
+                raise TypeError(f"the kernel was lowered for arguments of {', '.join(map(_describe, self._inputs))}")
+            program = program if program.is_current() else self._trace()
+            sizes = program.match(arguments, {at: array.shape for at, array in arguments.arrays.items()})
+            if sizes is None:
+                assumed = [f"{claim} >= 0" for claim in program.requires] + ["the Python numbers that it needed"] * bool(program.fixed)
+                given = ", ".join(str(array.shape) for array in arguments.arrays.values())
+                raise ValueError(f"the kernel was lowered for {', '.join([*map(_describe, self._inputs), *assumed])}, not for {given}")
+            return program.bind(self._target, arguments.leaves, sizes)(*plain_values(arguments))
+
+        return compiled
+
+    def export(self, folder: str | os.PathLike[str], name: str) -> None:
+        """Write `name.c` and `name.h`, which need only a C compiler and libm."""
+        from actc.lowering.c_files import is_free_name
+
+        if not is_free_name(name):
+            raise ValueError(f"{name!r} cannot name a C function; use ASCII letters, digits and _, and no keyword")
+        program = self._program
+        notes = [_describe(pair) for pair in (*self._inputs, *program.outputs)]
+        for status, (kind, arguments) in enumerate(program.failures, 1):
+            notes.append(f"Returns {status} for {kind.__name__}: {str(arguments[0] if arguments else '').partition(chr(10))[0]}")
+        embedded = {
+            len(self._inputs) + at: (array.view(np.uint16) if dtypes.stored(array.dtype).is_narrow_float else array).reshape(-1).tolist()
+            for at, array in enumerate(program.captured_arrays())
+        }
+        texts = program.c_kernel(self._target).export(name, notes, embedded)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for suffix, text in zip("ch", texts, strict=True):
+            Path(folder, f"{name}.{suffix}").write_text(text, encoding="ascii")
+
+
+def _describe(pair: tuple[np.dtype, Any]) -> str:
+    return f"{pair[0].name}{list(pair[1])}"

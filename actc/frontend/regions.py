@@ -1,0 +1,99 @@
+"""Runs a user's function inside a trace: inline, or as the body of an op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Region, SSAValue
+
+from actc.dialects.symbolic import Shape
+from actc.dialects.types import array_type
+from actc.frontend import dtypes, trees
+from actc.frontend.branches import explore
+from actc.frontend.operands import lift
+from actc.frontend.substitution import substitute
+from actc.frontend.trace import current
+from actc.frontend.traced import Operators, Traced
+from actc.primitives.term import Term, terms
+
+
+def is_numeric(value: Any) -> bool:
+    return issubclass(type(value), Operators | int | float | complex | np.ndarray | np.generic)
+
+
+def _argument(value: Any) -> Any:
+    if type(value) is not Traced:
+        return substitute(value)
+    if not value.dims:
+        return value
+    alias = value.like(value.term) if value.known is None else Traced.of_constant(value.known)
+    alias.read_only = "is an argument"
+    return alias
+
+
+def _result(value: Any) -> Any:
+    return value.like(value.term) if type(value) is Traced and value.dims else value
+
+
+def inline(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None = None, stabilize: bool | None = None) -> Any:
+    """Call a function on every path through it. `stabilize=None` keeps the caller's setting."""
+    builder = current().builder
+    outer = builder.exact
+    builder.exact = outer if stabilize is None else not stabilize
+
+    def run() -> Any:
+        given, named = trees.map_leaves(_argument, (tuple(args), kwargs or {}))
+        return substitute(function)(*given, **named)
+
+    try:
+        return trees.map_leaves(_result, explore(run))
+    finally:
+        builder.exact = outer
+
+
+@dataclass
+class Results:
+    """What a function returned: its arrays, and how to put others in their places."""
+
+    leaves: list[Any]
+    structure: trees.Structure
+
+    @staticmethod
+    def of(tree: Any) -> Results:
+        leaves, structure = trees.flatten(tree)
+        return Results([lift(leaf) if is_numeric(leaf) else leaf for leaf in leaves], structure)
+
+    @property
+    def arrays(self) -> list[Traced]:
+        return [leaf for leaf in self.leaves if type(leaf) is Traced]
+
+    def with_arrays(self, arrays: Sequence[Any]) -> Any:
+        rest = iter(arrays)
+        return trees.unflatten(self.structure, (next(rest) if type(leaf) is Traced else leaf for leaf in self.leaves))
+
+    def with_values(self, values: Sequence[SSAValue]) -> Any:
+        found = terms(current().builder, values)
+        return self.with_arrays([like.like(term) for like, term in zip(self.arrays, found, strict=True)])
+
+
+def region(
+    likes: Sequence[Traced], body: Callable[..., Any], shapes: Sequence[Shape] | None = None
+) -> tuple[Region, Results]:
+    """Trace `body` as a region, on arguments with the types of `likes`, and perhaps other shapes."""
+    builder = current().builder
+    found: list[Results] = []
+
+    def inside(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+        found.append(Results.of(body(*(like.like(Term(builder, value)) for like, value in zip(likes, arguments, strict=True)))))
+        return [array.term.value for array in found[0].arrays]
+
+    shapes = [like.dims for like in likes] if shapes is None else shapes
+    types = [array_type(dtypes.computed(like.dtype), shape) for like, shape in zip(likes, shapes, strict=True)]
+    return builder.region(types, inside), found[0]
+
+
+def values(items: Sequence[Traced]) -> list[SSAValue]:
+    return [item.term.value for item in items]

@@ -1,0 +1,42 @@
+"""`x[mask]` for a traced mask: the whole array and the mask, so that `y[mask] = f(x[mask])` works."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from actc.frontend.operands import lift
+from actc.frontend.trace import refuse
+from actc.frontend.traced import HOOKS, Operators, Traced
+
+
+def _unsized(*_: Any, **__: Any) -> Any:
+    raise refuse("An array indexed by a traced mask has a size that depends on the data.", "Use np.where(mask, a, b).")
+
+
+class Selection(Operators):
+    def __init__(self, whole: Traced, mask: Traced) -> None:
+        self.whole, self.mask = whole, mask
+        self.dtype, self.ndim = whole.dtype, whole.ndim - mask.ndim + 1
+
+    def spread_mask(self) -> Traced:
+        return self.mask[(..., *[None] * (self.ndim - 1))]
+
+    def align(self, value: Any) -> Any:
+        """What to compute with on the whole array, for a value that meets this selection."""
+        if type(value) is Selection:
+            return value.whole if value.mask.term.value is self.mask.term.value and value.ndim == self.ndim else _unsized()
+        return value if lift(value).ndim < self.ndim else _unsized()
+
+    @staticmethod
+    def apply(function: Callable[..., Traced], operands: Sequence[Any]) -> Selection:
+        first = next(operand for operand in operands if type(operand) is Selection)
+        return Selection(function(*map(first.align, operands)), first.mask)
+
+    def astype(self, dtype: Any) -> Selection:
+        return HOOKS["call"](np.astype, (self, dtype), {})
+
+    __len__ = __iter__ = __getitem__ = __bool__ = __array__ = _unsized
+    shape = size = property(_unsized)

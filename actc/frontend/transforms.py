@@ -1,0 +1,192 @@
+"""The public transformations. Each gives a kernel, so it runs compiled and composes with the rest."""
+
+from __future__ import annotations
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from actc.frontend import dtypes, trees
+from actc.frontend.arguments import Static
+from actc.frontend.derivatives import trace_custom, trace_jvp, trace_vjp
+from actc.frontend.kernel import Elementwise, Kernel
+from actc.frontend.loops import map_first_axis
+from actc.frontend.operands import lift, show
+from actc.frontend.regions import Results, inline, is_numeric
+from actc.frontend.rules.views import moveaxis
+from actc.frontend.substitution import guard_item, substitute
+from actc.frontend.trace import current, located, state
+from actc.primitives import arithmetic
+
+Function = Callable[..., Any]
+_recent: OrderedDict[Hashable, Kernel] = OrderedDict()
+"""Transformations are often made afresh in a loop, so the latest few are kept."""
+
+
+def _kernel(make: Function, fn: Function, options: dict[str, Any], body: Function, name: str, kind: type[Kernel] = Kernel) -> Any:
+    if not callable(fn):
+        raise TypeError(f"{make.__name__} takes a function, not {type(fn).__name__}")
+    key = (make, Static(fn), Static(options), name)
+    kernel = _recent.pop(key, None) or kind(body, getattr(fn, "_static", ()), None, (make, fn, options), fn)
+    kernel.__name__ = kernel.__qualname__ = f"{getattr(fn, '__name__', 'function')}_{name}"  # pyright: ignore
+    if state.trace is None:
+        _recent[key] = kernel
+        while len(_recent) > 16:
+            _recent.popitem(last=False)
+    return kernel
+
+
+def _in_arguments(fn: Function, positions: Sequence[int], args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Function, list[Any]]:
+    """`fn` as a function of the chosen arguments, and their values."""
+    if not all(-len(args) <= at < len(args) for at in positions) or len({at % len(args) for at in positions}) < len(positions):
+        raise TypeError(located(f"cannot differentiate in the arguments {list(positions)} of a call with {len(args)} positional ones"))
+    for leaf in trees.flatten([args[at] for at in positions])[0]:
+        if not is_numeric(leaf) or not dtypes.is_float(lift(leaf).dtype):
+            found = lift(leaf).dtype if is_numeric(leaf) else type(leaf).__name__
+            raise TypeError(located(f"only floats can be differentiated, not {found}"))
+
+    def partial(*chosen: Any) -> Any:
+        replaced = {at % len(args): value for at, value in zip(positions, chosen, strict=True)}
+        return inline(fn, [replaced.get(at, value) for at, value in enumerate(args)], kwargs)
+
+    return partial, [args[at] for at in positions]
+
+
+def _split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+    if has_aux and (type(result) not in (tuple, list) or len(result) != 2):
+        raise TypeError(located("with has_aux, the function must return a pair, (value, aux)"))
+    return result if has_aux else (result, None)
+
+
+def _with_aux(cotangent: Any, aux: Any, has_aux: bool) -> Any:
+    return (cotangent, trees.map_leaves(lambda _: None, aux)) if has_aux else cotangent
+
+
+def _value_and_grad(fn: Function, argnums: int | Sequence[int], has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    result, pullback = trace_vjp(*_in_arguments(fn, [argnums] if isinstance(argnums, int) else argnums, args, kwargs))
+    value, aux = _split_aux(result, has_aux)
+    if not is_numeric(value) or lift(value).dims or not dtypes.is_float(lift(value).dtype):
+        found = f"{value.dtype}{show(value.dims)}" if is_numeric(value) else type(value).__name__
+        raise TypeError(located(f"grad needs a function that returns a float scalar, not {found}", "For an elementwise function, use actc.derivative."))
+    gradients = pullback(_with_aux(1.0, aux, has_aux))
+    return result, gradients[0] if isinstance(argnums, int) else gradients
+
+
+def value_and_grad(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Kernel:
+    """A kernel that gives `fn`'s scalar value, and its gradient in the arguments `argnums`."""
+    options = {"argnums": argnums, "has_aux": has_aux}
+    return _kernel(value_and_grad, fn, options, lambda *a, **k: _value_and_grad(fn, argnums, has_aux, a, k), "value_and_grad")
+
+
+def grad(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Kernel:
+    """A kernel that gives the gradient of `fn`'s scalar value in the arguments `argnums`."""
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        result, gradients = _value_and_grad(fn, argnums, has_aux, args, kwargs)
+        return (gradients, result[1]) if has_aux else gradients
+
+    return _kernel(grad, fn, {"argnums": argnums, "has_aux": has_aux}, gradient, "grad")
+
+
+def derivative(fn: Function, argnum: int = 0) -> Kernel:
+    """The elementwise derivative of an elementwise function, in one argument. It nests."""
+
+    def slope(*args: Any, **kwargs: Any) -> Any:
+        whole = [x * 1.0 if is_numeric(x) and lift(x).weak and at in (argnum, argnum + len(args)) else x for at, x in enumerate(args)]
+        result, pullback = trace_vjp(*_in_arguments(fn, [argnum], whole, kwargs))
+        leaves, structure = trees.flatten(result)
+        seeds = (trees.unflatten(structure, (float(at == one) for at in range(len(leaves)))) for one in range(len(leaves)))
+        return trees.unflatten(structure, (pullback(seed)[0] for seed in seeds))
+
+    kernel = _kernel(derivative, fn, {"argnum": argnum}, slope, "derivative", Elementwise)
+    kernel.root_interval = getattr(fn, "slope_root_interval", None)
+    return kernel
+
+
+def _compiled(fn: Function, name: str, body: Function, **options: Any) -> Kernel:
+    kernel = _kernel(_compiled, fn, options, body, name)
+    kernel._static = ()  # pyright: ignore[reportPrivateUsage]
+    return kernel
+
+
+def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """`fn`'s value, and a function from its cotangent to a tuple of the primals' cotangents."""
+    if state.trace is not None:
+        result, pull = trace_vjp(fn, primals)
+        value, aux = _split_aux(result, has_aux)
+        return (value, lambda cotangent: pull(_with_aux(cotangent, aux, has_aux)), aux)[: 2 + has_aux]
+    value, aux = _split_aux(_compiled(fn, "value", lambda *given: inline(fn, given))(*primals), has_aux)
+    kept = trees.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, primals)
+    reverse = _compiled(fn, "vjp", lambda *given: vjp(fn, *given[:-1], has_aux=has_aux)[1](given[-1]), has_aux=has_aux)
+    return (value, lambda cotangent: reverse(*kept, cotangent), aux)[: 2 + has_aux]
+
+
+def jvp(fn: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`fn`'s value at the primals, and its derivative along the tangents."""
+    if type(primals) not in (tuple, list) or type(tangents) not in (tuple, list):
+        raise TypeError(located("jvp takes its primals and its tangents as tuples"))
+    return _compiled(fn, "jvp", lambda values, seeds: trace_jvp(fn, values, seeds))(tuple(primals), tuple(tangents))
+
+
+def vmap(fn: Function, in_axes: Any = 0, out_axes: Any = 0) -> Kernel:
+    """A kernel that maps `fn` over an axis of its arguments. An axis of None means not mapped."""
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = trees.flatten((args, kwargs))
+        axes = trees.leaves_like(structure, (in_axes, 0), spread=True)
+        if axes is None:
+            raise ValueError(located(f"vmap's in_axes, {in_axes!r}, do not fit the arguments {trees.describe(trees.flatten(args)[1])}"))
+        items = {at: moveaxis(leaves[at], axis, 0) for at, axis in enumerate(axes) if axis is not None}
+
+        def one(*rows: Any) -> Any:
+            chosen = dict(zip(items, rows, strict=True))
+            return inline(fn, *trees.unflatten(structure, (chosen.get(at, leaf) for at, leaf in enumerate(leaves))))
+
+        results = Results.of(map_first_axis(one, list(items.values())))
+        places = trees.leaves_like(results.structure, out_axes, spread=True)
+        if places is None:
+            raise ValueError(located(f"vmap's out_axes, {out_axes!r}, do not fit the result {trees.describe(results.structure)}"))
+        moved = (x if not is_numeric(x) else x[0] if at is None else moveaxis(x, 0, at) for x, at in zip(results.leaves, places, strict=True))
+        return trees.unflatten(results.structure, moved)
+
+    return _kernel(vmap, fn, {"in_axes": in_axes, "out_axes": out_axes}, mapped, "vmap")
+
+
+def stop_gradient(x: Any) -> Any:
+    """`x`, with a derivative of zero."""
+    if state.trace is None:
+        return x
+    return trees.map_leaves(lambda leaf: lift(leaf).like(arithmetic.stop_gradient(lift(leaf).term)) if is_numeric(leaf) else leaf, x)
+
+
+class custom_vjp(Kernel):  # noqa: N801
+    """A function whose reverse pass is given with `defvjp`, as in JAX."""
+
+    def __init__(self, fn: Function, nondiff_argnums: Sequence[int] = (), rules: tuple[Function, Function] | None = None) -> None:
+        self._options: dict[str, Any] = {"nondiff_argnums": tuple(nondiff_argnums), "rules": rules}
+        super().__init__(fn, recipe=(custom_vjp, fn, self._options))
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """`fwd(*args)` gives `(result, residuals)`, and `bwd(residuals, cotangent)` a tuple."""
+        self._options["rules"] = fwd, bwd
+
+    def _inline(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not current().differentiations:
+            return super()._inline(args, kwargs)
+        if guard_item(self._options, "rules") is None:
+            raise TypeError(located(f"{self!r} is differentiated, but defvjp has not been called on it"))
+        forward, backward = self._options["rules"]
+        bound = signature(self._function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        fixed = {at: bound.args[at] for at in sorted(self._options["nondiff_argnums"])}
+
+        def first(*free: Any) -> Any:
+            rest = iter(free)
+            return inline(forward, [fixed[at] if at in fixed else next(rest) for at in range(len(bound.args))])
+
+        second = functools.partial(substitute(backward), *fixed.values())
+        return trace_custom(first, second, [x for at, x in enumerate(bound.args) if at not in fixed])

@@ -1,0 +1,1 @@
+"""From arrays to loops, vectors and C."""

@@ -1,0 +1,173 @@
+"""Makes an array function into scalar loops over buffers.
+
+    func.func @f(%x: !arr.array<f32[n]>) -> !arr.array<f32[n]>
+ => func.func @f(%x: memref<?xf32>, %result: memref<?xf32>, %n: i64, %workspace: memref<?xui8>)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import func
+from xdsl.ir import Block, SSAValue
+
+from actc.dialects import arr, kernel, vec
+from actc.dialects.base import yielded
+from actc.dialects.builder import Builder
+from actc.dialects.ranges import SIZES, divide
+from actc.dialects.symbolic import ONE, ZERO, Call, Expr, product, symbol
+from actc.dialects.types import I64, U8, buffer_type, element_of, shape_of
+from actc.errors import CompileError
+from actc.lowering.accumulators import Accumulator
+from actc.lowering.elements import Buffer, Elements
+from actc.lowering.emitter import Emitter, Point, State
+from actc.lowering.matmul import MatmulLoops
+from actc.lowering.memory import Memory
+from actc.lowering.nests import NestLoops
+from actc.lowering.schedule import Group, Item, Loop, row_counts, schedule
+from actc.lowering.stages import CHUNK, Planner
+from actc.passes.rewriter import FunctionPass, replace_body
+from actc.primitives.term import Term, terms, values_of
+
+_LEAST_SHARED_WORK = 1 << 17
+"""A group known to do fewer operations than this is never offered to other threads."""
+
+
+class _Sizes(dict[str, Term]):
+    def __missing__(self, name: str) -> Term:
+        raise CompileError(f"the size {name} is not a size of any argument")
+
+
+@dataclass
+class _FunctionLoops:
+    emitter: Emitter
+    memory: Memory
+    workspace: Term
+
+    def place(self, buffer: Buffer, start: Expr, offset: Expr = ZERO) -> None:
+        builder = self.emitter.builder
+        operands = values_of([self.workspace, self.emitter.indices.value(start)])
+        (view,) = builder.add(vec.ViewOp, operands, [buffer_type(buffer.element)])
+        self.emitter.places[buffer] = (Term(builder, view), offset)
+
+    def begin_nest(self) -> None:
+        self.emitter.steady = (self.emitter.builder.depth, object())
+
+    def items(self, items: list[Item], point: Point) -> None:
+        for item in items:
+            if isinstance(item, Group):
+                self.group(item, point)
+            elif isinstance(item, Loop):
+                self.emitter.loop(
+                    0, item.scan.length, lambda step, _, loop=item: self.items(loop.items, point.at(**{loop.scan.variable: step}))
+                )
+            else:
+                self.begin_nest()
+                self.emitter.builder.add(arr.CheckOp, [self.emitter.value(item.condition, point.at()).value], code=item.code)
+
+    def group(self, group: Group, point: Point) -> None:
+        emitter, indices = self.emitter, self.emitter.indices
+        count, total = group.chunks or group.rows, group.rows * group.row_work
+        shared = group.is_parallel and count != 1 and not SIZES.nonnegative(_LEAST_SHARED_WORK - total)
+
+        def task(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+            begin, end, worker = (indices.name(term) for term in terms(emitter.builder, arguments))
+            if not shared:
+                begin, end, worker = ZERO, count, ZERO
+            if group.chunks is None:
+                self.rows(group, begin, end - begin, worker, point)
+            else:
+                emitter.loop(begin, end, lambda chunk, _: self.chunk(group, chunk, worker, point))
+            return []
+
+        cost = SIZES.floordiv(total, count) if group.chunks else group.row_work
+        operands = values_of([indices.value(count if shared else 1), indices.value(cost if shared else 0)])
+        emitter.builder.insert(vec.ParallelOp, operands, regions=[emitter.builder.region([I64.type] * 3, task)])
+
+    def chunk(self, group: Group, chunk: Expr, worker: Expr, point: Point) -> None:
+        emitter, chunks = self.emitter, group.chunks or ONE
+        for stage in group.stages:
+            if stage.chunks is not None:
+                span = stage.address.stride(CHUNK) or ZERO
+                start = Accumulator(stage.kind, stage.value.element).start(emitter.builder)[0]
+                emitter.vector_loop(span, lambda at: emitter.store(start, stage.buffer, chunk * span + at, point))  # noqa: B023
+        begin, end = (SIZES.floordiv(edge * group.rows, chunks) for edge in (chunk, chunk + 1))
+        self.rows(group, begin, end - begin, worker, point.at(**{CHUNK: chunk}))
+
+    def rows(self, group: Group, begin: Expr, count: Expr, worker: Expr, point: Point) -> None:
+        indices, size = self.emitter.indices, group.tile
+        begin = indices.name(indices.value(begin))
+        if size is None:
+            return self.tile(group, begin, count, worker, point)
+
+        def tile(offset: Expr, _: State) -> None:
+            even = size == 1 or (count.is_constant and size.is_constant and count.offset % size.offset == 0)
+            self.tile(group, begin + offset, size if even else Call.of("min", count - offset, size), worker, point)
+
+        self.emitter.loop(0, count, tile, step=size)
+
+    def tile(self, group: Group, begin: Expr, count: Expr, worker: Expr, point: Point) -> None:
+        memory = self.memory
+        for buffer in filter(memory.local.__contains__, group.writers):
+            start = memory.shared_bytes + worker * memory.local_bytes + memory.local[buffer]
+            self.place(buffer, start, -begin * divide(buffer.size, group.rows)[0])
+        few = group.tile is not None and not (group.tile.is_constant and group.tile.offset >= 8)
+        for nest in group.nests:
+            self.begin_nest()
+            first = nest.stages[0]
+            if first.panels:
+                MatmulLoops(self.emitter, first).emit(begin, count, point)
+            else:
+                NestLoops(self.emitter, memory, nest, few).emit(row_counts(first)[group.rows], begin, count, point)
+
+
+def _operations(items: list[Item]) -> Expr:
+    total = ZERO
+    for item in items:
+        if isinstance(item, Group):
+            total = total + item.rows * item.row_work
+        elif isinstance(item, Loop):
+            total = total + item.scan.length * _operations(item.items)
+    return total
+
+
+@dataclass(frozen=True)
+class MakeLoops(FunctionPass):
+    """Choose what to store, fuse the rest into loops over buffers, and plan the workspace."""
+
+    name = "make-loops"
+
+    def run(self, function: func.FuncOp) -> None:
+        if kernel.attribute(function, "memory") is not None:
+            return
+        old = function.body.block
+        values, sizes = [*old.args, *yielded(old)], kernel.size_names(function)
+        buffers = [
+            Buffer(element_of(value.type), product(shape_of(value.type)), at, is_input=at < len(old.args))
+            for at, value in enumerate(values)
+        ]
+        elements = Elements(dict(zip(old.args, buffers, strict=False)))
+        items = schedule(Planner(elements).plan(old, buffers[len(old.args) :]))
+        memory = Memory.plan(items)
+
+        block = Block(arg_types=[*(buffer_type(b.element) for b in buffers), *[I64.type] * len(sizes), buffer_type(U8)])
+        emitter = Emitter(Builder(block))
+        arguments = terms(emitter.builder, block.args)
+        emitter.places.update((buffer, (argument, ZERO)) for buffer, argument in zip(buffers, arguments, strict=False))
+        emitter.indices.terms = _Sizes(zip(sizes, arguments[len(buffers) :], strict=False))
+        loops = _FunctionLoops(emitter, memory, arguments[-1])
+        for buffer, start in memory.shared.items():
+            loops.place(buffer, start)
+        loops.items(items, Point({name: symbol(name) for name in sizes}))
+        block.add_op(func.ReturnOp())
+
+        moved = sum((b.size * b.element.size * (1 + b.is_temporary) for b in (*buffers, *memory.shared)), ZERO)
+        kernel.annotate(
+            function,
+            sizes=sizes,
+            outputs=len(buffers) - len(old.args),
+            memory=(memory.shared_bytes, memory.local_bytes),
+            cost=(_operations(items), moved),
+        )
+        replace_body(function, block)

@@ -1,0 +1,136 @@
+"""The loops of one nest, over a range of its group's rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import ZERO, Call, Expr, Shape, expr, product
+from actc.lowering.accumulators import Accumulator
+from actc.lowering.emitter import Emitter, Point, State
+from actc.lowering.memory import Memory
+from actc.lowering.schedule import Nest
+from actc.lowering.stages import CHUNK, Stage
+from actc.primitives.term import Term
+
+_BLOCK = 512
+"""Floats are summed this many at a time in their own type, 16 to a lane, as pairwise sums do."""
+
+
+def unravel(position: Expr, shape: Shape, first: int) -> dict[str, Expr]:
+    """Values for the axes from `first` on, at a row-major position in `shape`."""
+    values: dict[str, Expr] = {}
+    outer = ZERO
+    for at, size in enumerate(shape):
+        inner = product(shape[at + 1 :])
+        quotient = position if inner == 1 else Call.of("floordiv", position, inner)
+        values[f"i{first + at}"], outer = quotient - outer * size, quotient
+    return values
+
+
+@dataclass
+class Level:
+    """One loop, over the axes `first` to `last` as if they were one."""
+
+    first: int
+    last: int
+    begin: Expr
+    count: Expr
+
+
+@dataclass
+class NestLoops:
+    emitter: Emitter
+    memory: Memory
+    nest: Nest
+    scalar_rows: bool
+    """Whether a tile has too few rows to fill a vector with one element from each."""
+
+    def emit(self, row_axes: int, begin: Expr, count: Expr, point: Point) -> None:
+        domain, start = self.nest.domain, self.nest.run_start
+        rank, inner = len(domain), product(domain[row_axes:])
+        self.scalar_rows &= row_axes == rank
+        if start == 0 or row_axes == rank:
+            levels = [Level(0, rank, begin * inner, count * inner)]
+        else:
+            start = max(start, row_axes)
+            middle = [Level(at, at + 1, ZERO, domain[at]) for at in range(row_axes, start)]
+            levels = [Level(0, row_axes, begin, count), *middle, Level(start, rank, ZERO, product(domain[start:]))]
+        self.descend(levels, point, None)
+
+    @property
+    def reducing(self) -> list[tuple[Stage, Accumulator]]:
+        return [(s, Accumulator(s.kind, s.value.element)) for s in self.nest.stages if s.reduced]
+
+    def inside(self, level: Level, offset: Expr, point: Point) -> Point:
+        return point.at(**unravel(level.begin + offset, self.nest.domain[level.first : level.last], level.first))
+
+    def descend(self, levels: list[Level], point: Point, state: State | None) -> State:
+        """`state` holds the accumulators, once the loops have reached the reduced axes."""
+        level = levels[0]
+        if state is None and self.nest.reduced and level.first >= len(self.nest.domain) - self.nest.reduced:
+            start = [cell for stage, total in self.reducing for cell in self.restore(stage, total, point)]
+            cells = iter(self.descend(levels, point, start))
+            for stage, total in self.reducing:
+                self.save(stage, total, [next(cells) for _ in range(total.cells)], point)
+            return []
+        if len(levels) > 1:
+            return self.emitter.loop(
+                0,
+                level.count,
+                lambda index, inner: self.descend(levels[1:], self.inside(level, index, point), state and inner),
+                state,
+            )
+        if not any(total.kind == "add" and total.element.is_float for _, total in self.reducing):
+            return self.block(level, ZERO, level.count, point, state or [])
+
+        def block(offset: Expr, inner: State) -> State:
+            even = level.count.is_constant and level.count.offset % _BLOCK == 0
+            count = expr(_BLOCK) if even else SIZES.minimum(level.count - offset, _BLOCK)
+            return self.block(level, offset, count, point, inner)
+
+        return self.emitter.loop(0, level.count, block, state, _BLOCK)
+
+    def block(self, level: Level, offset: Expr, count: Expr, point: Point, state: State) -> State:
+        kinds = [stage.kind for stage, _ in self.reducing]
+        lanes = 1 if (self.scalar_rows and not kinds) or count == 1 else 0
+        partials = self.emitter.vector_loop(count, lambda i: self.body(self.inside(level, offset + i, point)), kinds, lanes)
+        cells = iter(state)
+        return [
+            cell
+            for (_, total), partial in zip(self.reducing, partials, strict=True)
+            for cell in total.step([next(cells) for _ in range(total.cells)], partial)
+        ]
+
+    def body(self, point: Point) -> State:
+        emitter = self.emitter
+        values: dict[Stage, Term] = {}
+        for stage in self.nest.stages:
+            for load in filter(self.nest.forwards, stage.loads):
+                point.known[load] = values[self.nest.writers[load.data]]
+            values[stage] = emitter.value(stage.value, point)
+        for stage, value in values.items():
+            if stage.reduced or not self.memory.holds(stage.buffer):
+                continue
+            if stage.chunks is not None:
+                total = Accumulator(stage.kind, value.element)
+                self.save(stage, total, total.step(self.restore(stage, total, point), value), point)
+            else:
+                address, *conditions = emitter.resolve((stage.address, *stage.conditions), stage.indices, point)
+                emitter.store(value, stage.buffer, address, point, tuple(conditions), stage.kind)
+        return [values[stage] for stage, _ in self.reducing]
+
+    def cells(self, stage: Stage, total: Accumulator, point: Point) -> list[Expr]:
+        span = stage.address.stride(CHUNK) or ZERO
+        gap = Expr({monomial: coefficient // total.cells for monomial, coefficient in span.terms})
+        return [stage.address.substitute(point.variables) + gap * cell for cell in range(total.cells)]
+
+    def restore(self, stage: Stage, total: Accumulator, point: Point) -> State:
+        if stage.chunks is None:
+            return total.start(self.emitter.builder)
+        return [self.emitter.load(stage.buffer, at, point, steady=False) for at in self.cells(stage, total, point)]
+
+    def save(self, stage: Stage, total: Accumulator, state: State, point: Point) -> None:
+        values = [total.finish(state)] if stage.chunks is None else state
+        for value, address in zip(values, self.cells(stage, total, point), strict=False):
+            self.emitter.store(value, stage.buffer, address, point)

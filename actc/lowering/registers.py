@@ -1,0 +1,218 @@
+"""Splits logical vectors into a target's registers, and spells each operation on them in C."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from actc.dialects.types import BOOL, F32, I32, I64, Element
+from actc.errors import CompileError
+from actc.lowering.targets.scalar import C_TYPES, SCALAR
+from actc.lowering.targets.table import Target, Template
+
+
+@dataclass
+class Value:
+    """C expressions that are cheap to repeat: one for a scalar, or one for each register."""
+
+    element: Element
+    parts: list[str]
+    lanes: int = 0
+    layout: str = ""
+    """The kind of register, or nothing where each lane is a C scalar."""
+    constant: Any = None
+    forms: dict[object, Any] = field(default_factory=dict[object, Any])
+
+    @property
+    def text(self) -> str:
+        return self.parts[0]
+
+
+def literal(value: Any, element: Element) -> Value:
+    if element.is_float:
+        with np.errstate(over="ignore"):
+            number = np.dtype(element.dtype).type(value)
+        suffix = "f" if element is F32 else ""
+        special = f'__builtin_nan{suffix}("")' if math.isnan(number) else f"{'-' * int(number < 0)}__builtin_inf{suffix}()"
+        text = f"{number!s}{suffix}" if math.isfinite(number) else special
+    elif element.kind == "u":
+        text = (f"{value:#x}" if value > 1024 else str(value)) + ("ull" if element.bits == 64 else "u")
+    elif element.kind == "i" and element.bits >= 32 and value == element.limits[0]:
+        text = f"INT{element.bits}_MIN"
+    else:
+        text = str(int(value))
+    return Value(element, [text], constant=value)
+
+
+def layout_of(element: Element) -> str:
+    if element is BOOL:
+        return "m32"
+    return ("f" if element.is_float and element.bits > 16 else "i") + str(max(32, element.bits))
+
+
+class Registers:
+    def __init__(self, target: Target, write: Callable[[str], None]) -> None:
+        self.target, self.write = target, write
+        self.count = 0
+        self.scope: object = None
+        """Stands for the C block being written; other forms of a value are reused only there."""
+
+    def name(self) -> str:
+        self.count += 1
+        return f"v{self.count}"
+
+    def c_type(self, value: Value) -> str:
+        return self.target.registers[value.layout] if value.layout else C_TYPES[value.element.name]
+
+    def define(self, value: Value, qualifier: str = "const ") -> Value:
+        """The value, with each part in a variable."""
+        base = self.name()
+        names = [f"{base}_{at}" for at in range(len(value.parts))] if len(value.parts) > 1 else [base]
+        for name, part in zip(names, value.parts, strict=True):
+            self.write(f"{qualifier}{self.c_type(value)} {name} = {part};")
+        return Value(value.element, names, value.lanes, value.layout)
+
+    def width(self, layout: str) -> int:
+        return self.target.lanes // 2 if layout.endswith("64") else self.target.lanes
+
+    def vector(self, value: Value, lanes: int, layout: str = "") -> Value:
+        """The value in registers: a scalar in every lane, or a mask at another width."""
+        if not lanes or (self.target is SCALAR and value.lanes):
+            return value
+        if self.target is SCALAR:
+            return Value(value.element, value.parts * lanes, lanes)
+        layout = layout or value.layout or layout_of(value.element)
+        if not value.lanes:
+            splat = self.spell(f"splat.{layout}", value.text)
+            return Value(value.element, [splat] * (lanes // self.width(layout)), lanes, layout)
+        if layout == value.layout:
+            return value
+        if (self.scope, layout) not in value.forms:
+            template = self.target.table[f"cast.{value.layout}.{layout}"]
+            value.forms[self.scope, layout] = self.convert(template, value, value.element, layout)
+        return value.forms[self.scope, layout]
+
+    def spell(self, key: str, *operands: str) -> str:
+        return str(self.target.table[key]).format(*operands)
+
+    def convert(self, template: Template, value: Value, element: Element, layout: str) -> Value:
+        if isinstance(template, tuple):
+            parts = [half.format(part) for part in value.parts for half in template]
+        elif self.width(layout) > self.width(value.layout):
+            parts = [template.format(*pair) for pair in zip(value.parts[::2], value.parts[1::2], strict=True)]
+        else:
+            parts = [template.format(part) for part in value.parts]
+        return self.define(Value(element, parts, value.lanes, layout))
+
+    def scalars(self, value: Value, lanes: int) -> list[str]:
+        """An expression for each lane."""
+        if not value.layout:
+            return value.parts if value.lanes else value.parts * max(lanes, 1)
+        if (self.scope, "scalars") not in value.forms:
+            plain = self.apply("select", [value, literal(1, I32), literal(0, I32)], I32) if value.element is BOOL else value
+            name, step = self.name(), self.width(plain.layout)
+            held = C_TYPES[plain.element.name if plain.element.bits >= 32 else "i32"]
+            self.write(f"{held} {name}[{lanes}];")
+            for at, part in enumerate(plain.parts):
+                self.write(self.spell(f"store.{plain.layout}", f"{name} + {at * step}", part) + ";")
+            cast = f"({C_TYPES[value.element.name]})" if value.element.bits < 32 else ""
+            value.forms[self.scope, "scalars"] = [f"{cast}{name}[{lane}]" for lane in range(lanes)]
+        return value.forms[self.scope, "scalars"]
+
+    def from_scalars(self, scalars: Sequence[str], element: Element, lanes: int) -> Value:
+        if not lanes or self.target is SCALAR:
+            return self.define(Value(element, list(scalars), lanes))
+        if element is BOOL:
+            return self.apply("not_equal", [self.from_scalars(scalars, I32, lanes), literal(0, I32)], BOOL)
+        layout = layout_of(element)
+        step = self.width(layout)
+        if element.kind == "u":
+            scalars = [f"({C_TYPES[layout]})({scalar})" for scalar in scalars]
+        groups = (scalars[at : at + step] for at in range(0, lanes, step))
+        parts = [self.spell(f"pack.{layout}", ", ".join(group), ", ".join(group[::-1])) for group in groups]
+        return self.define(Value(element, parts, lanes, layout))
+
+    def apply(self, name: str, operands: Sequence[Value], element: Element) -> Value:
+        lanes, last = max(operand.lanes for operand in operands), operands[-1].element
+        suffix = f"{last.name}.{element.name}" if name in ("cast", "bitcast") else last.name
+        if lanes and self.target is not SCALAR and (found := self._in_registers(name, suffix, list(operands), element, lanes)):
+            return found
+        if f"{name}.{suffix}" not in SCALAR.table:
+            raise CompileError(f"act.{name} on {last} has no C spelling; run expand-math first")
+        columns = zip(*(self.scalars(operand, lanes) for operand in operands), strict=True)
+        return self.from_scalars([str(SCALAR.table[f"{name}.{suffix}"]).format(*c) for c in columns], element, lanes)
+
+    def _in_registers(self, name: str, suffix: str, operands: list[Value], element: Element, lanes: int) -> Value | None:
+        table, last = self.target.table, operands[-1]
+        layout, result = layout_of(last.element), layout_of(element)
+        if name in ("cast", "bitcast"):
+            template = table.get(f"{name}.{suffix}")
+            relabels = layout == result and (name == "bitcast" or element.bits > last.element.bits)
+            if relabels and not (element.bits == 16 and "i" in (element.kind, last.element.kind)):
+                return Value(element, last.parts, lanes, layout)
+            if name == "bitcast" and isinstance(template, str):
+                return Value(element, [template.format(part) for part in last.parts], lanes, result)
+            return self.convert(template, last, element, result) if template else None
+        fixed: list[str] = []
+        if last.element is BOOL:
+            suffix = layout = result = next(operand.layout for operand in operands if operand.lanes)
+        elif element is BOOL:
+            result = f"m{layout[1:]}"
+        elif name.startswith("shift") and last.constant is not None and 0 < last.constant < last.element.bits:
+            name, fixed = f"{name}_by", [str(operands.pop().constant)]
+        elif name == "select":
+            suffix = layout
+            for at, word in ((2, "keep"), (1, "drop")):  # Selecting against zero is one logical op.
+                if str(operands[at].constant) in ("0", "0.0") and f"{word}.{layout}" in table:
+                    name, _ = word, operands.pop(at)
+                    break
+        if f"{name}.{suffix}" not in table:
+            return None
+        vectors = [self.vector(x, lanes, f"m{layout[1:]}" if x.element is BOOL else layout) for x in operands]
+        parts = [self.spell(f"{name}.{suffix}", *c, *fixed) for c in zip(*(v.parts for v in vectors), strict=True)]
+        return self.define(Value(element, parts, lanes, result))
+
+    def combine(self, kind: str, a: Value, b: Value) -> Value:
+        """One of `arr.COMBINERS`, spelt as the primitive of that name expands."""
+        element = a.element
+        if element is BOOL:
+            return self.apply("or" if kind == "maximum" else "and", [a, b], BOOL)
+        if element.bits < 32:
+            return self.apply("cast", [self.combine(kind, *(self.apply("cast", [x], I32) for x in (a, b)))], element)
+        picked = self.apply({"maximum": "larger", "minimum": "smaller"}.get(kind, kind), [a, b], element)
+        if kind in ("add", "multiply") or not element.is_float:
+            return picked
+        return self.apply("select", [self.apply("not_equal", [a, a], BOOL), a, picked], element)
+
+    def reduce(self, kind: str, value: Value) -> Value:
+        while len(value.parts) > 1:
+            half = len(value.parts) // 2
+            low, high = (Value(value.element, parts, value.lanes // 2, value.layout) for parts in (value.parts[:half], value.parts[half:]))
+            value = self.combine(kind, low, high)
+        lanes = [Value(value.element, [scalar]) for scalar in self.scalars(value, value.lanes)]
+        while (half := len(lanes) // 2) > 0:
+            lanes = [self.combine(kind, low, high) for low, high in zip(lanes[:half], lanes[half:], strict=True)]
+        return lanes[0]
+
+    def any(self, mask: Value) -> str:
+        if not mask.layout:
+            return " | ".join(mask.parts)
+        joined = mask.parts[0]
+        for part in mask.parts[1:]:
+            joined = self.spell(f"or.{mask.layout}", joined, part)
+        return self.spell(f"any.{mask.layout}", joined)
+
+    def progression(self, start: str, stride: str, lanes: int) -> Value:
+        steps = self.from_scalars([f"{lane} * ({stride})" for lane in range(lanes)], I64, lanes)
+        return self.apply("add", [steps, Value(I64, [f"({start})"])], I64)
+
+    def first_lanes(self, count: Value, lanes: int) -> Value:
+        numbers = self.from_scalars([str(lane) for lane in range(lanes)], I32, lanes)
+        limit = Value(I32, [f"(int32_t)({count.text} < {lanes} ? {count.text} : {lanes})"])
+        mask = self.apply("less", [numbers, limit], BOOL)
+        mask.forms["count"] = count.text
+        return mask

@@ -1,0 +1,341 @@
+"""Decides which arrays are stored, and describes the loop nest that stores each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from actc.dialects import act, arr
+from actc.dialects.base import yielded
+from actc.dialects.index_map import NEVER, are_disjoint
+from actc.dialects.ranges import SIZES, Ranges
+from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axes, axis, expr, linearize, product, symbol
+from actc.dialects.types import BOOL, element_of, shape_of
+from actc.lowering.accumulators import Accumulator
+from actc.lowering.elements import Buffer, Elements, Node, walk
+from actc.passes.fuse import expands
+from actc.passes.rewriter import body_ops
+from actc.primitives.record import PRIMITIVES
+
+_DEAR = 8
+"""A value that costs more than this is stored rather than computed twice."""
+_DEEPEST = 40
+_SHORT = 8
+"""An axis shorter than this is not worth a vector of its own."""
+CHUNK = "i999"
+"""The variable that counts a long reduction's chunks, each of which has its own partial result."""
+
+
+@dataclass(eq=False)
+class Stage:
+    """For each point of `domain`, combine `value` into `buffer` at `address`."""
+
+    domain: Shape
+    value: Node
+    buffer: Buffer
+    address: Expr
+    conditions: Shape = ()
+    indices: tuple[Node, ...] = ()
+    """The data that `address` and `conditions` use."""
+    kind: str = "set"
+    reduced: int = 0
+    """How many last axes are combined in registers before the buffer is touched."""
+    chunks: Expr | None = None
+    """For a reduction across rows: how many partial results the buffer holds."""
+    injective: bool = True
+    piece: bool = False
+    """Whether this is one of several stages that each set their own part of the buffer."""
+    panels: Buffer | None = None
+    """For a matrix product: the packed side. `value` is the other, over `(batch, m, k...)`."""
+    pairs: bool = False
+    width: int = 0
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return sorted(walk([self.value, *self.indices]), key=lambda node: node.number)
+
+    @cached_property
+    def loads(self) -> list[Node]:
+        return [node for node in self.nodes if node.kind == "load"]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [node.data for node in self.loads] + ([self.panels] if self.panels else [])
+
+    @property
+    def is_map(self) -> bool:
+        plain = self.kind == "set" and not (self.piece or self.panels or self.conditions or self.indices)
+        return plain and self.address == linearize(axes(len(self.domain)), self.domain)
+
+
+@dataclass(eq=False)
+class Check:
+    condition: Node
+    code: int
+
+
+@dataclass(eq=False)
+class Scan:
+    variable: str
+    length: Expr
+    steps: list[Step]
+
+
+Step = Stage | Check | Scan
+
+
+def _frame(shape: Shape, order: list[int] | None = None) -> tuple[Shape, Shape, Ranges]:
+    """A domain without axes of size 1, the index into `shape` at each point, and its ranges."""
+    kept = [at for at in (order or range(len(shape))) if shape[at] != 1]
+    domain = tuple(shape[at] for at in kept)
+    index = tuple(axis(kept.index(at)) if at in kept else ZERO for at in range(len(shape)))
+    return domain, index, Ranges.of(domain)
+
+
+def _is_constant(value: SSAValue) -> bool:
+    op = value.owner
+    if isinstance(op, arr.GatherOp) and not op.map.conditions:
+        op = op.operands[0].owner
+    return isinstance(op, act.ConstantOp)
+
+
+def _new_buffer(value: SSAValue) -> Buffer:
+    return Buffer(element_of(value.type), product(shape_of(value.type)))
+
+
+@dataclass
+class Planner:
+    elements: Elements
+    costs: dict[SSAValue, tuple[int, int]] = field(default_factory=dict[SSAValue, tuple[int, int]])
+    """For values that are not stored: the cost and the depth of recomputing an element."""
+    variables: count[int] = field(default_factory=lambda: count(1000))
+
+    def plan(self, block: Block, outputs: list[Buffer]) -> list[Step]:
+        """The steps that compute a block's yielded values into `outputs`."""
+        steps: list[Step] = []
+        homes, covered = _homes(block, outputs), set[Operation]()
+        for op in body_ops(block):
+            if isinstance(op, arr.ScatterOp):
+                steps += self.scatter(op, homes[op.result], covered)
+            elif isinstance(op, arr.CheckOp):
+                steps.append(Check(self.elements.read(op.operands[0], (), (), SIZES), op.code))
+            elif isinstance(op, arr.ScanOp):
+                steps += self.scan(op, homes)
+            elif isinstance(op, arr.ReduceOp):
+                steps += self.reduce(op, homes.get(op.result) or _new_buffer(op.result))
+            elif isinstance(op, arr.MatmulOp):
+                steps += self.matmul(op, homes.get(op.result) or _new_buffer(op.result))
+            elif op.results and (op.results[0] in homes or self.worth_storing(op)):
+                steps += self.store(op.results[0], homes.get(op.results[0]))
+        for value, buffer in zip(yielded(block), outputs, strict=True):
+            steps += self.copy(value, buffer)
+        return steps
+
+    def worth_storing(self, op: Operation) -> bool:
+        value = op.results[0]
+        known = [self.costs.get(operand, (0, 0)) for operand in op.operands]
+        own = PRIMITIVES[op.primitive].cost if isinstance(op, act.ElementwiseOp) else 0
+        cost = own + sum(cost for cost, _ in known)
+        depth = 1 + max((depth for _, depth in known), default=0)
+        shape = shape_of(value.type)
+        users = {use.operation for use in value.uses}
+        repeated = any(
+            user.parent is not op.parent
+            or (isinstance(user, arr.GatherOp) and user.operands[0] is value and _expands(user))
+            for user in users
+        )
+        if isinstance(op, arr.GatherOp) and _expands(op):
+            cost = min(cost, 1)
+        elif depth > _DEEPEST or (shape and cost > (2 if repeated else _DEAR) and (repeated or len(users) > 1)):
+            return True
+        self.costs[value] = (cost if shape else 0, depth)  # A scalar is computed outside all loops.
+        return False
+
+    def copy(self, value: SSAValue, buffer: Buffer) -> list[Step]:
+        domain, index, ranges = _frame(shape_of(value.type))
+        node, address = self.elements.read(value, index, (), ranges), linearize(axes(len(domain)), domain)
+        in_place = node.kind == "load" and node.data is buffer and node.exprs == (address,)
+        return [] if in_place or 0 in domain else [Stage(domain, node, buffer, address)]
+
+    def store(self, value: SSAValue, buffer: Buffer | None = None) -> list[Step]:
+        if value in self.elements.stored:
+            return []
+        buffer = buffer or _new_buffer(value)
+        steps = self.copy(value, buffer)
+        self.elements.stored[value] = buffer
+        return steps
+
+    def scatter(self, op: arr.ScatterOp, buffer: Buffer, covered: set[Operation]) -> list[Step]:
+        base, updates, *indices = op.operands
+        if _is_constant(base):
+            covered.update(_covering_chain(op))
+        steps = [] if op in covered else self.copy(base, buffer)
+        domain, index, ranges = _frame(shape_of(updates.type))
+        target, conditions = self.elements.position(op, indices, index, (), ranges)
+        address = ranges.simplify(linearize(target, shape_of(base.type)))
+        value = self.elements.read(updates, index, (), ranges)
+        data = self.elements.operands((address, *conditions))
+        injective = op.map.box(shape_of(updates.type)) is not None
+        self.elements.stored[op.result] = buffer
+        kind = "set" if op in covered else op.kind
+        stage = Stage(domain, value, buffer, address, conditions, data, kind, injective=injective, piece=op in covered)
+        return steps if conditions == NEVER else [*steps, stage]
+
+    def reduce(self, op: arr.ReduceOp, buffer: Buffer) -> list[Step]:
+        (source,) = op.operands
+        shape = shape_of(source.type)
+        live = [at for at, size in enumerate(shape) if size != 1]
+        reduced, kept = [at for at in live if at in op.axes], [at for at in live if at not in op.axes]
+        terms, sizes = product(shape[at] for at in reduced), tuple(shape[at] for at in kept)
+        self.elements.stored[op.result] = buffer
+
+        def below(size: Expr, limit: int) -> bool:
+            return size.is_constant and size.offset < limit
+
+        last_reduced = bool(reduced) and live[-1] in reduced
+        across_rows = bool(reduced) and live[0] in reduced and not below(terms, 64)
+        narrow = bool(kept) and below(sizes[-1], _SHORT) and not below(terms, 64)
+        if (last_reduced and len(reduced) == 1 and 1 < terms.offset <= _SHORT and terms.is_constant) or not reduced:
+            node = self.tree(op, kept, terms.offset)
+        elif across_rows and not (narrow and not last_reduced):
+            return self.reduce_across_rows(op, buffer, live)
+        elif last_reduced or narrow:
+            domain, index, ranges = _frame(shape, kept + reduced)
+            node, address = self.elements.read(source, index, (), ranges), linearize(axes(len(kept)), sizes)
+            return [Stage(domain, node, buffer, address, kind=op.kind, reduced=len(reduced))]
+        else:
+            _, partial, ranges = _frame(tuple(size if at in kept else ONE for at, size in enumerate(shape)))
+            variables = tuple((f"i{next(self.variables)}", shape[at]) for at in reduced)
+            index = list(partial)
+            for at, (name, extent) in zip(reduced, variables, strict=True):
+                index[at], ranges = symbol(name), ranges.extended(name, extent)
+            inner = self.elements.read(source, tuple(index), (), ranges)
+            node = self.elements.node("fold", buffer.element, (op.kind, variables), (), inner)
+        return [Stage(sizes, node, buffer, linearize(axes(len(sizes)), sizes))]
+
+    def tree(self, op: arr.ReduceOp, kept: list[int], length: int) -> Node:
+        """A short last axis, combined in the order that `vec.reduce` would."""
+        shape = shape_of(op.operands[0].type)
+        _, index, ranges = _frame(tuple(size if at in kept else ONE for at, size in enumerate(shape)))
+        points = (tuple(expr(k) if at not in kept and shape[at] != 1 else i for at, i in enumerate(index)) for k in range(length))
+        nodes = [self.elements.read(op.operands[0], point, (), ranges) for point in points]
+        for half in (4, 2, 1):
+            nodes = [
+                self.elements.apply(op.kind, node.element, node, nodes[at + half]) if at + half < len(nodes) else node
+                for at, node in enumerate(nodes[:half])
+            ]
+        return nodes[0]
+
+    def reduce_across_rows(self, op: arr.ReduceOp, buffer: Buffer, live: list[int]) -> list[Step]:
+        """Chunks of rows each accumulate a partial result, and a second stage combines those."""
+        shape = shape_of(op.operands[0].type)
+        domain, index, ranges = _frame(shape)
+        kept = [at for at in live if at not in op.axes]
+        sizes = tuple(shape[at] for at in kept)
+        terms = product(shape[at] for at in op.axes)
+        most = SIZES.minimum(SIZES.floordiv(product(shape), 1 << 17), SIZES.floordiv(terms, 64))
+        chunks = SIZES.maximum(SIZES.minimum(most, 16), 1)
+        accumulator = Accumulator(op.kind, buffer.element)
+        partials = Buffer(accumulator.wide, chunks * accumulator.cells * buffer.size)
+        address = symbol(CHUNK) * accumulator.cells * buffer.size + linearize([index[at] for at in kept], sizes)
+        trailing = len(live) - 1 - live.index(kept[-1]) if kept else len(live)
+        node = self.elements.read(op.operands[0], index, (), ranges)
+        first = Stage(domain, node, partials, address, kind=op.kind, reduced=trailing, chunks=chunks)
+        name, position = f"i{next(self.variables)}", linearize(axes(len(sizes)), sizes)
+        partial = self.elements.load(partials, symbol(name) * buffer.size + position)
+        total = self.elements.node("fold", partials.element, (op.kind, ((name, chunks * accumulator.cells),)), (), partial)
+        if total.element is not buffer.element:
+            total = self.elements.apply("cast", buffer.element, total)
+        return [first, Stage(sizes, total, buffer, position)]
+
+    def matmul(self, op: arr.MatmulOp, buffer: Buffer) -> list[Step]:
+        left, panels = op.operands
+        domain = shape_of(left.type)
+        index, ranges = axes(len(domain)), Ranges.of(domain)
+        steps = self.store(panels)
+        node = self.elements.read(left, index, (), ranges)
+        stride = node.exprs[0].stride(str(index[-1])) if node.kind == "load" and len(node.exprs) == 1 else None
+        if stride is None or not stride.is_constant or abs(stride.offset) > 16 or node.children:
+            steps += self.store(left)
+            node = self.elements.read(left, index, (), ranges)
+        self.elements.stored[op.result] = buffer
+        address = ranges.simplify(linearize(index[:2], domain[:2])) * shape_of(op.result.type)[2]
+        width = shape_of(panels.type)[-1].offset
+        return [*steps, Stage(domain, node, buffer, address, panels=self.elements.stored[panels], pairs=op.pairs, width=width)]
+
+    def scan(self, op: arr.ScanOp, homes: dict[SSAValue, Buffer]) -> list[Step]:
+        name = f"i{next(self.variables)}"
+        position = op.length - 1 - symbol(name) if op.reverse else symbol(name)
+        steps: list[Step] = []
+        outputs: list[Buffer] = []
+
+        def half(both: Buffer, size: Expr, step: Expr) -> Buffer:
+            return Buffer(both.element, size, parent=both, offset=(step - 2 * SIZES.floordiv(step, 2)) * size)
+
+        # Each step reads one half of a carry's buffer and writes the other.
+        for start, argument, result in zip(op.operands[: op.carries], op.body.args, op.results, strict=False):
+            size = product(shape_of(start.type))
+            both = Buffer(element_of(start.type), 2 * size)
+            steps += self.copy(start, half(both, size, ZERO))
+            self.elements.stored[argument] = half(both, size, symbol(name))
+            self.elements.stored[result] = half(both, size, op.length)
+            outputs.append(half(both, size, symbol(name) + 1))
+        for whole, argument in zip(op.operands[op.carries :], op.body.args[op.carries :], strict=True):
+            self.elements.slices[argument] = (whole, position)
+            self.costs[argument] = self.costs.get(whole, (0, 0))
+        for result in op.results[op.carries :]:
+            whole = self.elements.stored[result] = homes.get(result) or _new_buffer(result)
+            size = product(shape_of(result.type)[1:])
+            outputs.append(Buffer(whole.element, size, parent=whole, offset=position * size))
+        return [*steps, Scan(name, op.length, self.plan(op.body, outputs))]
+
+
+def _expands(op: arr.GatherOp) -> bool:
+    return expands(op.map, shape_of(op.result.type), shape_of(op.operands[0].type))
+
+
+def _homes(block: Block, outputs: list[Buffer]) -> dict[SSAValue, Buffer]:
+    """The values that are computed straight into an output, or into a scatter's result."""
+    homes: dict[SSAValue, Buffer] = {}
+
+    def settle(value: SSAValue, buffer: Buffer) -> None:
+        if isinstance(value.owner, Operation) and value.owner.parent is block and not _is_constant(value):
+            homes.setdefault(value, buffer)
+
+    for value, buffer in zip(yielded(block), outputs, strict=True):
+        settle(value, buffer)
+    for op in reversed(body_ops(block)):
+        if isinstance(op, arr.ScatterOp):
+            homes.setdefault(op.result, _new_buffer(op.result))
+        elif not isinstance(op, arr.GatherOp) or op.result not in homes:
+            continue
+        source = op.operands[0]
+        moved = isinstance(op, arr.GatherOp) and not op.map.is_reshape(shape_of(op.result.type), shape_of(source.type))
+        if source.has_one_use() and not moved:
+            settle(source, homes[op.result])
+    return homes
+
+
+def _covering_chain(first: arr.ScatterOp) -> list[arr.ScatterOp]:
+    """The scatters from `first` on, if they write each element once, so that none need read."""
+    start = first.operands[0].owner
+    fill = act.constant_of(start.operands[0] if isinstance(start, arr.GatherOp) else first.operands[0])
+    chain, boxes, total = list[arr.ScatterOp](), [], ZERO
+    op: Operation | None = first
+    while isinstance(op, arr.ScatterOp):
+        shape = shape_of(op.operands[1].type)
+        box = op.map.box(shape)
+        neutral = op.kind == "add" or (op.kind == "maximum" and element_of(op.result.type) is BOOL)
+        if box is None or not (op.kind == "set" or (neutral and fill == 0)):
+            break
+        chain.append(op)
+        boxes.append(box)
+        total = total + product(shape)
+        if total == product(shape_of(op.result.type)):
+            return chain if are_disjoint(boxes) else []
+        use = op.result.get_unique_use()
+        op = use.operation if use and use.index == 0 and use.operation.parent is first.parent else None
+    return []

@@ -1,0 +1,80 @@
+"""Arm's Advanced SIMD, on AArch64."""
+
+from __future__ import annotations
+
+from actc.lowering.targets.table import Target, Template, either_sign
+
+_COMPARISONS = {"less": "clt", "less_equal": "cle", "equal": "ceq"}
+_LOGIC = {"and": "and", "or": "orr", "xor": "eor"}
+_UNARY = {"sqrt": "sqrt", "rint": "rndn", "floor": "rndm", "ceil": "rndp", "trunc": "rnd"}
+_REGISTERS = {
+    f"{letter}{bits}": f"{word}{bits}x{128 // bits}_t"
+    for letter, word in (("f", "float"), ("i", "int"), ("m", "uint"))
+    for bits in (32, 64)
+}
+
+
+def _width(bits: int) -> dict[str, Template]:
+    f, i, m, s, u = (f"{letter}{bits}" for letter in "fimsu")
+    invert = "vmvnq_u32(%s)" if bits == 32 else "veorq_u64(%s, vdupq_n_u64(UINT64_MAX))"
+    table: dict[str, Template] = {}
+    for name, t in ((f, f), (i, s)):
+        table |= {f"{op}.{name}": f"v{word}q_{t}({{0}}, {{1}})" for op, word in _COMPARISONS.items()}
+        table |= {
+            # NEON's own maximum and minimum treat NaN and zeros differently from other targets'.
+            f"larger.{name}": f"vbslq_{t}(vcltq_{t}({{1}}, {{0}}), {{0}}, {{1}})",
+            f"smaller.{name}": f"vbslq_{t}(vcltq_{t}({{0}}, {{1}}), {{0}}, {{1}})",
+        }
+        c_type = f"int{bits}_t" if name == i else "float" if bits == 32 else "double"
+        table |= either_sign(
+            {
+                f"equal.{name}": f"vceqq_{t}({{0}}, {{1}})",
+                f"not_equal.{name}": invert % f"vceqq_{t}({{0}}, {{1}})",
+                f"add.{name}": f"vaddq_{t}({{0}}, {{1}})",
+                f"subtract.{name}": f"vsubq_{t}({{0}}, {{1}})",
+                f"select.{name}": f"vbslq_{t}({{0}}, {{1}}, {{2}})",
+                f"splat.{name}": f"vdupq_n_{t}(({c_type}){{0}})",
+                f"pack.{name}": f"(({_REGISTERS[name]}){{{{{{0}}}}}})",
+                f"load.{name}": f"vld1q_{t}((const {c_type} *)({{0}}))",
+                f"store.{name}": f"vst1q_{t}(({c_type} *)({{0}}), {{1}})",
+            }
+        )
+    table |= {f"{op}.{f}": f"v{word}q_{f}({{0}})" for op, word in _UNARY.items()}
+    table |= {f"{op}.{m}": f"v{word}q_{u}({{0}}, {{1}})" for op, word in _LOGIC.items()}
+    table |= either_sign({f"{op}.{i}": f"v{word}q_{s}({{0}}, {{1}})" for op, word in _LOGIC.items()})
+    table |= either_sign(
+        {
+            f"shift_left_by.{i}": f"vshlq_n_{s}({{0}}, {{1}})",
+            f"bitcast.{f}.{i}": f"vreinterpretq_{s}_{f}({{0}})",
+            f"bitcast.{i}.{f}": f"vreinterpretq_{f}_{s}({{0}})",
+        }
+    )
+    return table | {
+        f"multiply.{f}": f"vmulq_{f}({{0}}, {{1}})",
+        f"divide.{f}": f"vdivq_{f}({{0}}, {{1}})",
+        f"fma.{f}": f"vfmaq_{f}({{2}}, {{0}}, {{1}})",
+        f"by_sign.{f}": f"vbslq_{f}(vcltzq_{s}(vreinterpretq_{s}_{f}({{0}})), {{1}}, {{2}})",
+        f"shift_right_by.{i}": f"vshrq_n_{s}({{0}}, {{1}})",
+        f"shift_right_by.u{i}": f"vreinterpretq_{s}_{u}(vshrq_n_{u}(vreinterpretq_{u}_{s}({{0}}), {{1}}))",
+        f"not.{m}": invert % "{0}",
+        f"splat.{m}": f"vdupq_n_{u}(-(uint{bits}_t)({{0}}))",
+        f"any.{m}": "vmaxvq_u32({0})" if bits == 32 else "vmaxvq_u32(vreinterpretq_u32_u64({0}))",
+    }
+
+
+_HALVES = ("vget_low_s16(vreinterpretq_s16_s32({%d}))", "vget_high_s16(vreinterpretq_s16_s32({%d}))")
+_TABLE: dict[str, Template] = {
+    **_width(32),
+    **_width(64),
+    **either_sign({"multiply.i32": "vmulq_s32({0}, {1})"}),
+    "dot_pairs.i32": "vpaddq_s32({}, {})".format(*(f"vmull_s16({half % 0}, {half % 1})" for half in _HALVES)),
+    "cast.i32.f32": "vcvtq_f32_s32({0})",
+    "cast.f32.f64": ("vcvt_f64_f32(vget_low_f32({0}))", "vcvt_high_f64_f32({0})"),
+    "cast.f64.f32": "vcvt_high_f32_f64(vcvt_f32_f64({0}), {1})",
+    "cast.i32.i64": ("vmovl_s32(vget_low_s32({0}))", "vmovl_high_s32({0})"),
+    "cast.i64.i32": "vmovn_high_s64(vmovn_s64({0}), {1})",
+    "cast.m32.m64": ("vreinterpretq_u64_u32(vzip1q_u32({0}, {0}))", "vreinterpretq_u64_u32(vzip2q_u32({0}, {0}))"),
+    "cast.m64.m32": "vmovn_high_u64(vmovn_u64({0}), {1})",
+}
+
+NEON = Target("neon", 4, _REGISTERS, _TABLE, header="arm_neon.h", features=("ASIMD",))

@@ -1,0 +1,39 @@
+"""What a target is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+Template = str | tuple[str, str]
+"""A C expression with `{0}`, `{1}`, ... for operands. A pair gives a result of two registers."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A register holds `f32`, `f64`, `i32` (narrower types too), `i64`, or a mask for either width.
+
+    Keys of `table` are `op.type`, or `op.from.to`. A missing key is done a lane at a time, by the
+    scalar table.
+    """
+
+    name: str
+    lanes: int
+    """32-bit lanes in a register."""
+    registers: dict[str, str]
+    table: dict[str, Template]
+    helpers: dict[str, str] = field(default_factory=dict[str, str])
+    """C functions by name, printed only where they are used."""
+    header: str = ""
+    extensions: tuple[str, ...] = ()
+    """As `-m` flags and `target` attributes spell them."""
+    features: tuple[str, ...] = ()
+    """As NumPy's CPU detection spells them."""
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return tuple(f"-m{extension}" for extension in self.extensions)
+
+
+def either_sign(table: dict[str, Template]) -> dict[str, Template]:
+    """The table, with each entry for `i32` or `i64` also under `ui32` or `ui64`."""
+    return table | {key.replace(".i", ".ui"): value for key, value in table.items() if ".i" in key}

@@ -1,0 +1,204 @@
+"""Runs the steps of each `vec.loop` as lanes: a main loop, then the same body under a mask.
+
+A value that is the same in every lane stays a scalar, and an index that grows evenly from lane to
+lane stays an expression, so that its loads are contiguous or strided rather than gathered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import func, scf
+from xdsl.ir import Operation, SSAValue
+
+from actc.dialects import act, vec
+from actc.dialects.builder import Builder
+from actc.dialects.symbolic import ONE, Expr, expr, operand, symbol
+from actc.dialects.types import BOOL, I64, Element, lanes_of, vector_type
+from actc.errors import CompileError
+from actc.lowering.indices import Indices
+from actc.passes.rewriter import FunctionPass, Rewriter, body_ops, rebuild
+from actc.primitives import term
+from actc.primitives.arithmetic import select
+from actc.primitives.arrays import neutral
+from actc.primitives.record import PRIMITIVES
+from actc.primitives.term import Term, apply, constant, values_of
+
+REDUCTION_LANES = 32
+"""The same on every target, since the order of a sum depends on it."""
+_LANE = "i0"
+_LONG_BODY = 400
+"""A longer body is emitted once, masked, rather than twice."""
+
+
+def _is_vector(value: Term) -> bool:
+    return lanes_of(value.value.type) > 0
+
+
+def _splat(value: Term, lanes: int) -> Term:
+    if _is_vector(value):
+        return value
+    return Term(value.builder, value.builder.add(vec.SplatOp, [value.value], [vector_type(value.element, lanes)])[0])
+
+
+def _combine(kind: str, value: Term, total: Term) -> Term:
+    expand = PRIMITIVES[kind].expand
+    return (expand and expand(value, total)) if expand else apply(kind, value, total)  # pyright: ignore[reportReturnType]
+
+
+class _Lanes(Rewriter):
+    """Rewrites one loop body for `lanes` steps at once."""
+
+    def __init__(self, outer: Rewriter, lanes: int, mask: Term) -> None:
+        super().__init__(outer.builder)
+        self.outer, self.lanes, self.mask = outer, lanes, mask
+        self.indices = Indices(self.builder)
+        self.linear: dict[SSAValue, Expr] = {}
+
+    def term(self, value: SSAValue) -> Term:
+        if value in self.linear:
+            return self.index(self.linear[value])
+        return self.values[value] if value in self.values else self.outer.term(value)
+
+    def vector(self, element: Element) -> list[object]:
+        return [vector_type(element, self.lanes)]
+
+    def expression(self, value: Expr, indices: Sequence[SSAValue]) -> Expr:
+        return value.substitute(
+            {
+                f"v{at}": self.linear[index] if index in self.linear else self.name(self.term(index))
+                for at, index in enumerate(indices)
+            }
+        )
+
+    def name(self, index: Term) -> Expr:
+        return self.indices.name(index, "v" if _is_vector(index) else "i")
+
+    def stride(self, value: Expr) -> Expr | None:
+        return None if any(name[0] == "v" for name in value.symbols) else value.stride(_LANE)
+
+    def index(self, value: Expr) -> Term:
+        stride = self.stride(value)
+        if stride == 0:
+            return self.indices.value(value)
+        if stride is None:
+            return self.indices.wrapping(value.substitute({_LANE: self.name(self.index(symbol(_LANE)))}))
+        operands, (start, step) = self.indices.operands(value.split(_LANE)[1], stride)
+        return Term(self.builder, self.builder.add(vec.IndexOp, values_of(operands), self.vector(I64), value=start, stride=step)[0])  # pyright: ignore[reportArgumentType]
+
+    def visit(self, op: Operation) -> None:
+        if isinstance(op, vec.IndexOp):
+            self.linear[op.result] = self.expression(op.value, op.operands)
+        elif isinstance(op, vec.AccessOp):
+            self.access(op)
+        else:
+            super().visit(op)
+
+    def access(self, op: vec.AccessOp) -> None:
+        stored = [self.term(op.operands[0])] if isinstance(op, vec.StoreOp) else []
+        buffer, own_mask, *indices = op.operands[len(stored) :]
+        memory, mask, address = self.term(buffer), self.term(own_mask), self.expression(op.at, indices)
+        stride = self.stride(address)
+        uniform = stride == 0 and not stored and not _is_vector(mask)
+        if stride is None:
+            operands, (at, stride) = [self.index(address)], (operand(0), ONE)
+        else:
+            operands, (at, stride) = self.indices.operands(address.split(_LANE)[1], ONE if uniform else stride)
+        rest = values_of([memory, mask if uniform else mask & self.mask, *operands])
+        if isinstance(op, vec.StoreOp):
+            self.builder.add(vec.StoreOp, [_splat(stored[0], self.lanes).value, *rest], at=at, stride=stride, kind=op.kind)
+        else:
+            types = op.result_types if uniform else self.vector(memory.element)
+            self.values[op.result] = Term(self.builder, self.builder.add(vec.LoadOp, rest, types, at=at, stride=stride)[0])  # pyright: ignore[reportArgumentType]
+
+    def widened(self, values: Sequence[Term]) -> list[Term]:
+        return [_splat(value, self.lanes) for value in values]
+
+    def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        if isinstance(op, scf.ForOp):
+            if any(map(_is_vector, operands[:3])):
+                raise CompileError("a loop inside vec.loop must have the same bounds in every lane")
+            bounds = (operands[0], operands[1], operands[2])
+            return term.loop(bounds, self.widened(operands[3:]), lambda *inner: self.widened(self.inline(op.body.block, inner)))
+        if isinstance(op, act.RareOp) and any(map(_is_vector, operands)):
+            condition, *rest = self.widened(operands)
+            count = len(op.results)
+            return term.rarely(condition, rest[:count], lambda *inner: self.widened(self.inline(op.body, inner)), *rest[count:])
+        if op.regions and not isinstance(op, act.RareOp):
+            raise CompileError(f"{op.name} cannot stand inside vec.loop")
+        return self.copy(op, operands)
+
+
+def _interleaving(op: vec.LoopOp) -> int:
+    """How many registers to work on at once, to hide latency without running out of registers."""
+    ops = body_ops(op.body)
+    length = sum(max((1 + (Term(None, v).element.bits > 32) for v in inner.results if not isinstance(inner, vec.IndexOp)), default=1) for inner in ops)  # pyright: ignore[reportArgumentType]
+    if any(isinstance(inner, act.RareOp) for inner in ops):
+        return 2 if length < 100 else 1
+    return 4 if length <= 64 else 2 if length <= 160 else 1
+
+
+class _Vectorizer(Rewriter):
+    def __init__(self, builder: Builder, register: int) -> None:
+        super().__init__(builder)
+        self.register = register
+
+    def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        if not isinstance(op, vec.LoopOp):
+            return self.copy(op, operands)
+        begin, end = operands
+        if not op.kinds and (op.lanes or self.register) == 1:
+            if begin.constant == 0 and end.constant == 1:
+                return self.inline(op.body, [begin])
+            return term.loop((begin, end, 1), [], lambda index: self.inline(op.body, [index]))
+        count = (end - begin).constant
+        if op.kinds:
+            main = tail = REDUCTION_LANES
+            while count is not None and main // 2 >= max(count, self.register, 2):
+                main = tail = main // 2  # The lanes left out would hold only the neutral value.
+        elif op.lanes:
+            main = tail = max(op.lanes, self.register)
+        else:
+            main, tail = self.register * _interleaving(op), self.register
+        totals = [
+            _splat(constant(self.builder, neutral(kind, element), element), main)
+            for kind, element in zip(op.kinds, (Term(self.builder, r).element for r in op.results), strict=True)
+        ]
+        long = sum(1 for _ in op.walk()) > _LONG_BODY and not op.lanes
+        middle = begin if long else begin + ((end - begin) & -main)
+        totals = self.strip(op, begin, middle, main, False, totals)
+        totals = self.strip(op, middle, end, tail, True, totals)
+        return [
+            Term(self.builder, self.builder.add(vec.ReduceOp, [total.value], [result.type], kind=kind)[0])
+            for total, result, kind in zip(totals, op.results, op.kinds, strict=True)
+        ]
+
+    def strip(self, op: vec.LoopOp, begin: Term, end: Term, lanes: int, masked: bool, totals: list[Term]) -> list[Term]:
+        def step(index: Term, *carried: Term) -> list[Term]:
+            mask = constant(self.builder, True, BOOL)
+            if masked:
+                mask = Term(self.builder, self.builder.add(vec.FirstLanesOp, [(end - index).value], [vector_type(BOOL, lanes)])[0])
+            body = _Lanes(self, lanes, mask)
+            body.linear[op.body.args[0]] = body.name(index) + symbol(_LANE) * expr(1)
+            values = body.inline(op.body, [index])
+            pairs = zip(op.kinds, values, carried, strict=True)
+            return [_splat(select(mask, _combine(kind, value, total), total), lanes) for kind, value, total in pairs]
+
+        span = (end - begin).constant if end.value is not begin.value else 0
+        if span is not None and span <= lanes:
+            return step(begin, *totals) if span > 0 else totals
+        return term.loop((begin, end, lanes), totals, step)
+
+
+@dataclass(frozen=True)
+class Vectorize(FunctionPass):
+    """Turn each `vec.loop` into loops over vectors, for registers of `lanes` 32-bit lanes."""
+
+    name = "vectorize"
+    lanes: int = 8
+
+    def run(self, function: func.FuncOp) -> None:
+        if self.lanes not in (1, 4, 8, 16):
+            raise CompileError(f"lanes must be 1, 4, 8 or 16, not {self.lanes}")
+        rebuild(function, _Vectorizer, self.lanes)

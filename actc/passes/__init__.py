@@ -1,0 +1,1 @@
+"""IR to IR, above the level of loops."""

@@ -1,0 +1,264 @@
+"""Composes gathers, scatters and sums, and folds index arithmetic into their maps.
+
+    %a = arr.gather %x map([2 * i0] if 6 - 2 * i0 >= 0)
+    %b = arr.gather %a map([i0 + 1])                =>  %b = arr.gather %x map([2 * i0 + 2] if ...)
+
+The middle array's bounds are conditions of the maps, so they survive unless they are proved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue
+
+from actc.dialects import act, arr
+from actc.dialects.builder import Builder
+from actc.dialects.index_map import NEVER, IndexMap
+from actc.dialects.ranges import SIZES, Ranges
+from actc.dialects.symbolic import ZERO, Expr, Shape, axes, expr, operand, product
+from actc.dialects.types import BOOL, I64
+from actc.passes.rewriter import FunctionPass, Rewriter, rebuild, reapply
+from actc.primitives import arrays
+from actc.primitives.arithmetic import select
+from actc.primitives.term import Term, apply, constant, splat, terms
+
+T = TypeVar("T", bound=Operation)
+_LONGEST_CHAIN = 4
+"""A gather looks through at most this many slices of a concatenation; each costs it a select."""
+_DEEPEST_PUSH = 16
+
+
+def _divided(a: Expr, b: Expr, ranges: Ranges) -> Expr | None:
+    return ranges.floordiv(a, b) if ranges.nonnegative(b - 1) else None
+
+
+_INDEX_ARITHMETIC: dict[str, Callable[..., Expr | None]] = {
+    "add": lambda a, b, _: a + b,
+    "subtract": lambda a, b, _: a - b,
+    "negative": lambda a, _: -a,
+    "multiply": lambda a, b, _: a * b,
+    "floor_divide": _divided,
+    "remainder": lambda a, b, ranges: None if (q := _divided(a, b, ranges)) is None else a - q * b,
+    "minimum": lambda a, b, ranges: ranges.minimum(a, b),
+    "maximum": lambda a, b, ranges: ranges.maximum(a, b),
+    "smaller": lambda a, b, ranges: ranges.minimum(a, b),
+    "larger": lambda a, b, ranges: ranges.maximum(a, b),
+}
+
+
+def _is_tame(value: Expr) -> bool:
+    """Whether the expression is too small to overflow, which proofs about it assume."""
+    limits = (1 << 40, 1 << 24, 1 << 8)
+    return len(str(value)) < 400 and all(len(m) < 3 and abs(c) < limits[len(m)] for m, c in value.terms)
+
+
+def _as_expr(term: Term) -> Expr | None:
+    if term.element is not I64:
+        return None
+    op = term.unbroadcast().value.owner
+    if isinstance(op, arr.IotaOp):
+        return op.value
+    return expr(term.constant) if term.constant is not None and _is_tame(expr(term.constant)) else None
+
+
+def _compose(first: IndexMap, domain: Shape, count: int, second: IndexMap) -> IndexMap:
+    """`second` after `first`, whose `count` index operands come before the second's."""
+    values = {f"i{at}": result for at, result in enumerate(first.results)}
+    values |= {f"v{at}": operand(count + at) for at in range(second.operand_count)}
+    moved = second.simplify(domain, values)
+    return IndexMap(moved.results, first.conditions + moved.conditions)
+
+
+def expands(index_map: IndexMap, domain: Shape, shape: Shape) -> bool:
+    """Whether a gather may read an element more than once."""
+    return not SIZES.nonnegative(product(shape) - product(domain)) or any(
+        size != 1 and at not in index_map.used_axes for at, size in enumerate(domain)
+    ) and not index_map.operand_count
+
+
+class Fuser(Rewriter):
+    def __init__(self, builder: Builder) -> None:
+        super().__init__(builder)
+        self.shared: set[SSAValue] = set()
+        self.depth = 0
+
+    def made_by(self, term: Term, kind: type[T], sole: bool = True) -> tuple[T, list[Term]] | None:
+        """The op that made a term and its operands. With `sole`, only if it has no other use."""
+        op = term.value.owner
+        if not isinstance(op, kind) or (sole and (term.value in self.shared or op.parent is not self.builder.block)):
+            return None
+        return op, terms(self.builder, op.operands)
+
+    def visit(self, op: Operation) -> None:
+        super().visit(op)
+        self.shared.update(self.values[v].value for v in op.results if not v.has_one_use())
+
+    def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        match op:
+            case arr.GatherOp():
+                return [self.gather(operands[0], Term(self.builder, op.result).shape, op.map, operands[1:])]
+            case arr.ScatterOp():
+                return [self.scatter(operands[0], operands[1], op.map, operands[2:], op.kind)]
+            case arr.ReduceOp():
+                return [self.reduce(operands[0], op.kind, op.axes)]
+            case arr.CheckOp() if operands[0].constant:
+                return []
+            case act.ElementwiseOp():
+                return [self.elementwise(op, operands)]
+            case _:
+                return self.copy(op, operands)
+
+    def elementwise(self, op: act.ElementwiseOp, operands: list[Term]) -> Term:
+        shape = max((term.shape for term in operands), key=len)
+        if op.primitive in ("stop_gradient", "identity"):
+            return operands[0]
+        known = [_as_expr(term) for term in operands]
+        if op.primitive in _INDEX_ARITHMETIC and None not in known:
+            value = _INDEX_ARITHMETIC[op.primitive](*known, Ranges.of(shape))
+            if value is not None and _is_tame(value):
+                return arrays.iota(self.builder, shape, value)
+        if op.primitive in ("less", "less_equal") and known[0] is not None and known[1] is not None:
+            slack = known[1] - known[0] - (op.primitive == "less")
+            for truth, claim in ((True, slack), (False, -1 - slack)):
+                if Ranges.of(shape).nonnegative(claim):
+                    return arrays.full(self.builder, shape, truth, BOOL)
+        if op.primitive == "add":
+            for base, added in (operands, operands[::-1]):
+                found = self.made_by(added, arr.ScatterOp)
+                if found and found[0].kind == "add" and found[1][0].constant == 0 and found[0].result.type == op.result.type:
+                    return arrays.scatter(splat(base, shape), found[1][1], found[0].map, found[1][2:])
+        return reapply(op, operands)
+
+    def tidy(self, index_map: IndexMap, domain: Shape, indices: Sequence[Term]) -> tuple[IndexMap, list[Term]]:
+        """Fold the index operands that are expressions into the map, and drop unused ones."""
+        kept: dict[SSAValue, Expr] = {}
+        values: dict[str, Expr] = {}
+        for at, index in enumerate(indices):
+            if f"v{at}" in index_map.symbols:
+                known = _as_expr(index)
+                values[f"v{at}"] = kept.setdefault(index.value, operand(len(kept))) if known is None else known
+        return index_map.simplify(domain, values), terms(self.builder, list(kept))
+
+    def gather(self, x: Term, domain: Shape, index_map: IndexMap, indices: Sequence[Term] = ()) -> Term:
+        index_map, indices = self.tidy(index_map, domain, indices)
+
+        def read(term: Term) -> Term:
+            return self.gather(term, domain, index_map, indices) if term.shape else term
+
+        if found := self.made_by(x, arr.GatherOp, sole=False):
+            inner, (source, *inner_indices) = found
+            composed = _compose(index_map, domain, len(indices), inner.map)
+            return self.gather(source, domain, composed, [*indices, *map(read, inner_indices)])
+        if x.constant == 0 and str(x.constant) != "-0.0":
+            return splat(x.unbroadcast(), domain)
+        plain = not index_map.conditions
+        if (known := _as_expr(x)) is not None and plain and not indices:
+            return arrays.iota(self.builder, domain, _compose(index_map, domain, 0, IndexMap((known,))).results[0])
+        if index_map.conditions != NEVER and (fused := self.gather_scatter(x, domain, index_map, indices)):
+            return fused[0]
+        found = self.made_by(x, act.ElementwiseOp)
+        if found and x.shape and plain and not expands(index_map, domain, x.shape) and self.depth < _DEEPEST_PUSH:
+            moves = (arr.GatherOp, arr.ScatterOp, arr.IotaOp)
+            if found[0].primitive == "product" or all(isinstance(t.value.owner, moves) or not t.shape for t in found[1]):
+                self.depth += 1
+                operands = [read(term) for term in found[1]]
+                self.depth -= 1
+                return splat(self.elementwise(found[0], operands), domain)
+        return arrays.gather(x, domain, index_map, indices)
+
+    def gather_scatter(self, x: Term, domain: Shape, index_map: IndexMap, indices: list[Term]) -> list[Term]:
+        """A gather from a scatter as something simpler, in a list, or an empty list."""
+        chain: list[tuple[arr.ScatterOp, Term, IndexMap]] = []
+        rest = x
+        while found := self.made_by(rest, arr.ScatterOp, sole=False):
+            op, (base, updates, *_) = found
+            back = op.map.inverse(updates.shape, x.shape)
+            if back is None or len(chain) > _LONGEST_CHAIN:
+                break
+            back = _compose(index_map, domain, len(indices), back).simplify(domain)
+            if back.conditions != NEVER:
+                chain.append((op, updates, back))
+            elif not chain:
+                x = base
+            rest = base
+            if chain and op.kind == "set" and back.conditions == index_map.conditions:
+                rest = arrays.zeros_like(x)
+        whole = all(back.conditions == index_map.conditions for *_, back in chain)
+        cheap = whole or (x.value not in self.shared and not expands(index_map, domain, x.shape))
+        if chain and len(chain) <= _LONGEST_CHAIN and cheap and rest.constant is not None:
+            total = arrays.gather(rest, domain, index_map, indices)
+            for op, updates, back in reversed(chain):
+                inside = self.gather(constant(self.builder, True, BOOL), domain, IndexMap((), back.conditions), indices)
+                piece = self.gather(updates, domain, back, indices)
+                total = select(inside, piece if op.kind == "set" else apply(op.kind, total, piece), total)
+            return [total]
+        found = self.made_by(x, arr.ScatterOp)
+        back = index_map.inverse(domain, x.shape)
+        if found and found[1][0].constant is not None and back is not None and not chain:
+            op, (base, updates, *inner) = found
+            composed = _compose(op.map, updates.shape, len(inner), back)
+            return [self.scatter(splat(base.unbroadcast(), domain), updates, composed, inner, op.kind)]
+        return [arrays.gather(x, domain, index_map, indices)] if self.made_by(x, arr.ScatterOp, sole=False) else []
+
+    def scatter(self, base: Term, updates: Term, index_map: IndexMap, indices: Sequence[Term], kind: str) -> Term:
+        domain = updates.shape
+        index_map, indices = self.tidy(index_map, domain, indices)
+        found = self.made_by(updates, arr.ScatterOp)
+        if kind == "add" and found and found[0].kind == "add" and self.sums_onto_zero(updates):
+            op, (inner_base, inner_updates, *inner) = found
+            base = self.scatter(base, inner_base, index_map, indices, kind) if inner_base.constant != 0 else base
+            moved = [self.gather(i, inner_updates.shape, op.map, inner) if i.shape else i for i in indices]
+            composed = _compose(op.map, inner_updates.shape, len(inner), index_map)
+            return self.scatter(base, inner_updates, composed, [*inner, *moved], kind)
+        unused = [at for at, size in enumerate(domain) if at not in index_map.used_axes and size != 1]
+        if unused and kind != "set" and not indices:
+            kept = [at for at in range(len(domain)) if at not in unused]
+            renamed = {f"i{at}": new for at, new in zip(kept, axes(len(kept)), strict=True)}
+            summed = self.reduce(updates, kind, unused)
+            return self.scatter(base, summed, index_map.simplify(summed.shape, renamed), (), kind)
+        back = index_map.inverse(domain, base.shape)
+        if back is not None and not back.conditions:
+            moved = self.gather(updates, base.shape, back)
+            return moved if kind == "set" or (kind == "add" and base.constant == 0) else apply(kind, base, moved)
+        return arrays.scatter(base, updates, index_map, indices, kind)
+
+    def sums_onto_zero(self, term: Term) -> bool:
+        for _ in range(_LONGEST_CHAIN):
+            found = self.made_by(term, arr.ScatterOp)
+            if not found or found[0].kind != "add":
+                break
+            term = found[1][0]
+        return term.constant == 0
+
+    def reduce(self, x: Term, kind: str, reduced: Sequence[int]) -> Term:
+        kept = [at for at in range(len(x.shape)) if at not in reduced]
+        shape = tuple(x.shape[at] for at in kept)
+        if x.constant is not None and x.element is BOOL and x.constant == arrays.neutral(kind, BOOL):
+            return splat(x.unbroadcast(), shape)
+        if (found := self.made_by(x, arr.ReduceOp)) and found[0].kind == kind:
+            op, (source,) = found
+            survivors = [at for at in range(len(source.shape)) if at not in op.axes]
+            return self.reduce(source, kind, sorted([*op.axes, *(survivors[at] for at in reduced)]))
+        if kind == "add" and self.made_by(x, arr.ScatterOp) and self.sums_onto_zero(x):
+            dropped = IndexMap(tuple(axes(len(x.shape))[at] for at in kept))
+            return self.scatter(splat(x.like(0), shape), x, dropped, (), kind)
+        if all(x.shape[at] == 1 for at in reduced):
+            index = [ZERO] * len(x.shape)
+            for at, position in zip(kept, axes(len(kept)), strict=True):
+                index[at] = position
+            return self.gather(x, shape, IndexMap(tuple(index)))
+        return arrays.reduce(x, kind, reduced)
+
+
+@dataclass(frozen=True)
+class FuseGatherScatter(FunctionPass):
+    """Compose gathers, scatters and sums, and simplify their index maps with intervals."""
+
+    name = "fuse-gather-scatter"
+
+    def run(self, function: func.FuncOp) -> None:
+        rebuild(function, Fuser)

@@ -1,0 +1,150 @@
+"""The one way that passes work: rebuild each function op by op, then drop what is unused."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import FunctionType, ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from actc.dialects import act, arr, vec
+from actc.dialects.base import yielded
+from actc.dialects.builder import Builder, block_of
+from actc.primitives.term import Term, apply, terms, values_of
+
+
+class Rewriter:
+    """Copies a block through a builder. Subclasses override `rewrite` for the ops they change."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.values: dict[SSAValue, Term] = {}
+
+    def term(self, value: SSAValue) -> Term:
+        """What a value became. One from outside the copied blocks stands for itself."""
+        return self.values[value] if value in self.values else Term(self.builder, value)
+
+    def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        return self.copy(op, operands)
+
+    def visit(self, op: Operation) -> None:
+        self.builder.exact = "exact" in op.properties
+        results = self.rewrite(op, [self.term(value) for value in op.operands])
+        self.values.update(zip(op.results, results, strict=True))
+
+    def inline(self, block: Block, arguments: Sequence[Term]) -> list[Term]:
+        """Rewrite a block's ops where the builder stands, and give what it yields."""
+        self.values.update(zip(block.args, arguments, strict=True))
+        for op in body_ops(block):
+            self.visit(op)
+        return [self.term(value) for value in yielded(block)]
+
+    def copy_region(self, block: Block) -> Region:
+        return self.builder.region(
+            block.arg_types,
+            lambda inner: values_of(self.inline(block, terms(self.builder, inner))),
+            type(block.last_op),  # pyright: ignore[reportArgumentType]
+        )
+
+    def copy(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        if isinstance(op, act.ElementwiseOp):
+            return [reapply(op, operands)]
+        regions = [self.copy_region(region.block) for region in op.regions]
+        results = self.builder.insert(type(op), values_of(operands), op.result_types, op.properties, regions)
+        return terms(self.builder, results)
+
+
+def reapply(op: act.ElementwiseOp, operands: Sequence[Term]) -> Term:
+    """The op's primitive on other operands."""
+    clauses = {"table": op.table} if isinstance(op, act.LookupOp) else {}
+    return apply(op.primitive, *operands, to=Term(operands[0].builder, op.result).element, **clauses)
+
+
+def body_ops(block: Block) -> list[Operation]:
+    return list(block.ops)[:-1]
+
+
+def inputs_of(op: Operation) -> list[SSAValue]:
+    """An op's operands, then the outer values that its regions use."""
+    return [*op.operands, *captures(op)] if op.regions else list(op.operands)
+
+
+def captures(op: Operation) -> list[SSAValue]:
+    inside = set(op.walk_blocks())
+    used = (value for region in op.regions for inner in region.walk() for value in inner.operands)
+    return [value for value in dict.fromkeys(used) if block_of(value) not in inside]
+
+
+def ancestors(roots: Sequence[SSAValue], stop: object = ()) -> list[Operation]:
+    """The ops that the roots depend on, each after its inputs, never looking behind `stop`."""
+    order: list[Operation] = []
+    seen: set[Operation] = set()
+    stack: list[tuple[Operation | None, Iterator[SSAValue]]] = [(None, iter(roots))]
+    while stack:
+        op, pending = stack[-1]
+        for value in pending:
+            owner = value.owner
+            if isinstance(owner, Operation) and owner not in seen and value not in stop:  # pyright: ignore[reportOperatorIssue]
+                seen.add(owner)
+                stack.append((owner, iter(inputs_of(owner))))
+                break
+        else:
+            stack.pop()
+            order += [op] if op else []
+    return order
+
+
+def has_effect(op: Operation) -> bool:
+    if op.regions:
+        return any(has_effect(inner) for region in op.regions for inner in body_ops(region.block))
+    return isinstance(op, arr.CheckOp | vec.StoreOp | func.CallOp)
+
+
+def remove_unused(block: Block) -> None:
+    for op in reversed(body_ops(block)):
+        if all(result.first_use is None for result in op.results) and not has_effect(op):
+            block.erase_op(op, safe_erase=False)
+        else:
+            for region in op.regions:
+                remove_unused(region.block)
+
+
+def functions(module: ModuleOp) -> list[func.FuncOp]:
+    return [op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks]
+
+
+def replace_body(function: func.FuncOp, block: Block) -> None:
+    remove_unused(block)
+    function.body.detach_block(function.body.block)
+    function.body.add_block(block)
+    function.function_type = FunctionType.from_lists(block.arg_types, [v.type for v in yielded(block)])
+
+
+def rebuild(function: func.FuncOp, rewriter: type[Rewriter], *options: object) -> Rewriter:
+    old = function.body.block
+    block = Block(arg_types=old.arg_types)
+    for new, argument in zip(block.args, old.args, strict=True):
+        new.name_hint = argument.name_hint
+    made = rewriter(Builder(block), *options)
+    results = made.inline(old, terms(made.builder, block.args))
+    block.add_op(func.ReturnOp(*values_of(results)))
+    replace_body(function, block)
+    return made
+
+
+def contains(function: func.FuncOp, *kinds: type[Operation]) -> bool:
+    return any(isinstance(op, kinds) for op in function.walk())
+
+
+@dataclass(frozen=True)
+class FunctionPass(ModulePass):
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            self.run(function)
+
+    def run(self, function: func.FuncOp) -> None:
+        raise NotImplementedError

@@ -1,0 +1,221 @@
+"""Replaces textbook formulas that overflow or cancel by the accurate operations that they mean.
+
+    act.log (act.add 1.0, (act.exp %x))   =>   act.softplus %x
+
+Rules are small and build on one another: `1 + tanh(g)` becomes a sigmoid, and then `x * sigmoid`
+of the right cubic becomes `gelu_tanh`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue
+
+from actc.dialects import act
+from actc.dialects.builder import Builder
+from actc.passes.formulas import (
+    Product,
+    addends,
+    argument,
+    both_orders,
+    near,
+    offset,
+    operands,
+    polynomial_in,
+    ratio,
+    scaled,
+)
+from actc.passes.rewriter import FunctionPass, Rewriter, rebuild
+from actc.passes.softmax import Softmaxes
+from actc.primitives.activations import (
+    GELU_CUBIC,
+    GELU_LINEAR,
+    gelu,
+    gelu_tanh,
+    log_sigmoid,
+    mish,
+    sigmoid,
+    sigmoid_slope,
+    silu,
+    softplus,
+)
+from actc.primitives.exponential import expm1
+from actc.primitives.gaussian import erfc, ndtr
+from actc.primitives.hyperbolic import tanh, tanh_slope
+from actc.primitives.logarithm import log1p, logaddexp
+from actc.primitives.term import Term
+
+Scaled = tuple[float, Term]
+
+
+def _erfc(x: Term) -> Scaled:
+    slope, inner = scaled(x)
+    if near(abs(slope), math.sqrt(0.5)):
+        return 2, ndtr(inner if slope < 0 else -inner)
+    return 1, erfc(x)
+
+
+ONE_PLUS: dict[tuple[int, tuple[str, ...]], Callable[[Term], Scaled]] = {
+    # 1 + sign * f(x) * ... => coefficient, g(x)
+    (-1, ("exp",)): lambda x: (-1, expm1(x)),
+    (-1, ("sigmoid",)): lambda x: (1, sigmoid(-x)),
+    (-1, ("ndtr",)): lambda x: (1, ndtr(-x)),
+    (-1, ("tanh", "tanh")): lambda x: (1, tanh_slope(x)),
+    (+1, ("tanh",)): lambda x: (2, sigmoid(2 * x)),
+    (-1, ("tanh",)): lambda x: (2, sigmoid(-2 * x)),
+    (+1, ("erf",)): lambda x: _erfc(-x),
+    (-1, ("erf",)): _erfc,
+}
+
+COMPOSITIONS: dict[tuple[str, str], Callable[[Term], Term]] = {
+    # outer(inner(x)) => g(x)
+    ("log1p", "exp"): softplus,
+    ("log", "sigmoid"): log_sigmoid,
+}
+
+
+def _is_gelu_cubic(x: Term, inner: Term) -> bool:
+    found = polynomial_in(inner, x) or {}
+    cubic = found.keys() == {1, 3} and near(found[1], float(GELU_LINEAR))
+    return cubic and near(found[3] / found[1], float(GELU_CUBIC / GELU_LINEAR))
+
+
+def _is_softplus(x: Term, inner: Term) -> bool:
+    found = argument(inner, "softplus")
+    return found is not None and found.value is x.value
+
+
+PAIRS: list[tuple[str, str, Callable[[Term, Term], object], Callable[[Term, Term], Term]]] = [
+    # f(a) * g(b), if guard(a, b) => h(a, b). An empty name stands for a itself.
+    ("exp", "sigmoid", lambda a, b: ratio(a, b) == -1, lambda a, b: sigmoid(a)),
+    ("expm1", "sigmoid", lambda a, b: ratio(a, b) == -1, lambda a, b: tanh(0.5 * a)),
+    ("sigmoid", "sigmoid", lambda a, b: ratio(a, b) == -1, lambda a, b: sigmoid_slope(a)),
+    ("", "sigmoid", lambda a, b: near(ratio(b, a), 1), lambda a, b: silu(a)),
+    ("", "sigmoid", _is_gelu_cubic, lambda a, b: gelu_tanh(a)),
+    ("", "ndtr", lambda a, b: near(ratio(b, a), 1), lambda a, b: gelu(a)),
+    ("", "tanh", _is_softplus, lambda a, b: mish(a)),
+]
+
+KINKS: list[tuple[tuple[str, ...], int, Callable[[Term], Term]]] = [
+    # side(x, 0) + sign * softplus(-|x|) => g(x)
+    (("maximum", "larger", "relu"), 1, softplus),
+    (("minimum", "smaller"), -1, log_sigmoid),
+]
+
+
+def _one_plus(term: Term) -> Scaled | None:
+    if not (found := offset(term)):
+        return None
+    constant, rest = found[0], Product.of(found[1])
+    names = tuple(getattr(factor.value.owner, "primitive", "") for factor in rest.above)
+    relative = rest.coefficient / constant
+    rule = ONE_PLUS.get((1 if relative > 0 else -1, names))
+    if not rule or rest.below or not near(abs(relative), 1) or len({f.value for f in rest.above}) > 1:
+        return None
+    if (x := argument(rest.above[0], names[0])) is None:
+        return None
+    coefficient, result = rule(x)
+    return coefficient * abs(rest.coefficient) * math.copysign(1, constant), result
+
+
+def _kinks(term: Term) -> Scaled | None:
+    for (sign, side), (other_sign, other) in both_orders(addends(term)):
+        tail = argument(other, "softplus")
+        slope, size = scaled(tail) if tail is not None else (0, other)
+        x = argument(size, "abs") if slope == -1 else None
+        for names, wanted, rule in KINKS if x is not None else ():
+            sides = [y for name in names for y in operands(side, name)]
+            if x is not None and sign * other_sign == wanted and [y.value for y in sides if y.constant != 0] == [x.value]:
+                return sign, rule(x)
+    return None
+
+
+def _logarithm(name: str, x: Term) -> Term | None:
+    for (outer, inner), rule in COMPOSITIONS.items():
+        if outer == name and (found := argument(x, inner)) is not None:
+            return rule(found)
+    if name != "log":
+        return None
+    if (found := offset(x)) and near(found[0], 1):
+        better = _logarithm("log1p", found[1])
+        return log1p(found[1]) if better is None else better
+    powers = [argument(side, "exp") for side in operands(x, "add")]
+    return logaddexp(*powers) if powers and None not in powers else None
+
+
+class _Stabilizer(Rewriter):
+    def __init__(self, builder: Builder) -> None:
+        super().__init__(builder)
+        self.softmaxes = Softmaxes()
+        self.scalings: set[SSAValue] = set()
+        """Multiplications by constants that rules made, and so may regroup."""
+
+    def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        results = self.copy(op, operands)
+        if not isinstance(op, act.ElementwiseOp) or op.exact or not results[0].element.is_float:
+            return results
+        better = self.improve(op.primitive, results[0], operands)
+        return results if better is None or better.shape != results[0].shape else [better]
+
+    def improve(self, name: str, term: Term, operands: list[Term]) -> Term | None:
+        if name in ("add", "subtract"):
+            return self.scale(_one_plus(term) or _kinks(term))
+        if name in ("log", "log1p"):
+            better = self.softmaxes.logarithm(operands[0]) if name == "log" else None
+            return _logarithm(name, operands[0]) if better is None else better
+        if name == "erfc":
+            return self.scale(_erfc(operands[0]))
+        if name in ("multiply", "divide", "power"):
+            better = self.softmaxes.quotient(*operands) if name == "divide" else None
+            return self.product(Product.of(term)) if better is None else better
+        return None
+
+    def scale(self, found: Scaled | None) -> Term | None:
+        if found is None or found[0] == 1:
+            return found and found[1]
+        result = found[1] * found[0]
+        self.scalings.add(result.value)
+        return result
+
+    def product(self, product: Product) -> Term | None:
+        changed = len(product.above) == 1 and not product.below and any(n.value in self.scalings for n in product.nodes)
+        above, below = list(product.above), list[Term]()
+        for factor in product.below:
+            found = offset(factor)
+            x = argument(found[1], "exp") if found and near(found[0], 1) else None
+            changed |= x is not None
+            (below if x is None else above).append(factor if x is None else sigmoid(-x))
+        while merged := _merge_pair(above):
+            above, changed = merged, True
+        if not changed:
+            return None
+        total = math.prod(above[1:], start=above[0])
+        for factor in below:
+            total = total / factor
+        return self.scale((product.coefficient, total))
+
+
+def _merge_pair(factors: list[Term]) -> list[Term] | None:
+    for left, right, guard, rule in PAIRS:
+        if not any(operands(factor, right) for factor in factors):
+            continue
+        for i, j in permutations(range(len(factors)), 2):
+            a, b = argument(factors[i], left) if left else factors[i], argument(factors[j], right)
+            if a is not None and b is not None and guard(a, b):
+                return [*(factor for at, factor in enumerate(factors) if at not in (i, j)), rule(a, b)]
+    return None
+
+
+@dataclass(frozen=True)
+class Stabilize(FunctionPass):
+    """Replace formulas that overflow or cancel by accurate operations. `exact` ops are spared."""
+
+    name = "stabilize"
+
+    def run(self, function: func.FuncOp) -> None:
+        rebuild(function, _Stabilizer)

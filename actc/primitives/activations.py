@@ -1,0 +1,181 @@
+"""The smooth activations.
+
+Most are x S(x) for a distribution function S. With u = -|x| that is relu(x) + u S(u), so only the
+lower tail is ever computed, and nothing overflows or cancels.
+"""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+from actc.primitives import floats
+from actc.primitives.arithmetic import by_sign, fma, larger, negative_abs, scale, select, smaller
+from actc.primitives.coefficients import SOFTPLUS, SQRT2, SQRT_PI
+from actc.primitives.exponential import (
+    above_underflow,
+    decay,
+    exp,
+    expm1,
+    headroom,
+    lift,
+    lifted_expm1,
+    reduce,
+    reduce_product,
+)
+from actc.primitives.floats import by_width
+from actc.primitives.gaussian import NORMAL, ndtr_slope
+from actc.primitives.hyperbolic import one_plus_squared, tanh, tanh_slope
+from actc.primitives.record import activation
+from actc.primitives.term import Term
+
+
+def _gated(x: Term, lower_tail: Term) -> Term:
+    return larger(-0.0, x) + lower_tail
+
+
+def _reflected(x: Term, lower_slope: Term) -> Term:
+    return by_sign(x, lower_slope, 1 - lower_slope)
+
+
+@activation(max_ulp=3.5)
+def sigmoid(x: Term) -> Term:
+    """1 / (1 + exp(-x))"""
+    _, tail = decay(x)
+    return by_sign(x, tail, lift(x)) / (tail + lift(x))
+
+
+@sigmoid.slope(lambda x, slope: -slope * tanh(0.5 * x))
+def sigmoid_slope(x: Term) -> Term:
+    # Unlike s (1 - s), this does not cancel.
+    _, tail = decay(x)
+    return tail * lift(x) / one_plus_squared(tail)
+
+
+@activation()
+def silu(x: Term) -> Term:
+    """x sigmoid(x)"""
+    u, tail = decay(x)
+    return _gated(x, u * tail / (tail + lift(x)))
+
+
+@silu.slope(lambda x, _: scale(sigmoid_slope(x), 2 - x * tanh(0.5 * x)))
+def silu_slope(x: Term) -> Term:
+    u, tail = decay(x)
+    return _reflected(x, tail * fma(u + 1, lift(x), tail) / one_plus_squared(tail))
+
+
+@activation(cost=34)
+def gelu(x: Term) -> Term:
+    """x ndtr(x)"""
+    u = NORMAL.argument(x)
+    return _gated(x, u * NORMAL.bell(u) / NORMAL.divisor(u))
+
+
+@gelu.slope(lambda x, _: scale(ndtr_slope(x), fma(-x, x, 2)))
+def gelu_slope(x: Term) -> Term:
+    u = NORMAL.argument(x)
+    bell = NORMAL.bell(u)
+    density = 1 / NORMAL.slope / Fraction(lift(x))
+    return _reflected(x, fma(u * density, bell, bell / NORMAL.divisor(u)))
+
+
+GELU_LINEAR = 2 * SQRT2 / SQRT_PI
+GELU_CUBIC = GELU_LINEAR * Fraction("0.044715")
+"""gelu_tanh(x) is x sigmoid(GELU_LINEAR x + GELU_CUBIC x^3)."""
+
+
+def _cubic_decay(x: Term) -> tuple[Term, Term, Term]:
+    """`(u, w, lift * exp(GELU_CUBIC u w))`, with w = u^2 + c carried in two parts."""
+    u = larger(by_width(x, -11, -21.7), negative_abs(x))
+    # The leading part of c is a multiple of w's last place, so c - w is exact.
+    high, low = floats.parts(x, GELU_LINEAR / GELU_CUBIC, 2, spare=4)
+    w = fma(u, u, high)
+    return u, w, reduce_product(u, w, GELU_CUBIC, fma(u, u, high - w) + low).value()
+
+
+@activation(cost=28)
+def gelu_tanh(x: Term) -> Term:
+    """x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2"""
+    u, _, tail = _cubic_decay(x)
+    return _gated(x, u * tail / (tail + lift(x)))
+
+
+def _gelu_tanh_curvature(x: Term, _: Term) -> Term:
+    inner = x * fma(x * x, GELU_CUBIC, GELU_LINEAR)
+    rate = fma(x * x, 3 * GELU_CUBIC, GELU_LINEAR)
+    bend = 2 * rate + x * x * (6 * GELU_CUBIC) - x * rate * rate * tanh(0.5 * inner)
+    return scale(sigmoid_slope(inner), bend)
+
+
+@gelu_tanh.slope(_gelu_tanh_curvature)
+def gelu_tanh_slope(x: Term) -> Term:
+    u, _, tail = _cubic_decay(x)
+    up = Fraction(lift(x))
+    rate = fma(u * u, 3 * GELU_CUBIC * up, GELU_LINEAR * up)
+    return _reflected(x, tail * (fma(u, rate, up) + tail) / one_plus_squared(tail))
+
+
+def _log1p_decay(x: Term) -> Term:
+    """log(1 + exp(-|x|)), as 2 atanh(e / (2 + e))."""
+    _, tail = decay(x)
+    return floats.odd_polynomial(tail / fma(tail, 0.5, lift(x)), SOFTPLUS)
+
+
+@activation(lambda x, y: sigmoid(x), cost=26)
+def softplus(x: Term) -> Term:
+    """log(1 + exp(x))"""
+    return larger(0, x) + _log1p_decay(x)
+
+
+@activation(cost=26)
+def log_sigmoid(x: Term) -> Term:
+    """log(sigmoid(x))"""
+    return smaller(-0.0, x) - _log1p_decay(x)
+
+
+@log_sigmoid.slope(lambda x, _: -sigmoid_slope(x))
+def log_sigmoid_slope(x: Term) -> Term:
+    _, tail = decay(x)
+    return by_sign(x, lift(x), tail) / (tail + lift(x))
+
+
+def _mish_parts(x: Term) -> tuple[Term, Term, Term, Term]:
+    """`(u, lift e, e, lift n)` for e = exp(u), where tanh(softplus(u)) = n / (n + 2)."""
+    u = smaller(by_width(x, 12, 24), above_underflow(x))
+    lifted = reduce(u, headroom(x)).value()
+    plain = lifted * (1 / lift(x))
+    return u, lifted, plain, fma(lifted, plain, lifted + lifted)
+
+
+@activation(cost=24)
+def mish(x: Term) -> Term:
+    """x tanh(softplus(x))"""
+    u, _, _, top = _mish_parts(x)
+    return select(x > u, x, u * top / (top + 2 * lift(x)))
+
+
+def _mish_curvature(x: Term, _: Term) -> Term:
+    gate, inner = sigmoid(x), softplus(x)
+    return scale(tanh_slope(inner) * gate, 2 + x * (sigmoid(-x) - 2 * tanh(inner) * gate))
+
+
+@mish.slope(_mish_curvature)
+def mish_slope(x: Term) -> Term:
+    u, lifted, plain, top = _mish_parts(x)
+    total = top + 2 * lift(x)
+    return fma(u * fma(lifted, plain, lifted), 4 * lift(x) / total, top) / total
+
+
+@activation(None, lambda x, alpha, y: select(x > 0, 0, expm1(x)), kink="alpha at 0")
+def elu(x: Term, alpha: Term) -> Term:
+    """x above zero, and alpha (exp(x) - 1) below"""
+    below_one, _ = lifted_expm1(above_underflow(x))
+    return by_sign(x, below_one * (alpha * (1 / lift(x))), x)
+
+
+@elu.slope(
+    lambda x, alpha, slope: select(x > 0, 0, slope), lambda x, alpha, _: select(x > 0, 0, exp(x))
+)
+def elu_slope(x: Term, alpha: Term) -> Term:
+    _, tail = lifted_expm1(above_underflow(x))
+    return select(x > 0, 1, tail * (alpha * (1 / lift(x))))

@@ -1,0 +1,161 @@
+"""Powers and roots. Float32 borrows float64's range and precision where its own are too small."""
+
+from __future__ import annotations
+
+import math
+
+from actc.dialects.types import F32
+from actc.primitives import floats
+from actc.primitives.arithmetic import copysign, flip_sign, floor, fma, rint, scale, select, sqrt
+from actc.primitives.coefficients import CBRT
+from actc.primitives.exponential import exp, shifted_exp
+from actc.primitives.floats import bias, by_width, polynomial, power_of_two, rounder, wide
+from actc.primitives.logarithm import log, pair_log
+from actc.primitives.piecewise import maximum
+from actc.primitives.record import chained, function, primitive
+from actc.primitives.term import Term, repeat
+
+
+def whole_exponent(y: Term) -> int | None:
+    value = y.constant
+    return int(value) if value is not None and abs(value) <= 64 and value == int(value) else None
+
+
+def _by_squaring(x: Term, count: int) -> Term:
+    if count < 0:
+        return 1 / _by_squaring(x, -count)
+    if count < 2:
+        return x if count else x.like(1)
+    half = _by_squaring(x, count // 2)
+    return half * half * x if count % 2 else half * half
+
+
+def _integer_power(x: Term, y: Term) -> Term:
+    def step(total: Term, base: Term, rest: Term) -> list[Term]:
+        return [select((rest & 1).differs(0), total * base, total), base * base, rest >> 1]
+
+    return repeat(y.element.bits, [x.like(1), x, y], step)[0]
+
+
+def _with_special_cases(x: Term, y: Term, magnitude: Term) -> Term:
+    """C's rules for signs and limits, given |x|^y."""
+    whole = rint(y).equals(y)
+    odd = whole & rint(0.5 * y).differs(0.5 * y)
+    signed = select(odd, flip_sign(magnitude, x), magnitude)
+    signed = select((x < 0) & (x > -math.inf) & ~whole, math.nan, signed)
+    return select(y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf)), 1, signed)
+
+
+def _single_power(x: Term, y: Term) -> Term:
+    """x^y to float32's accuracy, in float64."""
+    count = whole_exponent(y)
+    if count is not None:
+        return _by_squaring(x, count)
+    return _with_special_cases(x, y, exp(y * log(abs(x))))
+
+
+def _double_magnitude(x: Term, y: Term) -> Term:
+    size = abs(x)
+    high, low = pair_log(size)
+    ordinary = (size > 0) & (size < math.inf)
+    high = select(ordinary, high, select(size.equals(0), -math.inf, size))
+    exponent = floats.pair_product((high, low), (y, 0))
+    return shifted_exp(exponent[0], low=exponent[1])
+
+
+def _base_partial(x: Term, y: Term, _: Term) -> Term:
+    count = whole_exponent(y)
+    if count is not None and 0 <= count <= 4:
+        return count * power(x, count - 1) if count else x.like(0)
+    return power_slope(x, y)
+
+
+@function(_base_partial, lambda x, y, _: power_log(x, y), signature="number", cost=100)
+def power(x: Term, y: Term) -> Term:
+    """x^y"""
+    count = whole_exponent(y)
+    if x.element.is_integer:
+        return _by_squaring(x, count) if count is not None and count >= 0 else _integer_power(x, y)
+    if count is not None and -1 <= count <= 4:
+        return _by_squaring(x, count)
+    if x.element is F32:
+        return _single_power(wide(x), wide(y)).cast(F32)
+    return _with_special_cases(x, y, _double_magnitude(x, y))
+
+
+def _mixed_partial(x: Term, y: Term, _: Term) -> Term:
+    return scale(power(x, y - 1), 1 + y * log(x))
+
+
+@primitive(lambda x, y, _: scale(y, power_slope(x, y - 1)), _mixed_partial, cost=100)
+def power_slope(x: Term, y: Term) -> Term:
+    """y x^(y - 1)"""
+    if x.element is F32:
+        return scale(wide(y), _lowered_power(wide(x), wide(y), single=True)).cast(F32)
+    return scale(y, _lowered_power(x, y, single=False))
+
+
+def _lowered_power(x: Term, y: Term, single: bool) -> Term:
+    """x^(y - 1), with what y - 1 rounded off put back."""
+    lower, lost = floats.two_sum(y, -1)
+    value = _single_power(x, lower) if single else power(x, lower)
+    if lost.constant == 0:
+        return value
+    # Where y - 1 rounds, y's own parity decides the sign.
+    value = select(abs(y) > 2.0**53, flip_sign(abs(value), x), value)
+    value = select((x < 0) & (x > -math.inf) & rint(y).differs(y), math.nan, value)
+    correction = lost * log(abs(x))
+    return select(abs(correction) < 1e-3, value * (1 + correction), value)
+
+
+@primitive(_mixed_partial, lambda x, y, value: scale(value, log(x)), cost=130)
+def power_log(x: Term, y: Term) -> Term:
+    """x^y log(x)"""
+    if x.element is F32:
+        return scale(_single_power(wide(x), wide(y)), log(wide(x))).cast(F32)
+    return scale(power(x, y), log(x))
+
+
+def balance(a: Term, b: Term) -> Term:
+    """A power of two that brings float64's a^2 + b^2 well inside the normal range."""
+    size = maximum(abs(a), abs(b))
+    return select(size > 2.0**300, 2.0**-600, select(size < 2.0**-300, a.like(2.0**600), 1))
+
+
+@function(cost=30, pullbacks=[chained(lambda a, b, y: cosine(a, b)), chained(lambda a, b, y: cosine(b, a))])
+def hypot(a: Term, b: Term) -> Term:
+    """sqrt(a^2 + b^2)"""
+    factor = wide(a).like(1) if a.element is F32 else balance(a, b)
+    first, second = wide(a) * factor, wide(b) * factor
+    length = (sqrt(fma(first, first, second * second)) / factor).cast(a.element)
+    return select(abs(a).equals(math.inf) | abs(b).equals(math.inf), math.inf, length)
+
+
+@primitive(
+    lambda a, b, _: cosine(b, a) * cosine(b, a) / hypot(a, b),
+    lambda a, b, value: -value * cosine(b, a) / hypot(a, b),
+    cost=36,
+)
+def cosine(a: Term, b: Term) -> Term:
+    """a / hypot(a, b), and 0 at the origin"""
+    factor = wide(a).like(1) if a.element is F32 else balance(a, b)
+    first, second = wide(a) * factor, wide(b) * factor
+    ratio = (first / sqrt(fma(first, first, second * second))).cast(a.element)
+    ratio = select(abs(a).equals(math.inf) & (abs(b) < math.inf), copysign(a.like(1), a), ratio)
+    return select(a.equals(0) & b.equals(0), 0, ratio)
+
+
+@function(lambda x, y: (1 / 3) / (y * y), cost=55)
+def cbrt(x: Term) -> Term:
+    """The cube root"""
+    size = abs(x)
+    fraction, k = floats.decompose(size, 1)
+    third = floor(fma(k, 1 / 3, 1 / 6))
+    origin = rounder(x) + bias(x)
+    reduced = fraction * power_of_two(fma(third, -3, k) + origin)
+    root = polynomial(reduced, CBRT)
+    for _ in range(by_width(x, 2, 3)):  # Newton's iteration doubles the correct bits each time.
+        square = root * root
+        root = root - fma(square, root, -reduced) / (3 * square)
+    scaled = copysign(root * power_of_two(third + origin), x)
+    return select((size > 0) & (size < math.inf), scaled, x)

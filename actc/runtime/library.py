@@ -1,0 +1,68 @@
+"""Loads compiled libraries, from the cache or the compiler, and unloads those no longer used."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from actc.errors import CompileError
+from actc.runtime import cache
+from actc.runtime.compiler import FLAGS, find_compiler
+
+
+def _folders() -> Iterator[Path]:
+    yield cache.folder()
+    import tempfile
+
+    yield Path(tempfile.gettempdir())
+
+
+class Library:
+    def __init__(self, key: str, code: bytes) -> None:
+        # A private copy is loaded, since changing a file that is mapped would crash the process.
+        failure: OSError | None = None
+        for folder in _folders():
+            path = folder.absolute() / cache.scratch_name(key)
+            try:
+                cache.write_private(path, code)
+                self.handle = ctypes.PyDLL(str(path))
+            except OSError as error:
+                failure = error
+            else:
+                weakref.finalize(self, _ctypes.dlclose, self.handle._handle).atexit = False  # pyright: ignore
+                return
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+        raise CompileError(f"the compiled library could not be loaded: {failure}")
+
+    def address(self, name: str) -> int:
+        try:
+            return _ctypes.dlsym(self.handle._handle, name)  # pyright: ignore
+        except OSError:
+            raise CompileError(f"the C compiler made a library without {name}") from None
+
+
+_loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
+_recent: deque[Library] = deque(maxlen=32)
+"""Kept for a while, since a function that is traced again often gives the same program."""
+
+
+def load(program: str, flags: Sequence[str], make_source: Callable[[], str]) -> Library:
+    """The library for `program`, a text that determines what `make_source` would return."""
+    compiler = find_compiler()
+    key = cache.key_for(program, *FLAGS, *flags, compiler.identity)
+    library = _loaded.get(key)
+    if library is None:
+        cached = cache.read(key)
+        code = cached or compiler.build(make_source(), flags)
+        library = _loaded[key] = Library(key, code)
+        if not cached:
+            cache.write(key, code)
+        _recent.append(library)
+    return library

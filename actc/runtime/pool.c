@@ -1,0 +1,136 @@
+/* The thread pool. One job runs at a time; a caller that finds the pool busy works alone.
+
+   A job is cut into pieces. The caller takes them from the front and the workers from the back,
+   so the caller never waits for a worker to wake. */
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <time.h>
+
+typedef void actc_loops(const void *frame, int64_t begin, int64_t end, int64_t worker);
+struct actc_threads {
+    void (*run)(const struct actc_threads *, actc_loops *, const void *frame, int64_t count, int64_t cost);
+    int64_t workers;
+};
+
+/* Work is counted in operations on one element; a core does about 50,000 in a microsecond. */
+enum { WORTH_SHARING = 600000, WORTH_WAKING = 8000000, PIECES_EACH = 4, SPIN_NANOSECONDS = 100000 };
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    atomic_int busy, sleeping;
+    int64_t started, unshared_work;
+    /* The job. Only a thread that holds one of its pieces may read it. */
+    actc_loops *loops;
+    const void *frame;
+    int64_t count, pieces;
+    fenv_t environment;
+    _Alignas(64) atomic_uint_fast64_t ticket; /* workers << 32 | first piece << 16 | last piece */
+    _Alignas(64) atomic_int_fast64_t finished;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static int offers(uint64_t ticket, int64_t worker) {
+    return (int64_t)(ticket >> 32) > worker && (ticket >> 16 & 0xffff) < (ticket & 0xffff);
+}
+
+static int64_t piece_start(int64_t piece) {
+    const int64_t start = pool.count / pool.pieces * piece + pool.count % pool.pieces * piece / pool.pieces;
+    return piece < pool.pieces && pool.count >= 4096 * pool.pieces ? start & ~INT64_C(63) : start;
+}
+
+static int run_a_piece(int64_t worker) {
+    uint_fast64_t ticket = atomic_load(&pool.ticket);
+    do {
+        if (!offers(ticket, worker)) return 0;
+    } while (!atomic_compare_exchange_weak(&pool.ticket, &ticket, worker ? ticket - 1 : ticket + 0x10000));
+    const int64_t piece = worker ? (ticket & 0xffff) - 1 : ticket >> 16 & 0xffff;
+    if (worker) fesetenv(&pool.environment);
+    pool.loops(pool.frame, piece_start(piece), piece_start(piece + 1), worker);
+    atomic_fetch_add(&pool.finished, 1);
+    return 1;
+}
+
+static void *work(void *number) {
+    const int64_t worker = (intptr_t)number;
+    for (int64_t idle_since = nanoseconds();; relax()) {
+        if (run_a_piece(worker)) {
+            idle_since = nanoseconds();
+        } else if (nanoseconds() - idle_since > SPIN_NANOSECONDS) {
+            pthread_mutex_lock(&pool.lock);
+            atomic_fetch_add(&pool.sleeping, 1);
+            if (!offers(atomic_load(&pool.ticket), worker)) pthread_cond_wait(&pool.wake, &pool.lock);
+            atomic_fetch_sub(&pool.sleeping, 1);
+            pthread_mutex_unlock(&pool.lock);
+            idle_since = nanoseconds();
+        }
+    }
+    return NULL;
+}
+
+static void start_workers(int64_t wanted) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t thread; pool.started < wanted; pool.started++) {
+        if (pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.started + 1))) break;
+        pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* A forked child has none of the workers, and may have inherited a held lock. */
+static void forget_workers(void) {
+    pthread_mutex_init(&pool.lock, NULL);
+    pthread_cond_init(&pool.wake, NULL);
+    pool.started = pool.busy = pool.sleeping = 0;
+    pool.ticket = 0;
+}
+
+static void share(const struct actc_threads *threads, actc_loops *loops, const void *frame, int64_t count, int64_t cost) {
+    const double work = (double)count * (double)cost;
+    if (count < 2 || work < WORTH_SHARING || atomic_exchange(&pool.busy, 1)) {
+        loops(frame, 0, count, 0);
+        return;
+    }
+    const int64_t workers = work < threads->workers * (WORTH_SHARING / 2.0) ? (int64_t)(work / (WORTH_SHARING / 2)) : threads->workers;
+    const int64_t pieces = work < 4 * WORTH_WAKING || count < 48 * PIECES_EACH * workers ? workers : PIECES_EACH * workers;
+    pool.loops = loops, pool.frame = frame, pool.count = count, pool.pieces = pieces < count ? pieces : count;
+    fegetenv(&pool.environment);
+    atomic_store(&pool.finished, 0);
+    atomic_store(&pool.ticket, (uint64_t)workers << 32 | (uint64_t)pool.pieces);
+    /* Waking costs the caller a system call, so small jobs do it only when they keep coming. */
+    if (pool.started < workers - 1 || atomic_load(&pool.sleeping)) {
+        pool.unshared_work += work < WORTH_WAKING ? (int64_t)work : WORTH_WAKING;
+        if (pool.unshared_work >= WORTH_WAKING) {
+            pool.unshared_work = 0;
+            if (pool.started < workers - 1) start_workers(workers - 1);
+            pthread_mutex_lock(&pool.lock);
+            pthread_cond_broadcast(&pool.wake);
+            pthread_mutex_unlock(&pool.lock);
+        }
+    }
+    while (run_a_piece(0)) {}
+    for (int spins = 0; atomic_load(&pool.finished) < pool.pieces; spins += spins < 4096) {
+        if (spins < 4096) relax();
+        else sched_yield();
+    }
+    atomic_store(&pool.busy, 0);
+}

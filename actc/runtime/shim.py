@@ -1,0 +1,102 @@
+"""Builds the plans that the C shim checks calls against and runs. See shim.c for the other half."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import struct
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from actc.errors import CompileError
+from actc.runtime import library, threads
+
+MISSING = object()
+"""What a guard finds where there is no such item or attribute."""
+ITEM, ATTRIBUTE, PREDICATE = range(3)
+Guard = list[Any]
+"""`[kind, owner, key, value]`: `owner[key]`, `getattr(owner, key)` or `owner(key)` is `value`."""
+Layout = tuple[np.dtype, tuple[int, ...]]
+
+_ARRAY, _FLOAT, _INTEGER, _SAME = range(4)
+
+
+@dataclass(frozen=True)
+class Same:
+    """An argument that is not passed to the kernel, and must be this very object."""
+
+    value: object
+
+
+@cache
+def shim() -> Any:
+    if object.__basicsize__ != 16 or sys.implementation.name != "cpython":
+        raise CompileError("actc needs 64-bit CPython with the GIL")
+    here = Path(__file__).parent
+    source = lambda: "\n".join((here / f"{name}.c").read_text() for name in ("pool", "memory", "strided", "shim"))  # noqa: E731
+    flags = ["-O1", "-pthread", *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])]
+    loaded = library.load("shim", flags, source)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))  # Arrays and threads outlive this module.
+    handle = loaded.handle
+    handle.actc_bind.argtypes, handle.actc_bind.restype = [ctypes.py_object], ctypes.py_object
+    handle.actc_empty.argtypes = [ctypes.py_object, ctypes.c_int, ctypes.c_char_p, ctypes.c_int64]
+    handle.actc_empty.restype = ctypes.py_object
+    handle.walk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(loaded.address("actc_walk"))  # pyright: ignore
+    threads.get_num_threads()
+    numpy_api = np._core._multiarray_umath._ARRAY_API  # pyright: ignore
+    handle.actc_start(ctypes.py_object(numpy_api), ctypes.py_object(MISSING), ctypes.byref(threads.count))
+    os.register_at_fork(after_in_child=handle.actc_after_fork)
+    return handle
+
+
+def pack(numbers: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(numbers)}q", *numbers)
+
+
+def _bytes_of(layout: Layout) -> int:
+    size = layout[0].itemsize * math.prod(layout[1])
+    if size >= 1 << 60:
+        raise MemoryError(f"an array of shape {layout[1]} is too large to allocate")
+    return size
+
+
+def empty(layout: Layout) -> np.ndarray:
+    return shim().actc_empty(layout[0], len(layout[1]), pack(layout[1]), _bytes_of(layout))
+
+
+def bind(
+    code: library.Library,
+    arguments: Sequence[Layout | type | Same],
+    captured: Sequence[np.ndarray],
+    outputs: Sequence[Layout],
+    sizes: Sequence[int],
+    guards: Sequence[Guard],
+    finish: Callable[[tuple[np.ndarray, ...]], Any] | None,
+    fail: Callable[[int], Any],
+) -> Callable[..., Any]:
+    """A function that runs the kernel on exactly such arguments, and else gives `NotImplemented`.
+
+    Without `finish`, its result is the kernel's one output. `fail` raises for a status.
+    """
+    entries = [code.address("actc_run"), code.address("actc_workspace_size")]
+    numbers = [*entries, len(arguments), len(captured), len(outputs), finish is None, len(sizes), *sizes]
+    objects: list[object] = []
+    for argument in (*arguments, *((array.dtype, array.shape) for array in captured)):
+        if isinstance(argument, tuple):
+            numbers += [_ARRAY, _bytes_of(argument), len(argument[1]), *argument[1]]
+            objects.append(argument[0])
+        else:
+            numbers.append(_SAME if isinstance(argument, Same) else _FLOAT if argument is float else _INTEGER)
+            objects.append(getattr(argument, "value", None))
+    for output in outputs:
+        numbers += [_bytes_of(output), len(output[1]), *output[1]]
+        objects.append(output[0])
+    finished = MISSING if finish in (None, tuple) else finish
+    return shim().actc_bind((pack(numbers), tuple(objects), tuple(captured), tuple(guards), finished, fail, code))

@@ -1,0 +1,55 @@
+"""How many threads kernels may use."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import operator
+import os
+from contextlib import suppress
+from pathlib import Path
+
+MOST = 256
+count = ctypes.c_int64(0)
+"""Read by the call shim. Zero until the default has been found."""
+
+
+def _quota() -> float:
+    """The cores that this process's control group allows, by cgroup v2 or v1."""
+    root, own = Path("/sys/fs/cgroup"), Path()
+    with suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
+    files = [[root / group / "cpu.max"] for group in (own, *own.parents)]
+    files.append([root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"])
+    least = math.inf
+    for paths in files:
+        with suppress(OSError, ValueError):
+            allowed, period = map(int, " ".join(path.read_text() for path in paths).split())
+            least = min(least, allowed / period) if allowed > 0 else least
+    return least
+
+
+def _default() -> int:
+    if text := os.environ.get("ACTC_NUM_THREADS", "").strip():
+        if not text.isdigit() or int(text) < 1:
+            raise ValueError(f"ACTC_NUM_THREADS must be a positive integer, not {text!r}")
+        return int(text)
+    text = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if text.isdigit() and int(text) > 0:
+        return int(text)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, _quota()))
+
+
+def set_num_threads(n: int) -> None:
+    """Let kernels use up to `n` threads. No result depends on it."""
+    if operator.index(n) < 1:
+        raise ValueError(f"the number of threads must be at least 1, not {n}")
+    count.value = min(n, MOST)
+
+
+def get_num_threads() -> int:
+    """The most threads that a kernel uses: by default, the cores that the process may use."""
+    if not count.value:
+        set_num_threads(_default())
+    return count.value
