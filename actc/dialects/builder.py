@@ -31,6 +31,8 @@ class Builder:
         self.count = 0
         self.exact = False
         """Whether new elementwise ops are shielded from `stabilize`."""
+        self.vector_floor = 0
+        """The least depth for a vector, which cannot be passed into a parallel region."""
         self.expand: Callable[..., Any] | None = None
         """While math is expanded, what replaces a primitive that targets lack."""
 
@@ -47,7 +49,7 @@ class Builder:
         return block_of(value) in self._depths
 
     def add(
-        self, kind: type[Op], operands: Values, types: Sequence[Attribute] = (), **clauses: Any
+        self, kind: type[Op], operands: Values, types: Sequence[Attribute] = (), /, **clauses: Any
     ) -> Values:
         return self.insert(kind, operands, types, kind.encode(**clauses))
 
@@ -69,6 +71,8 @@ class Builder:
         depth, key = self.depth, None
         if unchanged or (getattr(kind, "is_pure", False) and not regions):
             floor, token = unchanged or (0, None)
+            if types and types[0].name == "vector":
+                floor = self.vector_floor
             depth = max([floor, *(self._depths[block_of(value)] for value in operands)])
             key = (kind, *operands, *types, *properties.items(), token)
             if twin := self._known[depth].get(key):

@@ -53,6 +53,8 @@ class Rewriter:
     def copy(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
         if isinstance(op, act.ElementwiseOp):
             return [reapply(op, operands)]
+        if isinstance(op, vec.ParallelOp):
+            self.builder.vector_floor = self.builder.depth + 1
         regions = [self.copy_region(region.block) for region in op.regions]
         results = self.builder.insert(type(op), values_of(operands), op.result_types, op.properties, regions)
         return terms(self.builder, results)

@@ -90,7 +90,7 @@ def log1p(x: Term) -> Term:
     return shifted_log1p(x)
 
 
-@function(lambda p, y: 1 / (p * (1 - p)), cost=50)
+@function(lambda p, y: 1 / p / (1 - p), cost=50)
 def logit(p: Term) -> Term:
     """log(p / (1 - p))"""
     near = smaller(1 - p, p)
