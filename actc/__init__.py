@@ -1,6 +1,9 @@
 """actc compiles NumPy functions, and their derivatives, to fast and accurate vector code."""
 
-from actc import math, nn
+from importlib import import_module
+from types import ModuleType
+
+from actc import math, nn, rnn
 from actc.errors import ActcError, CompileError, LimitError, TraceError
 from actc.frontend.arguments import Spec
 from actc.frontend.index_programs import build, gather, scan, scatter
@@ -37,6 +40,7 @@ __all__ = [
     "jvp",
     "math",
     "nn",
+    "rnn",
     "scan",
     "scatter",
     "set_num_threads",
@@ -45,3 +49,9 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("torch", "jax"):  # Optional, so imported only when asked for.
+        return import_module(f"actc.{name}")
+    raise AttributeError(f"module 'actc' has no attribute {name!r}")

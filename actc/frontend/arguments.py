@@ -90,7 +90,7 @@ class Arguments:
 
     @staticmethod
     def of(args: Sequence[Any], kwargs: dict[str, Any], static: Sequence[int] = (), nested: bool = True) -> Arguments:
-        marked = [Static(x) if at in static or at - len(args) in static else x for at, x in enumerate(args)]
+        marked = [Static(x) if (at in static or at - len(args) in static) and type(x) is not Static else x for at, x in enumerate(args)]
         whole = (marked, kwargs)
         leaves, structure = trees.flatten(
             whole, lambda node: node is not marked and node is not whole and (not nested or (bool(node) and _is_list_of_numbers(node)))

@@ -133,3 +133,5 @@ void actc_start(Object *numpy_api, Object *sentinel, const int64_t *threads) {
 }
 
 void actc_after_fork(void) { forget_workers(); }
+
+void actc_current_threads(struct actc_threads *threads) { *threads = (struct actc_threads){share, *thread_count}; }

@@ -49,6 +49,7 @@ def shim() -> Any:
     handle.actc_empty.argtypes = [ctypes.py_object, ctypes.c_int, ctypes.c_char_p, ctypes.c_int64]
     handle.actc_empty.restype = ctypes.py_object
     handle.walk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(loaded.address("actc_walk"))  # pyright: ignore
+    handle.current_threads = loaded.address("actc_current_threads")  # pyright: ignore
     threads.get_num_threads()
     numpy_api = np._core._multiarray_umath._ARRAY_API  # pyright: ignore
     handle.actc_start(ctypes.py_object(numpy_api), ctypes.py_object(MISSING), ctypes.byref(threads.count))
@@ -69,6 +70,11 @@ def _bytes_of(layout: Layout) -> int:
 
 def empty(layout: Layout) -> np.ndarray:
     return shim().actc_empty(layout[0], len(layout[1]), pack(layout[1]), _bytes_of(layout))
+
+
+def workspace_size(code: library.Library, sizes: Sequence[int], workers: int) -> int:
+    function = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_char_p, ctypes.c_int64)
+    return function(code.address("actc_workspace_size"))(pack(sizes), workers)
 
 
 def bind(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Sequence
 
@@ -55,8 +54,7 @@ def run(code: Library, inputs: Sequence[np.ndarray], scalars: Sequence[bool], ou
             steps[len(sizes) - 1 :] = [x.strides[at]]
 
     workers = threads.get_num_threads()
-    workspace_size = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_char_p, ctypes.c_int64)(code.address("actc_workspace_size"))
-    each = len(arrays) * _BLOCK * 8 + (workspace_size(shim.pack([_BLOCK]), 1) + 63) // 64 * 64
+    each = len(arrays) * _BLOCK * 8 + (shim.workspace_size(code, [_BLOCK], 1) + 63) // 64 * 64
     scratch = np.empty(each * workers, np.uint8)
     numbers = [code.address("actc_run"), _address(scratch), each, math.prod(shape), _COST, 0, len(sizes), len(arrays), *_padded(sizes)]
     for at, (x, steps) in enumerate(zip(arrays, strides, strict=True)):

@@ -1,0 +1,172 @@
+"""Gives a model's activations, norms and RNNs a `forward` that runs actc's kernels.
+
+The modules themselves stay, so parameters, hooks and the `state_dict` are untouched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from actc import nn
+from actc.frontend.kernel import elementwise, jit
+from actc.rnn.cells import CELLS
+from actc.rnn.conversion import CELL_OF_MODE, convert_weights
+from actc.rnn.layers import Layout, run_layers
+from actc.torch.operator import wrap
+
+Tensor = torch.Tensor
+Forward = Callable[..., Any]
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def _softplus(x: Any, beta: Any, threshold: Any) -> Any:
+    return np.where(x * beta > threshold, x, nn.softplus(x * beta) / beta)
+
+
+def _hard_tanh(x: Any, low: Any, high: Any) -> Any:
+    return np.where(x <= low, low, np.where(x >= high, high, x))
+
+
+def _offset_rms_norm(x: Any, weight: Any, eps: Any) -> Any:
+    return nn.rms_norm(x, 1 + weight, eps)
+
+
+def _quick_gelu(x: Any) -> Any:
+    return nn.silu(1.702 * x) / 1.702
+
+
+def _recurrent(mode: str, ways: int, batch_first: bool, biased: bool, x: Any, h: Any, c: Any, *weights: Any) -> Any:
+    cell, each = CELL_OF_MODE[mode], 4 if biased else 2
+    flat = [convert_weights(cell, *weights[at : at + each]) for at in range(0, len(weights), each)]
+    layout = Layout(CELLS[cell], weights[1].shape[1], "bidirectional" if ways == 2 else "forward", batch_first)
+    state = None if h is None else (h,) if c is None else (h, c)
+    y, final = run_layers(layout, [flat[at : at + ways] for at in range(0, len(flat), ways)], x, state, None)
+    return y, *final
+
+
+_KERNELS = {
+    **{name: wrap(getattr(nn, name)) for name in nn.__all__},
+    "softplus": wrap(elementwise(_softplus)),
+    "hard_tanh": wrap(elementwise(_hard_tanh)),
+    "quick_gelu": wrap(elementwise(_quick_gelu)),
+    "offset_rms_norm": wrap(_offset_rms_norm),
+    "recurrent": wrap(jit(_recurrent, static_argnums=(1,))),
+}
+
+# For each class, the kernel's name and its further arguments, from the module.
+_ACTIVATIONS: dict[str, Callable[[Any], tuple[Any, ...]]] = {
+    **{
+        name: lambda _, kernel=kernel: (kernel,)
+        for kernel, names in {
+            "relu": "ReLU",
+            "relu6": "ReLU6",
+            "sigmoid": "Sigmoid",
+            "log_sigmoid": "LogSigmoid",
+            "silu": "SiLU SiLUActivation",
+            "tanh": "Tanh",
+            "hard_sigmoid": "Hardsigmoid",
+            "hard_swish": "Hardswish",
+            "softsign": "Softsign",
+            "mish": "Mish MishActivation",
+            "selu": "SELU",
+            "gelu": "GELUActivation",
+            "gelu_tanh": "NewGELUActivation FastGELUActivation AccurateGELUActivation GELUTanh PytorchGELUTanh",
+            "quick_gelu": "QuickGELUActivation",
+        }.items()
+        for name in names.split()
+    },
+    "GELU": lambda m: ("gelu_tanh" if m.approximate == "tanh" else "gelu",),
+    "LeakyReLU": lambda m: ("leaky_relu", float(m.negative_slope)),
+    "ELU": lambda m: ("elu", float(m.alpha)),
+    "CELU": lambda m: ("celu", float(m.alpha)),
+    "Softplus": lambda m: ("softplus", float(m.beta), float(m.threshold)),
+    "Hardtanh": lambda m: ("hard_tanh", float(m.min_val), float(m.max_val)),
+}
+
+
+def _suits(x: Any, *others: Any) -> bool:
+    """Whether actc takes the call. PyTorch's own operator takes other devices and odd inputs."""
+    dense = isinstance(x, Tensor) and x.dtype in _FLOATS and x.layout == torch.strided and not x.is_nested
+    return dense and all(t is None or (t.device.type == "cpu" and t.dtype == x.dtype) for t in (x, *others))
+
+
+def _activation(module: Any, input: Any) -> Any:
+    if not _suits(input):
+        return type(module).forward(module, input)
+    name, *options = _ACTIVATIONS[type(module).__name__](module)
+    if not getattr(module, "inplace", False):
+        return _KERNELS[name](input, *options)
+    return input.copy_(_KERNELS[name](input.clone() if input.requires_grad else input, *options))
+
+
+def _prelu(module: Any, input: Any) -> Any:
+    if not _suits(input, module.weight) or input.ndim < 2 or module.weight.numel() not in (1, input.shape[1]):
+        return type(module).forward(module, input)
+    return _KERNELS["prelu"](input, module.weight.view(-1, *[1] * (input.ndim - 2)))
+
+
+def _norm(name: str, module: Any, input: Any) -> Any:
+    weights = (module.weight, module.bias) if name == "layer_norm" else (module.weight,)
+    shape = getattr(module, "normalized_shape", None) or module.weight.shape
+    if not _suits(input, *weights) or tuple(input.shape[-1:]) != tuple(shape):
+        return type(module).forward(module, input)
+    eps = getattr(module, "variance_epsilon", None) or module.eps
+    return _KERNELS[name](input, *weights, float(torch.finfo(input.dtype).eps if eps is None else eps))
+
+
+def _rnn(module: Any, input: Any, hx: Any = None) -> Any:
+    weights = [weight for direction in module.all_weights for weight in direction]
+    states = hx if isinstance(hx, tuple | list) else (hx, None)
+    if not _suits(input, *weights, *states) or input.ndim != 3 or (module.training and module.dropout):
+        return type(module).forward(module, input, hx)
+    module.check_input(input, None)
+    if hx is not None:
+        module.check_forward_args(input, hx, None)
+    y, *final = _KERNELS["recurrent"](module.mode, 1 + module.bidirectional, module.batch_first, module.bias, input, *states, *weights)
+    return y, tuple(final) if module.mode == "LSTM" else final[0]
+
+
+@cache
+def _rms_norm_variant(kind: type) -> str | None:
+    """Each model in transformers has its own RMS norm class, so its formula is found by trying it."""
+    x, weight = torch.linspace(-1, 3, 16).view(2, 8), torch.linspace(0.5, 2, 8)
+    try:
+        with torch.no_grad():
+            probe = kind(8, eps=0.25)
+            probe.weight.copy_(weight)
+            found, plain = probe(x), x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 0.25)
+            simple = kind.forward.__code__.co_argcount == 2 and set(vars(probe)) - set(vars(torch.nn.Module())) <= {"eps", "variance_epsilon"}
+    except Exception:  # It takes other arguments, so it is some other norm.
+        return None
+    variants = {"rms_norm": plain * weight, "offset_rms_norm": plain * (1 + weight)}
+    return next((name for name, y in variants.items() if simple and torch.allclose(found, y, atol=1e-5)), None)
+
+
+def _forward_for(module: Any) -> Forward | None:
+    kind = type(module)
+    name, own = kind.__name__, kind.__module__.startswith("torch.nn.modules.")
+    if "forward" in vars(module) or not (own or kind.__module__.startswith("transformers.")):
+        return None
+    if name in _ACTIVATIONS and (own or kind.__module__ == "transformers.activations"):
+        return _activation
+    if own and name in ("LayerNorm", "RMSNorm") and len(module.normalized_shape) == 1:
+        return partial(_norm, "layer_norm" if name == "LayerNorm" else "rms_norm")
+    if own:
+        return _prelu if name == "PReLU" else _rnn if name in ("RNN", "LSTM", "GRU") and not module.proj_size else None
+    variant = name.endswith(("RMSNorm", "T5LayerNorm")) and _rms_norm_variant(kind)
+    return partial(_norm, variant) if variant else None
+
+
+def patch(model: torch.nn.Module) -> list[str]:
+    """Swap a model's activations, norms and RNNs for actc's, in place, and give their names."""
+    swapped: list[str] = []
+    for name, module in model.named_modules():
+        if forward := _forward_for(module):
+            module.forward = partial(forward, module)
+            swapped.append(name)
+    return swapped
