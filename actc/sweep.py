@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
 import sys
@@ -19,7 +20,7 @@ from actc.runtime.threads import get_num_threads
 
 _FORMATS = {"float16": (10, 15), "bfloat16": (7, 127), "float32": (23, 127), "float64": (52, 1023)}
 """Mantissa bits and the largest exponent."""
-_BLOCK, _TASK = 1 << 14, 1 << 22
+_BLOCK, _TASK = 1 << 15, 1 << 22
 _MOST_INPUTS = 1 << 36
 
 
@@ -42,6 +43,25 @@ def ulp_error(got: np.ndarray, exact: np.ndarray, least: Any = 0.0) -> np.ndarra
             agree = overflows | (wide == exact) | (np.isnan(wide) & np.isnan(exact))
             error = np.where(agree, 0, np.where(np.isnan(error), np.inf, error))
     return error
+
+
+def _worst_in_one_binade(got: np.ndarray, exact: np.ndarray) -> tuple[int, float] | None:
+    """A short cut for the usual block, whose exact values share one spacing: where, and how large."""
+    mantissa, top = _FORMATS[got.dtype.name]
+    low, high = float(exact.min()), float(exact.max())
+    if math.isnan(low):
+        return (0, 0.0) if np.isnan(got).all() and np.isnan(exact).all() else None
+    if low >= 2.0 ** min(top + 1, 1023) or high <= -(2.0 ** min(top + 1, 1023)):
+        return (0, 0.0) if top < 1023 and (got == math.copysign(math.inf, low)).all() else None
+    nearest = 0 if low < 0 < high else min(abs(low), abs(high))
+    first, last = (math.frexp(max(size, 2.0 ** (1 - top)))[1] for size in (nearest, max(-low, high)))
+    if first != last or math.isinf(high - low):
+        return None
+    distance = got.astype(exact.dtype)
+    np.abs(np.subtract(distance, exact, out=distance), out=distance)
+    worst = int(distance.argmax())
+    error = float(np.ldexp(distance[worst], mantissa + 1 - first))
+    return (worst, error) if math.isfinite(error) else None
 
 
 @dataclass
@@ -110,18 +130,23 @@ class _Sweep:
         """Each block's worst input and error, and the runs of input numbers that are wrong."""
         points, runs = list[tuple[float, float]](), list[tuple[int, int]]()
         size = min(_BLOCK, max(16, self.count // 4096))
-        steps, interval = np.arange(size, dtype=np.uint64), getattr(self.kernel, "root_interval", None)
-        for start in range(first, min(first + _TASK, self.count), size):
-            x = self.inputs(steps[: min(self.count, first + _TASK) - start] + np.uint64(start))
+        steps = self.inputs(np.arange(size, dtype=np.uint64)).view(f"u{self.dtype.itemsize}")
+        low, high = getattr(self.kernel, "root_interval", None) or (np.inf, -np.inf)
+        end = min(first + _TASK, self.count)
+        for start in range(first, end, size):
+            x = (steps[: end - start] + steps.dtype.type(start * self.stride)).view(self.dtype)
             got = self.kernel(x)
             if type(got) is not np.ndarray or got.shape != x.shape or not dtypes.is_float(got.dtype):
                 raise TypeError("accuracy needs a function with one float result for each input")
             with np.errstate(all="ignore"):
                 wide = x.astype(np.float64)
                 exact = np.asarray(self.reference(wide), np.longdouble if self.dtype == np.float64 else np.float64)
-                near_root = interval and not (wide.min() > interval[1] or wide.max() < interval[0])
-                least = ((wide > interval[0]) & (wide < interval[1])) / 8 if interval and near_root else 0.0
-            error = ulp_error(got, np.broadcast_to(exact, x.shape), least)
+                near_root = low < high and not (x.min() > high or x.max() < low)
+                exact = exact if exact.shape == x.shape else np.broadcast_to(exact, x.shape)
+                if not near_root and (found := _worst_in_one_binade(got, exact)):
+                    points.append((float(wide[found[0]]), found[1]))
+                    continue
+            error = ulp_error(got, exact, ((wide > low) & (wide < high)) / 8 if near_root else 0.0)
             worst = int(error.argmax())
             points.append((float(wide[worst]), float(error[worst])))
             if error[worst] == np.inf:

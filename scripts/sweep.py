@@ -11,6 +11,8 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
+
 ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT / "tests" / "unit"))
 
@@ -19,6 +21,31 @@ from references import FUNCTIONS  # noqa: E402
 import actc  # noqa: E402
 
 RESULTS = ROOT / "docs" / "sweep.json"
+
+
+BLOCK = 1 << 15
+NODES, CHECKS = np.array([0, BLOCK // 4, 3 * BLOCK // 4, BLOCK - 1]), np.arange(1, 16) * BLOCK // 16 + 1
+SAMPLES = np.concatenate([NODES, CHECKS])
+BASIS = np.array([np.prod([(np.arange(BLOCK) - b) / (a - b) for b in NODES if b != a], 0) for a in NODES])
+BASIS_AT_CHECKS = BASIS[:, CHECKS]
+
+
+def quickened(reference):
+    """The reference on a block of consecutive floats, by a cubic where that is as good.
+
+    Most blocks are so narrow that a cubic through four of their points matches fifteen others to
+    1e-11, which is 0.0002 ULP. Any other block is computed in full.
+    """
+
+    def on_block(x):
+        values = reference(x[SAMPLES])
+        if np.isnan(values).all() or (values == values[0]).all():
+            return np.full(BLOCK, values[0], float)
+        steps = values[:4] - values[0]
+        close = abs(steps @ BASIS_AT_CHECKS + values[0] - values[4:]) < 1e-11 * abs(values).min()
+        return steps @ BASIS + values[0] if close.all() else reference(x)
+
+    return on_block
 
 
 def main():
@@ -30,7 +57,10 @@ def main():
     for name in options.names or FUNCTIONS:
         function = FUNCTIONS[name]
         pairs = ((function.kernel, function.value), (actc.derivative(function.kernel), function.slope))
-        reports = [actc.accuracy(kernel, reference, stride=options.stride) for kernel, reference in pairs]
+        reports = [
+            actc.accuracy(kernel, quickened(exact) if options.stride == 1 else exact, stride=options.stride)
+            for kernel, exact in pairs
+        ]
         over = any(report.max_ulp > bound for report, bound in zip(reports, function.bounds, strict=True))
         failed |= over
         shown = (f"{report.max_ulp:6.2f} at {report.worst_input:<16.9g}" for report in reports)

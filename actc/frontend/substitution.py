@@ -60,7 +60,7 @@ def _is_library(module: str) -> bool:
     top = module.partition(".")[0]
     # A user's file may be named like a standard module that was never imported.
     file = getattr(sys.modules.get(top), "__file__", None) or ""
-    return top in _LIBRARIES and (top not in sys.stdlib_module_names or not file or file.startswith(sys.base_prefix))
+    return top in _LIBRARIES and module != "actc.tools.demo" and (top not in sys.stdlib_module_names or not file or file.startswith(sys.base_prefix))
 
 
 def _random(*args: Any, **kwargs: Any) -> Any:

@@ -164,7 +164,7 @@ def mish_slope(x: Term) -> Term:
     u, lifted, plain, top = _mish_parts(x)
     # e (4 (u + 1) + e (4 u + 6) + 4 e^2 + e^3) / (n + 2)^2, which cancels less than its two terms.
     series = fma(plain, fma(plain, plain + 4, fma(u, 4, 6)), fma(u, 4, 4))
-    return lifted * series / fma(top, fma(top, 1 / lift(x), 4), 4 * lift(x))
+    return select(x > u, 1, lifted * series / fma(top, fma(top, 1 / lift(x), 4), 4 * lift(x)))
 
 
 @activation(None, lambda x, alpha, y: select(x > 0, 0, expm1(x)), kink="alpha at 0")

@@ -46,7 +46,7 @@ class Tail:
         ratio = polynomial(u, [c * sign * (-1) ** k * up for k, c in enumerate(top)]) / polynomial(
             u, [c * sign * (-1) ** k for k, c in enumerate(bottom)]
         )
-        return fma(u, ratio - leading(self.slope, mantissa_bits(u) + 1) * up, self.start * up)
+        return fma(u, -leading(self.slope, mantissa_bits(u) + 1) * up, fma(u, ratio, self.start * up))
 
 
 ERFC = Tail(Fraction(-1), 1, SQRT_PI, coefficients.ERFC, coefficients.ERFC_DENOMINATOR, (10.3, 27.4))

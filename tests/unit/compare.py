@@ -1,0 +1,66 @@
+"""Compares actc with NumPy in float64, and with its central differences."""
+
+import numpy as np
+
+import actc
+from actc.frontend import trees
+
+
+def floats(rng, *shape, scale=1.0, dtype=np.float32):
+    return np.asarray(scale * rng.standard_normal(shape), dtype)
+
+
+def widen(x):
+    return x.astype(np.float64) if getattr(x, "dtype", None) == np.float32 else x
+
+
+def close(got, expected, tolerance=2e-5):
+    got, expected = trees.flatten(got)[0], trees.flatten(expected)[0]
+    for a, b in zip(got, map(np.asarray, expected), strict=True):
+        assert a.shape == b.shape
+        finite = b[np.isfinite(b)].astype(float)
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * abs(finite).max(initial=0))
+
+
+def check_values(function, *args, oracle=None, tolerance=2e-5):
+    before = [np.copy(x) for x in args]
+    got = actc.jit(function)(*args)
+    close(got, (oracle or function)(*map(widen, args)), tolerance)
+    for x, old in zip(args, before, strict=True):
+        np.testing.assert_array_equal(x, old)
+    return got
+
+
+def check_gradients(function, *args, oracle=None, tolerance=2e-3):
+    """Reverse and forward mode against a difference quotient, along random directions."""
+    rng, oracle = np.random.default_rng(1), oracle or function
+    places = [at for at, x in enumerate(args) if getattr(x, "dtype", None) in (np.float32, np.float64)]
+    directions = [floats(rng, *args[at].shape, dtype=args[at].dtype) for at in places]
+
+    def of_floats(f, given):
+        return lambda *chosen: f(*(chosen[places.index(at)] if at in places else x for at, x in enumerate(given)))
+
+    def moved(step):
+        return np.asarray(of_floats(oracle, args)(*(widen(args[at]) + step * widen(d) for at, d in zip(places, directions, strict=True))))
+
+    slope = (moved(1e-6) - moved(-1e-6)) / 2e-6
+    cotangent = floats(rng, *slope.shape)
+
+    @actc.jit
+    def both(given, cotangent, directions):
+        primals, partial = [given[at] for at in places], of_floats(function, given)
+        return actc.vjp(partial, *primals)[1](cotangent), actc.jvp(partial, primals, directions)[1]
+
+    gradients, tangent = both(args, cotangent, directions)
+    np.testing.assert_allclose(tangent, slope, rtol=0, atol=tolerance * (abs(slope).max(initial=0) + 1e-3))
+    pulled = sum(np.sum(widen(g) * d) for g, d in zip(gradients, directions, strict=True))
+    assert abs(pulled - np.sum(slope * cotangent)) <= tolerance * (np.sum(abs(slope * cotangent)) + 1e-3)
+
+
+def same_bits(a, b):
+    """Equal bit for bit, but for NaN payloads."""
+    a, b = np.asarray(a), np.asarray(b)
+    assert a.dtype == b.dtype
+    np.testing.assert_array_equal(a, b)
+    if a.dtype.kind == "f":
+        np.testing.assert_array_equal(np.signbit(a) & ~np.isnan(a), np.signbit(b) & ~np.isnan(b))

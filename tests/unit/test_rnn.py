@@ -1,0 +1,185 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from compare import close, floats, same_bits
+from onnx import TensorProto, helper, numpy_helper
+from scipy.special import expit
+
+import actc
+from actc.rnn import Cell, Network, network
+from actc.rnn.conversion import convert_weights
+from actc.runtime.compiler import Compiler
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        lambda: torch.nn.LSTM(5, 11, 2, bidirectional=True),
+        lambda: torch.nn.GRU(5, 11, 2, batch_first=True),
+        lambda: torch.nn.RNN(5, 11, nonlinearity="relu", bias=False),
+        lambda: torch.nn.RNN(5, 11, bidirectional=True),
+    ],
+)
+def test_agrees_with_pytorch(module, rng):
+    torch.manual_seed(0)
+    module, lengths = module(), np.array([7, 2, 4, 7, 1, 3, 5])
+    net, x = actc.rnn.from_torch(module), floats(rng, 7, 7, 5)
+    state = floats(rng, 2, module.num_layers * (1 + module.bidirectional), 7, 11)
+    tensors = [torch.tensor(a, requires_grad=True) for a in (x, state)]
+    pick = lambda s: (s[0], s[1]) if net.cell == "lstm" else s[0]  # noqa: E731
+    packed = torch.nn.utils.rnn.pack_padded_sequence(tensors[0], lengths, module.batch_first, enforce_sorted=False)
+    y, final = module(packed, pick(tensors[1]))
+    y = torch.nn.utils.rnn.pad_packed_sequence(y, module.batch_first)[0]
+    ((y**2).sum() + (final[-1] ** 3).sum()).backward()
+
+    def loss(params, x, state):
+        y, final = net.apply(params, x, pick(state), lengths)
+        return np.sum(y**2) + np.sum(final[-1] ** 3), y
+
+    padding = np.arange(7)[:, None] >= lengths
+    x[padding.T if module.batch_first else padding] = np.nan
+    (_, ours), (d_params, d_x, d_state) = actc.value_and_grad(loss, (0, 1, 2), has_aux=True)(net.params, x, state)
+    close([ours, d_x, d_state], [y.detach(), tensors[0].grad, tensors[1].grad], 1e-4)
+    for got, weights in zip(sum(d_params, []), module.all_weights, strict=True):
+        expected = convert_weights(net.cell, *(w.grad.numpy() for w in weights))
+        close([got["w"], got["u"]], [expected["w"], expected["u"]], 1e-4)
+        if module.bias and net.cell != "lbr_gru":
+            close(got["b"], expected["b"] / 2, 1e-4)
+
+
+def test_the_plain_gru_agrees_with_onnx_runtime(rng):
+    net, x = Network("gru", 5, 11), floats(rng, 6, 3, 5)
+    p = net.params[0][0]
+    constants = {"w": p["w"][None], "u": p["u"][None], "b": np.concatenate([p["b"], 0 * p["b"]])[None]}
+    ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xy"]
+    graph = helper.make_graph([helper.make_node("GRU", list("xwub"), ["y"], hidden_size=11)], "gru", *ports, [numpy_helper.from_array(a, n) for n, a in constants.items()])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+    close(net(x)[0], onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0][:, 0])
+
+
+def min_gru(p, h, x):
+    gate = 1 / (1 + np.exp(-(x @ p["z"].T)))
+    h = (1 - gate) * h + gate * (x @ p["h"].T)
+    return h, h
+
+
+def peephole(p, state, x):
+    i, f, g, o = np.split(x @ p["w"].T + state[0] @ p["u"].T, 4, -1)
+    c = expit(f + p["p"][0] * state[1]) * state[1] + expit(i + p["p"][1] * state[1]) * np.tanh(g)
+    h = expit(o + p["p"][2] * c) * np.tanh(c)
+    return (h, c), h
+
+
+MIN_GRU = Cell(min_gru, lambda i, h: {"z": (h, i), "h": (h, i)})
+PEEPHOLE = Cell(peephole, lambda i, h: {"w": (4 * h, i), "u": (4 * h, h), "p": (3, h)}, 2)
+
+
+def by_loops(net, x):
+    outputs = []
+    for way, reverse in enumerate({"forward": [0], "reverse": [1]}.get(net.direction, [0, 1])):
+        rows = x[::-1] if reverse else x
+        for layer in net.params:
+            state, below, rows = np.zeros((net.cell.states, x.shape[1], net.hidden_size)).squeeze(), rows, []
+            for row in below:
+                state, y = net.cell.step(layer[way], state, row)
+                rows.append(y)
+        outputs.append(np.array(rows[::-1] if reverse else rows))
+    return sum(outputs) if net.direction == "sum" else np.concatenate(outputs, -1)
+
+
+@pytest.mark.parametrize("cell, direction", [(MIN_GRU, "sum"), (MIN_GRU, "reverse"), (PEEPHOLE, "concat")])
+def test_custom_cells_and_directions(cell, direction, rng):
+    net, x = Network(cell, 5, 9, 2, direction), floats(rng, 6, 3, 5)
+    close(net(x)[0], by_loops(net, x))
+
+
+@pytest.mark.parametrize("direction", ["reverse", "sum", "bidirectional"])
+def test_long_sequences_run_in_spans(direction, rng, monkeypatch):
+    net, x, lengths = Network("tanh", 5, 9, 2, direction), floats(rng, 11, 3, 5), np.array([11, 0, 5])
+    whole = net(x, lengths=lengths)
+    monkeypatch.setattr(network, "_SPAN_ELEMENTS", 100)
+    close(net(x, lengths=lengths), whole)
+
+
+def test_new_lengths_and_batches_compile_nothing(rng, monkeypatch):
+    net = Network("sigmoid", 4, 6)
+    net(floats(rng, 1, 1, 4))
+    monkeypatch.setattr(Compiler, "build", None)
+    for shape in [(9, 4), (0, 3), (3, 0), (1000, 1)]:
+        y, state = net(floats(rng, *shape, 4))
+        assert y.shape == (*shape, 6) and state.shape == (1, shape[1], 6)
+
+
+def integer_model(p, q, down):
+    (x_scale, x_shift), (h_scale, h_shift) = p["x_quantization"], p["h_quantization"]
+    centred, c, outputs = np.zeros((q.shape[1], len(p["u"].T)), int), 0, []
+    for row in q.astype(int) - int(x_shift):
+        a = (row @ p["w"].T / x_scale + centred @ p["u"].T / h_scale) / p["weight_scale"] + p["b"]
+        i, f, g, o = np.split(a, 4, -1)
+        c = expit(f) * c + expit(i) * np.tanh(g)
+        outputs.append(np.clip((np.floor if down else np.rint)(expit(o) * np.tanh(c) * h_scale + h_shift), 0, 255))
+        centred = outputs[-1].astype(int) - int(h_shift)
+    return np.array(outputs)
+
+
+@pytest.mark.parametrize("per_channel, rounding", [(True, "nearest"), (False, "down")])
+def test_int8(per_channel, rounding, rng):
+    net, x = Network("lstm", 37, 19), floats(rng, 8, 7, 37)
+    small = net.quantize(x, per_channel, rounding)
+    assert abs(small(x)[0] - net(x)[0]).max() < 0.05
+    q = rng.choice([0, 255, 3, 130], x.shape).astype(np.uint8)
+    got = small(q, dequantize=False)[0]
+    assert got.dtype == np.uint8
+    np.testing.assert_array_equal(got, integer_model(small.params[0][0], q, rounding == "down"))
+
+
+def test_saving(rng, tmp_path):
+    x, path = floats(rng, 4, 2, 5), tmp_path / "net"
+    for net, cell in [(Network("lstm", 5, 6).quantize(x), None), (Network(MIN_GRU, 5, 6, seed=3), MIN_GRU)]:
+        net.save(path)
+        same_bits(actc.rnn.load(path, cell)(x)[0], net(x)[0])
+    assert list(tmp_path.iterdir()) == [path]
+    with pytest.raises(ValueError, match="pass cell="):
+        actc.rnn.load(path)
+    entries = dict(np.load(path))
+    np.savez(tmp_path / "newer", **entries | {"format_version": 99})
+    np.savez(tmp_path / "foreign", x=x)
+    (tmp_path / "cut.npz").write_bytes(path.read_bytes()[:-50])
+    for name, words in [("newer", "newer actc"), ("foreign", "not a network"), ("cut", "truncated")]:
+        with pytest.raises(actc.ActcError, match=words):
+            actc.rnn.load(tmp_path / f"{name}.npz")
+
+
+def test_format_1_still_opens(tmp_path):
+    header = {"input_size": 1, "hidden_size": 1, "num_layers": 1, "direction": "forward", "batch_first": False, "cell": "relu", "output_quantization": None, "bfloat16": []}
+    weights = {"0/0/w": np.float32([[2]]), "0/0/u": np.float32([[3]]), "0/0/b": np.float32([1])}
+    np.savez(tmp_path / "old", format="actc.rnn", format_version=1, header=json.dumps(header), **weights)
+    assert actc.rnn.load(tmp_path / "old.npz")(np.ones((2, 1, 1), "f"))[0].ravel().tolist() == [3, 12]
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda net, x: net(x[..., :2]), "x must have"),
+        (lambda net, x: net(x, np.zeros((1, 5, 4))), "state must"),
+        (lambda net, x: net(x, lengths=[1, 6]), "lengths must"),
+        (lambda net, x: net.with_params([[{"w": x}]]), "structure"),
+        (lambda net, x: net.quantize(x), "lstm"),
+        (lambda net, x: actc.rnn.from_torch(torch.nn.LSTM(3, 4, proj_size=2)), "proj_size"),
+        (lambda net, x: actc.rnn.from_torch(torch.nn.GRU(3, 4, 2, dropout=0.5)), "dropout"),
+    ],
+)
+def test_errors(call, words):
+    with pytest.raises(ValueError, match=words):
+        call(Network("tanh", 3, 4), np.ones((5, 2, 3), "f"))
+
+
+def test_the_character_model_learns(python):
+    script = Path(__file__).parents[2] / "examples" / "character_model.py"
+    output = python(f"import runpy, sys; sys.argv = ['', '--steps', '60']; runpy.run_path({str(script)!r}, run_name='__main__')").stdout
+    losses = [float(line.split()[-1]) for line in output.splitlines() if line.startswith("step")]
+    assert losses[-1] < 0.75 * losses[0]
