@@ -231,7 +231,8 @@ class Elementwise(Kernel):
             return map_first_axis(one, [x.like(arrays.broadcast_to(x.term, shape)) for x in spread.values()], len(shape))
 
         masked = any(type(x) is Selection for x in given)
-        result = call(*given) if self.takes_arrays else Selection.apply(mapped, given) if masked else mapped(*given)
+        whole = call if self.takes_arrays else mapped
+        result = Selection.apply(whole, given) if masked else whole(*given)
         return result if out is None else write(out, result, repr(self))
 
     def _new_program(self, arguments: Arguments, family: _Family, shapes: dict[int, tuple[int, ...]]) -> Program:

@@ -71,6 +71,9 @@ def converted(x: Traced, dtype: np.dtype) -> Term:
     if x.weak and not x.dims and (known := x.known) is not None:
         value = known.item()
         return constant(current().builder, value if element.is_float else np.array(value, dtype).item(), element)
+    if x.evaluate and x.dtype == INT64 and element.is_integer and element.limits != x.term.element.limits:
+        fits = (x.term >= element.limits[0]) & (x.term <= min(element.limits[1], 2**63 - 1))
+        current().check(fits, OverflowError, located(f"a Python integer is out of bounds for {dtype}"))
     return x.term.cast(element)
 
 

@@ -15,7 +15,7 @@ import inspect
 import operator
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, MutableSequence
 from contextlib import suppress
 from typing import Any
 
@@ -63,8 +63,13 @@ def _is_library(module: str) -> bool:
     return top in _LIBRARIES and module != "actc.tools.demo" and (top not in sys.stdlib_module_names or not file or file.startswith(sys.base_prefix))
 
 
-def _random(*args: Any, **kwargs: Any) -> Any:
-    raise refuse("Random numbers drawn here would be frozen into the kernel.", "Draw them outside it and pass them as an argument.")
+def _unusable(message: str, advice: str, *args: Any, **kwargs: Any) -> Any:
+    raise refuse(message, advice)
+
+
+_random = functools.partial(
+    _unusable, "Random numbers drawn here would be frozen into the kernel.", "Draw them outside it and pass them as an argument."
+)
 
 
 def substitute(value: Any) -> Any:
@@ -89,7 +94,14 @@ def _stand_in(value: Any, kind: type) -> Any:
         return functools.partial(substitute(value.func), *substitute(value.args), **substitute(value.keywords))
     if id(value) in python.STAND_INS:
         return python.STAND_INS[id(value)]
+    owner = getattr(value, "__self__", None) if kind is types.BuiltinMethodType else None
+    if isinstance(owner, np.ndarray | list | dict | set):
+        return getattr(substitute(owner), value.__name__)
+    if kind is np.vectorize:
+        return functools.partial(_unusable, "np.vectorize cannot be compiled.", "Use actc.elementwise.")
     module = _module_of(value)
+    if _is_library(module) and issubclass(kind, Mapping | MutableSequence):
+        return _container(value)
     if kind is types.FunctionType and (not _is_library(module) or _wraps_users(value)):
         return value if type(value.__globals__) is _Globals else _copy(value)
     if kind is types.MethodType and not _is_library(module):
@@ -113,23 +125,25 @@ def _wraps_users(function: Any) -> bool:
 
 def _holds_same(pair: tuple[Any, list[Any]]) -> bool:
     items = _contents(pair[0])
-    return len(items) == len(pair[1]) and all(map(operator.is_, items, pair[1]))
+    same = (a is b or (type(a) is type(b) in (str, float, int) and repr(a) == repr(b)) for a, b in zip(items, pair[1], strict=True))
+    return len(items) == len(pair[1]) and all(same)
 
 
 def _contents(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+    return [*container, *container.values()] if isinstance(container, Mapping) else list(container)
 
 
 def _container(value: Any) -> Any:
-    items = list(value.values() if isinstance(value, dict) else value)
+    items = list(value.values() if isinstance(value, Mapping) else value)
     replaced = items if isinstance(value, set) else [substitute(item) for item in items]
     if not isinstance(value, tuple):
         # Taken at the end, so that appending to a log while tracing does not trace again.
         current().at_end.append(lambda: _guard(PREDICATE, _holds_same, (value, _contents(value)), True))
     if all(map(operator.is_, items, replaced)):
         return value
-    keys = tuple(value) if isinstance(value, dict) else None
-    copy = trees.unflatten((type(value), keys, (None,) * len(items)), replaced)
+    keys = tuple(value) if isinstance(value, Mapping) else None
+    kind = dict if keys is not None and not isinstance(value, dict) else type(value)
+    copy = trees.unflatten((kind, keys, (None,) * len(items)), replaced)
     before = (copy, _contents(copy))
 
     def unchanged() -> None:
@@ -149,7 +163,8 @@ class _Globals(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         value = guard_item(self.real, name)
         if value is MISSING:
-            return _super if name == "super" else python.STAND_INS.get(id(vars(builtins)[name]), vars(builtins)[name])
+            own = {"super": _super, "__import__": _import}.get(name)
+            return own or python.STAND_INS.get(id(vars(builtins)[name]), vars(builtins)[name])
         return substitute(value)
 
 
@@ -229,6 +244,9 @@ class _Object:
                 if type(getattr(real, "__dict__", None)) is dict:
                     _guard(ITEM, vars(real), name, MISSING)
                 return bound
+        fallback = _class_attribute(type(real).__mro__, "__getattr__")
+        if isinstance(fallback, types.FunctionType) and inspect.getattr_static(real, name, MISSING) is MISSING:
+            return substitute(fallback)(self, name)
         value = getattr(real, name, MISSING)
         if not object.__getattribute__(self, "writable") and value is getattr(real, name, MISSING):
             _guard(ATTRIBUTE, real, name, value)
@@ -242,7 +260,7 @@ class _Object:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         real = _real(self)
         if not isinstance(real, type):
-            return self.__getattribute__("__call__")(*args, **kwargs)
+            return _Object.__getattribute__(self, "__call__")(*args, **kwargs)
         if issubclass(real, tuple | dict | list) or not isinstance(real.__init__, types.FunctionType):
             made = real(*args, **kwargs)
             return made if issubclass(real, tuple | dict | list) else _Object(made, writable=True)
@@ -275,6 +293,8 @@ def _forward(name: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
 
 for _name in "getitem contains eq ne lt le gt ge add sub mul truediv matmul pow neg".split():
     setattr(_Object, f"__{_name}__", _forward(f"__{_name}__", getattr(operator, _name)))
+for _name in "add sub mul truediv matmul pow".split():
+    setattr(_Object, f"__r{_name}__", _forward(f"__r{_name}__", lambda real, other: NotImplemented))
 for _function in (iter, next, len, bool, hash, repr, str, float):
     setattr(_Object, f"__{_function.__name__}__", _forward(f"__{_function.__name__}__", _function))
 

@@ -23,7 +23,7 @@ Evaluate = Callable[[Sequence[Any]], Any]
 HOOKS: dict[str, Callable[..., Any]] = {}
 """What needs the rules, which in turn need this class: call, ufunc, get, set and branch."""
 
-_METHODS = """all any argmax argmin argsort clip copy cumprod cumsum diagonal dot max mean min prod ravel repeat
+_METHODS = """all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min prod ravel repeat
 round squeeze std sum swapaxes take trace var""".split()
 _OPERATORS = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
@@ -55,8 +55,10 @@ class Operators:
         raise refuse(f"The attribute .{name} of an array cannot be compiled.", "Use it outside the kernel.")
 
     def operate(self, ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Any:
+        if ufunc is np.multiply and getattr(self, "weak", False) and any(type(x) in (list, tuple, str) for x in operands):
+            return NotImplemented  # A Python integer repeats a list.
         if ufunc in (np.equal, np.not_equal) and any(x is None or type(x) is str for x in operands):
-            return ufunc is np.not_equal
+            return np.full_like(self, ufunc is np.not_equal, bool) if self.ndim else ufunc is np.not_equal
         return HOOKS["ufunc"](ufunc, "__call__", operands, {"out": (self,)} if in_place and self.ndim else {})
 
 
@@ -82,11 +84,11 @@ class Traced(Operators):
     """Why it may not be written to, if it may not."""
     parent: Traced | None = None
     view_map = IndexMap(())
-    uncertain = False
-    """For a view: NumPy might have made a copy instead."""
     reordered = False
     """NumPy might not have it in row-major order."""
     version = 0
+    watched: tuple[Traced, int] | None = None
+    """For a copy of what NumPy might share: the original, and its version then."""
 
     def __init__(self, term: Term | None, dtype: np.dtype, shape: Shape = (), weak: bool = False) -> None:
         self.trace: Trace = current()
@@ -124,10 +126,15 @@ class Traced(Operators):
 
     def view(self, shape: Shape, index_map: IndexMap, reorders: bool = True) -> Traced:
         made = Traced(None, self.dtype, shape, self.weak)
-        made.parent, made.view_map, made.version = self, index_map, self.root.version
+        made.parent, made.view_map = self, index_map
         made.read_only, made.reordered = self.read_only, self.reordered or reorders
         self.trace.check_size(made.term) if len(shape) > len(self.dims) else None
         return made
+
+    def maybe_view_of(self, source: Traced) -> Traced:
+        """Refuse what would show whether this shares memory with `source`, as it may in NumPy."""
+        self.read_only, self.watched = "is a view that actc cannot write through", (source.root, source.root.version)
+        return self
 
     @property
     def root(self) -> Traced:
@@ -139,7 +146,7 @@ class Traced(Operators):
         if self.parent is None:
             return self._known
         whole = self.parent.known
-        if whole is None or self.uncertain or any(e.symbols for e in self.dims) or not self.view_map.symbols <= {str(i) for i in axes(self.ndim)}:
+        if whole is None or self.watched or any(e.symbols for e in self.dims) or not self.view_map.symbols <= {str(i) for i in axes(self.ndim)}:
             return None
         grids: Any = dict(zip(map(str, axes(self.ndim)), np.indices(self.shape, sparse=True), strict=True))
         index = tuple(np.broadcast_to(e.evaluate(grids), self.shape) for e in self.view_map.results)
@@ -149,9 +156,9 @@ class Traced(Operators):
     def term(self) -> Term:
         if self.trace is not current():
             raise refuse("A traced value was used after its function had been traced.", "Return it instead of storing it.")
+        if self.watched and self.watched[0].version != self.watched[1]:
+            raise refuse("An array was written to after a view was made of it that actc cannot keep in step.", "Take a .copy() of the view.")
         if self.parent is not None:
-            if self.uncertain and self.version != self.root.version:
-                raise refuse("An array was reshaped and then written to, and NumPy may or may not share the two.", "Reshape a .copy() of it.")
             return arrays.gather(self.parent.term, self.dims, self.view_map)
         if self._term is None:
             self._term = self._embed() if self.source is None else self.trace.capture(self.source)
@@ -177,8 +184,7 @@ class Traced(Operators):
         if self.read_only:
             raise refuse(f"This writes to an array that {self.read_only}.", "Write to a .copy() of it.")
         if self.parent is not None:
-            if self.uncertain or term is None:
-                raise refuse("This writes to a reshaped array, which NumPy may or may not have copied.", "Reshape a .copy() of it.")
+            assert term is not None
             return self.parent.assign(arrays.scatter(self.parent.term, term, self.view_map, (), "set"))
         if self.owner is not (self.trace.paths[-1] if self.trace.paths else None):
             raise refuse("This writes to an array from outside the current kernel, build or scan.", "Return the new value instead.")
@@ -229,8 +235,11 @@ class Traced(Operators):
     def transpose(self, *order: Any) -> Any:
         return np.transpose(self, order[0] if len(order) == 1 and self.ndim != 1 else order or None)
 
+    def copy(self, order: str = "C") -> Any:
+        return np.copy(self, order)  # pyright: ignore[reportCallIssue, reportArgumentType]
+
     def flatten(self) -> Any:
-        return np.copy(np.ravel(self))
+        return self.ravel().copy()
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -301,7 +310,10 @@ class Traced(Operators):
     __deepcopy__ = __copy__
 
     def __format__(self, format_spec: str) -> str:
-        return repr(self)
+        return repr(self) if self.size_expr is None else format(int(self), format_spec)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __repr__(self) -> str:
         return str(self.size_expr or f"Traced({self.dtype.name}{list(self.dims)})")

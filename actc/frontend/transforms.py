@@ -96,13 +96,20 @@ def derivative(fn: Function, argnum: int = 0) -> Kernel:
     """The elementwise derivative of an elementwise function, in one argument. It nests."""
 
     def slope(*args: Any, **kwargs: Any) -> Any:
-        whole = [x * 1.0 if is_numeric(x) and lift(x).weak and at in (argnum, argnum + len(args)) else x for at, x in enumerate(args)]
-        result, pullback = trace_vjp(*_in_arguments(fn, [argnum], whole, kwargs))
+        given = [lift(x) if type(x) in (list, tuple) else x for x in args]
+        shape = np.broadcast_arrays(*(lift(x) for x in (*given, *kwargs.values()) if is_numeric(x)))[0].shape
+        if -len(given) <= argnum < len(given) and is_numeric(x := given[argnum]):
+            given[argnum] = np.broadcast_to(lift(x * 1.0 if lift(x).weak else x), shape)
+        result, pullback = trace_vjp(*_in_arguments(fn if isinstance(fn, Elementwise) else Elementwise(fn), [argnum], given, kwargs))
         leaves, structure = trees.flatten(result)
-        seeds = (trees.unflatten(structure, (float(at == one) for at in range(len(leaves)))) for one in range(len(leaves)))
+        seeds = (
+            trees.unflatten(structure, (np.ones_like(y) if at == one else None for at, y in enumerate(leaves)))
+            for one in range(len(leaves))
+        )
         return trees.unflatten(structure, (pullback(seed)[0] for seed in seeds))
 
     kernel = _kernel(derivative, fn, {"argnum": argnum}, slope, "derivative", Elementwise)
+    kernel.takes_arrays = True
     kernel.root_interval = getattr(fn, "slope_root_interval", None)
     return kernel
 

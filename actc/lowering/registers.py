@@ -189,6 +189,7 @@ class Registers:
         return self.apply("select", [self.apply("not_equal", [a, a], BOOL), a, picked], element)
 
     def reduce(self, kind: str, value: Value) -> Value:
+        value = self.vector(value, value.lanes, layout_of(value.element))
         while len(value.parts) > 1:
             half = len(value.parts) // 2
             low, high = (Value(value.element, parts, value.lanes // 2, value.layout) for parts in (value.parts[:half], value.parts[half:]))

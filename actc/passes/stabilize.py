@@ -44,9 +44,9 @@ from actc.primitives.activations import (
     silu,
     softplus,
 )
-from actc.primitives.exponential import expm1
+from actc.primitives.exponential import exp, expm1
 from actc.primitives.gaussian import erfc, ndtr
-from actc.primitives.hyperbolic import tanh, tanh_slope
+from actc.primitives.hyperbolic import sinh, tanh, tanh_slope
 from actc.primitives.logarithm import log1p, logaddexp
 from actc.primitives.term import Term
 
@@ -61,9 +61,10 @@ def _erfc(x: Term) -> Scaled:
 
 
 ONE_PLUS: dict[tuple[int, tuple[str, ...]], Callable[[Term], Scaled]] = {
-    # 1 + sign * f(x) * ... => coefficient, g(x)
+    # 1 + c * f(x) * ... => coefficient, g(x)
     (-1, ("exp",)): lambda x: (-1, expm1(x)),
     (-1, ("sigmoid",)): lambda x: (1, sigmoid(-x)),
+    (-2, ("sigmoid",)): lambda x: (-1, tanh(0.5 * x)),
     (-1, ("ndtr",)): lambda x: (1, ndtr(-x)),
     (-1, ("tanh", "tanh")): lambda x: (1, tanh_slope(x)),
     (+1, ("tanh",)): lambda x: (2, sigmoid(2 * x)),
@@ -114,13 +115,13 @@ def _one_plus(term: Term) -> Scaled | None:
     constant, rest = found[0], Product.of(found[1])
     names = tuple(getattr(factor.value.owner, "primitive", "") for factor in rest.above)
     relative = rest.coefficient / constant
-    rule = ONE_PLUS.get((1 if relative > 0 else -1, names))
-    if not rule or rest.below or not near(abs(relative), 1) or len({f.value for f in rest.above}) > 1:
+    rule = next((rule for (size, wanted), rule in ONE_PLUS.items() if wanted == names and near(relative, size)), None)
+    if not rule or rest.below or len({f.value for f in rest.above}) > 1:
         return None
     if (x := argument(rest.above[0], names[0])) is None:
         return None
     coefficient, result = rule(x)
-    return coefficient * abs(rest.coefficient) * math.copysign(1, constant), result
+    return coefficient * rest.coefficient / round(relative), result
 
 
 def _kinks(term: Term) -> Scaled | None:
@@ -132,6 +133,27 @@ def _kinks(term: Term) -> Scaled | None:
             sides = [y for name in names for y in operands(side, name)]
             if x is not None and sign * other_sign == wanted and [y.value for y in sides if y.constant != 0] == [x.value]:
                 return sign, rule(x)
+    return None
+
+
+def _hyperbolic(term: Term) -> Scaled | None:
+    """exp(x) - exp(-x)"""
+    powers = [argument(side, "exp") for side in operands(term, "subtract")]
+    return (2, sinh(powers[0])) if powers and powers[0] is not None and powers[1] is not None and ratio(powers[0], powers[1]) == -1 else None
+
+
+def _below(factor: Term, above: list[Term]) -> Term | None:
+    """What to multiply by instead of dividing by `factor`. It may use up one of `above`."""
+    found = offset(factor)
+    if found and near(found[0], 1) and (x := argument(found[1], "exp")) is not None:
+        return sigmoid(-x)
+    if (x := argument(factor, "exp")) is not None and not above:
+        return exp(-x)
+    sides = [x for side in operands(factor, "add") if (x := argument(side, "exp")) is not None]
+    for at, top in enumerate(above if len(sides) == 2 and ratio(*sides) == -1 else ()):
+        if (x := argument(top, "sinh")) is not None and abs(ratio(x, sides[0])) == 1:
+            above[at] = tanh(x)
+            return x.like(0.5)
     return None
 
 
@@ -164,10 +186,12 @@ class _Stabilizer(Rewriter):
 
     def improve(self, name: str, term: Term, operands: list[Term]) -> Term | None:
         if name in ("add", "subtract"):
-            return self.scale(_one_plus(term) or _kinks(term))
+            return self.scale(_one_plus(term) or _kinks(term) or _hyperbolic(term))
         if name in ("log", "log1p"):
             better = self.softmaxes.logarithm(operands[0]) if name == "log" else None
             return _logarithm(name, operands[0]) if better is None else better
+        if name == "power" and operands[0].constant is not None and near(operands[0].constant, math.e):
+            return exp(operands[1])
         if name == "erfc":
             return self.scale(_erfc(operands[0]))
         if name in ("multiply", "divide", "power"):
@@ -186,10 +210,14 @@ class _Stabilizer(Rewriter):
         changed = len(product.above) == 1 and not product.below and any(n.value in self.scalings for n in product.nodes)
         above, below = list(product.above), list[Term]()
         for factor in product.below:
-            found = offset(factor)
-            x = argument(found[1], "exp") if found and near(found[0], 1) else None
-            changed |= x is not None
-            (below if x is None else above).append(factor if x is None else sigmoid(-x))
+            instead = _below(factor, above)
+            changed |= instead is not None
+            if instead is None:
+                below.append(factor)
+            elif instead.constant is None:
+                above.append(instead)
+            else:
+                product.coefficient *= instead.constant
         while merged := _merge_pair(above):
             above, changed = merged, True
         if not changed:

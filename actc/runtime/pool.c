@@ -100,8 +100,7 @@ static void start_workers(int64_t wanted) {
 static void forget_workers(void) {
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.wake, NULL);
-    pool.started = pool.busy = pool.sleeping = 0;
-    pool.ticket = 0;
+    pool.started = 0, pool.busy = 0, pool.sleeping = 0, pool.ticket = 0;
 }
 
 static void share(const struct actc_threads *threads, actc_loops *loops, const void *frame, int64_t count, int64_t cost) {

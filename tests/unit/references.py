@@ -191,5 +191,5 @@ def ulps(got, exact, bits=53, least=2.0**-1022):
     with mp.context(precision=200):
         if not np.isfinite(got) or not np.isfinite(float(exact)):
             return 0 if got == float(exact) or (np.isnan(got) and mp.is_nan(exact)) else np.inf
-        exponent = mp.get_exp(max(abs(exact), mp.mpfr(least)))
+        exponent = mp.get_exp(max(abs(mp.mpfr(exact)), mp.mpfr(least)))
         return float(abs(mp.mpfr(float(got)) - exact) / mp.mpfr(2) ** (exponent - bits))

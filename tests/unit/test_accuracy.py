@@ -95,7 +95,7 @@ BINARY = {
     "xlogy": (special.xlogy, lambda a, b: a * mp.log(b)),
     "fmod": (np.fmod, mp.fmod),
     "remainder": (np.remainder, lambda a, b: a % b),
-    "floor_divide": (np.floor_divide, lambda a, b: mp.floor(a / b)),
+    "floor_divide": (np.floor_divide, lambda a, b: a // b),
     "divide": (np.divide, mp.div),
 }
 

@@ -225,3 +225,15 @@ def test_an_array_too_large_to_allocate():
     for function in (lambda x: np.broadcast_to(x, (2**25, 2**25)) + 1, lambda x: np.cumsum(np.broadcast_to(x, (2**25, 2**25)), 0)[-1, 0]):
         with pytest.raises(MemoryError):
             actc.jit(function)(np.ones(1))
+
+
+def test_rolling_an_empty_axis():
+    assert actc.jit(lambda x: np.roll(x, 1, 0))(np.zeros((0, 4))).shape == (0, 4)
+
+
+def test_the_float32_norm_stays_in_range():
+    close(actc.jit(lambda x: np.linalg.norm(x, axis=1) / x[:, 0])(np.float32([[3e30, 4e30], [3e-30, 4e-30]])), np.full(2, 5 / 3))
+
+
+def test_the_gradient_of_a_sorted_padded_array(rng):
+    check_gradients(lambda x: np.sort(np.pad(x, ((0, 0), (0, 2))), 1), floats(rng, 21, 14, dtype=float))

@@ -109,7 +109,7 @@ def test_real_models(name, kind):
 def test_jax():
     x, w = jnp.linspace(-2, 2, 12).reshape(3, 4), jnp.linspace(0.1, 1, 4)
     mish, both = actc.jax.wrap(nn.mish), actc.jax.wrap(gated)
-    jax.test_util.check_grads(mish, (x,), 2, modes=["rev"])
+    jax.test_util.check_grads(mish, (x,), 2, modes=["rev"], eps=1e-2)
     jax.test_util.check_grads(both, (x, w), 1, modes=["rev"])
     np.testing.assert_allclose(jax.jit(jax.vmap(jax.vmap(jax.grad(mish))))(x), jax.grad(lambda x: jax.nn.mish(x).sum())(x), atol=1e-6)
     np.testing.assert_allclose(jax.vmap(both, (0, None))(x, w)[1], x @ w, atol=1e-6)

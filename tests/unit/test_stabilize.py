@@ -20,6 +20,9 @@ FORMULAS = [
     ("sigmoid", lambda x: np.exp(x) / (1 + np.exp(x))),
     ("sigmoid", lambda x: 0.5 + np.tanh(x / 2) / 2),
     ("sigmoid", lambda x: 1 - logistic(-x)),
+    ("sigmoid", lambda x: 1 / (1 + np.e**-x)),
+    ("sigmoid", lambda x: 1 / (1 + 1 / np.exp(x))),
+    ("tanh", lambda x: (np.exp(x) - np.exp(-x)) / (np.exp(x) + np.exp(-x))),
     ("softplus", lambda x: math.log(math.exp(x) + 1)),
     ("softplus", lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))),
     ("log_sigmoid", lambda x: np.log(logistic(x))),
@@ -48,6 +51,7 @@ def test_formula(name, formula):
     "formula, exact",
     [
         (lambda x: 1 - np.tanh(x) ** 2, lambda x: 4 * bell(2 * x)),
+        (lambda x: 2 / (1 + np.exp(-2 * x)) - 1, np.tanh),
         (lambda x: 1 + np.tanh(x), lambda x: 2 * sigmoid(2 * x)),
         (lambda x: 1 + special.erf(x), lambda x: special.erfc(-x)),
         (lambda x: np.log(np.exp(x) + np.exp(2 * x)), lambda x: np.logaddexp(x, 2 * x)),

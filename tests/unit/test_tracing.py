@@ -1,5 +1,6 @@
 """What a traced function may capture, when it is traced again, and what is refused."""
 
+import collections
 import functools
 import math
 import random
@@ -191,3 +192,34 @@ def test_refusals_name_the_cause_and_the_line(kernel, words):
 def test_errors(call, kind, words):
     with pytest.raises(kind, match=words):
         call()
+
+
+def test_sizes_and_python_numbers_keep_pythons_meaning():
+    for function in (lambda x: x * 2 ** len(x), lambda x: x / np.prod(x.shape), lambda x: x * (f"{len(x)}" == "71")):
+        kernel = actc.jit(function)
+        for x in (np.ones(70, "f"), np.ones(71, "f")):
+            np.testing.assert_array_equal(kernel(x), function(x), strict=True)
+    assert actc.jit(lambda x, n: x * ((n > 0) + (n > 1)))(X, 2).tolist() == [-2, 1, 4]
+    for function, n in ((lambda x, n: x * (n * n), 2**40), (lambda x, n: x * int(n), 1e30), (lambda x, n: x.astype("i1") + n, 300)):
+        with pytest.raises(OverflowError):
+            actc.jit(function)(X, n)
+
+
+def test_a_view_that_cannot_be_kept_in_step_is_refused():
+    def stale(x):
+        y = np.outer(x, x)
+        row = y[x.argmax()]
+        y += 1
+        return row
+
+    with pytest.raises(actc.TraceError, match="view"):
+        actc.jit(stale)(X)
+
+
+def test_other_containers_are_never_stale(monkeypatch):
+    queue, options = collections.deque([1]), {"gain": 2}
+    read = options.get
+    kernel = actc.jit(lambda x: x * queue[0] * read("gain"))
+    assert kernel(1.0) == 2
+    queue[0], options["gain"] = 5, 3
+    assert kernel(1.0) == 15

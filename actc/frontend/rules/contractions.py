@@ -101,6 +101,5 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
     result = _labels(output, len(output.replace("...", "")) + hidden)
     if len(set(result)) < len(result) or not set(result) <= set(every):
         raise ValueError(located(f"the einsum output {output!r} repeats a subscript, or has one that no input has"))
-    made = contract(lifted, labels, result, every)
-    made.read_only = "np.einsum may have made as a view" if len(lifted) == 1 else ""
-    return made
+    made = contract(lifted, labels, result, [x for x in every if all(own.count(x) < 2 for own in labels)])
+    return made.maybe_view_of(lifted[0]) if len(lifted) == 1 and set(result) == set(every) else made

@@ -112,10 +112,19 @@ def _known_as(a: Traced, dtype: Any) -> Traced:
 
 @rule(np.copy)
 def copy(a: Any, order: str = "K") -> Traced:
-    return lift(a).like(lift(a).term)
+    a = lift(a)
+    made = a.like(a.term)
+    made.reordered = a.reordered and order != "C"
+    return made
 
 
-@rule(np.array, np.ascontiguousarray)
+@rule(np.ascontiguousarray, always=True)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    a = RULES[np.atleast_1d](_asarray(a, dtype))
+    return a.like(a.term).maybe_view_of(a) if a.reordered else a
+
+
+@rule(np.array)
 def _array(object: Any, dtype: Any = None, *, copy: bool = True, ndmin: int = 0) -> Any:
     a = _asarray(object, dtype)
     a = a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a

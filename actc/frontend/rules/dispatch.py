@@ -81,7 +81,7 @@ def _follow(implementation: Callable[..., Any], name: str, args: Sequence[Any], 
         try:
             inspect.signature(implementation).bind(*args, **kwargs)
         except TypeError as error:
-            raise refuse(f"{name} cannot be compiled with these arguments: {error}.", "Leave that argument out.") from None
+            raise refuse(f"{name} cannot be compiled with these arguments: {error}.", "Write it with np.where or other supported functions.") from None
         raise
 
 

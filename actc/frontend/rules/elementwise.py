@@ -51,6 +51,8 @@ def pointwise(formula: Formula, operands: Sequence[Any], kind: str = "float", na
     common, weak = common_dtype(lifted) if dtype is None else (dtypes.as_dtype(dtype), False)
     if kind == "comparison" and common.kind in "iu" and common.itemsize < 8 and any(x.weak for x in lifted):
         common = INT64  # A Python integer may be outside the array's range.
+    if weak and common == BOOLEAN and name in ("add", "subtract", "multiply", "negative"):
+        common = INT64  # Python's booleans are integers.
     common = _operand_type(kind, name, common)
     terms = broadcast([converted(x, common) for x in lifted])
     result = splat(formula(*terms), max((term.shape for term in terms), key=len))
@@ -159,16 +161,34 @@ def remember(result: Any, function: Callable[..., Any], operands: Sequence[Any])
     return result
 
 
+def check_fits(magnitude: Any) -> None:
+    """Python's integers do not wrap around, so a kernel raises rather than let them."""
+    message = located("a Python integer computed here does not fit in 64 bits", "Compute it as a float.")
+    current().check((abs(magnitude) < 2.0**63).term, OverflowError, message)
+
+
+_GROWTH = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "power": operator.pow, "left_shift": lambda a, b: a * 2.0**b}
+
+
 def _ufunc(kind: str, name: str, formula: Formula, *operands: Any, dtype: Any = None) -> Any:
-    if name in _ON_SIZES and all(type(x) is int or (type(x) is Traced and x.size_expr is not None) for x in operands):
-        found = _ON_SIZES[name](*map(as_size, operands))
+    if all(type(x) is int or (type(x) is Traced and x.size_expr is not None) for x in operands):
+        found = _ON_SIZES[name](*map(as_size, operands)) if name in _ON_SIZES else None
+        if isinstance(found, Expr):
+            return Traced.of_size(found) if all(getattr(x, "weak", True) for x in operands) else strong_size(found)
         if found is not None:
-            return Traced.of_size(found) if isinstance(found, Expr) else found
-    if name == "power" and all(getattr(x, "weak", type(x) is int) for x in operands) and not (type(operands[1]) is int and operands[1] >= 0):
-        dtype_of = [lift(x).dtype for x in operands]
-        if not any(map(dtypes.is_float, dtype_of)) and getattr(operands[1], "evaluate", True):  # Python's 2 ** -n is a float.
-            return remember(pointwise(formula, [operands[0] * 1.0, operands[1]], kind, name), operator.pow, operands)
+            return found
+    weak_integers = all(type(x) is int or (type(x) is Traced and x.weak and x.dtype == INT64) for x in operands)
+    if name == "power" and weak_integers and not (type(operands[1]) is int and operands[1] >= 0):
+        return remember(pointwise(formula, [operands[0] * 1.0, operands[1]], kind, name), operator.pow, operands)  # As Python's 2 ** -n.
+    if name in _GROWTH and weak_integers and all(type(x) is int or x.evaluate or x.size_expr is not None for x in operands):
+        check_fits(_GROWTH[name](operands[0] * 1.0, operands[1]))
     return remember(pointwise(formula, operands, kind, name, dtype), getattr(np, name, float), operands)
+
+
+def strong_size(size: Expr) -> Traced:
+    made = astype(Traced.of_size(size), int)
+    made.size_expr = size
+    return made
 
 
 for _kind, _table in UFUNCS.items():
@@ -201,6 +221,9 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
         given = iter(bounds)
         return clip(x, *(limit if bound is None else next(given) for bound, limit in zip((low, high), x.element.limits, strict=True)))
 
+    if getattr(a, "dtype", FLOAT64).kind in "iu":
+        limits = dtypes.stored(a.dtype).limits
+        low, high = (None if type(x) is int and not limits[0] <= x <= limits[1] and (x < 0) == is_low else x for x, is_low in ((low, True), (high, False)))
     return pointwise(formula, [x for x in (a, low, high) if x is not None], "number")
 
 

@@ -159,8 +159,7 @@ def get(a: Traced, index: Any) -> Any:
     if not place.operands and (known := a.view((), place.map).known) is not None:
         return known[()]
     made = a.like(arrays.gather(a.term, place.shape, place.map, place.operands))
-    made.read_only = "NumPy would have made as a view" if place.shape and not any(t.shape for t in place.operands) else ""
-    return made
+    return made.maybe_view_of(a) if place.shape and not any(t.shape for t in place.operands) else made
 
 
 def _stored_in(a: Traced, value: Any) -> Term:

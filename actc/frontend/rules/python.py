@@ -12,7 +12,7 @@ import numpy as np
 from actc.frontend import dtypes
 from actc.frontend.operands import is_traced, lift
 from actc.frontend.rules.dispatch import RULES
-from actc.frontend.rules.elementwise import astype, pointwise, remember
+from actc.frontend.rules.elementwise import astype, check_fits, pointwise, remember
 from actc.frontend.traced import Traced
 from actc.primitives.arithmetic import fma, larger, smaller
 
@@ -41,6 +41,8 @@ def _as_float(x: Any) -> Any:
 
 
 def _as_int(x: Traced) -> Any:
+    if x.evaluate and dtypes.is_float(x.dtype):
+        check_fits(x)
     return x if x.size_expr is not None else astype(x, int).item()
 
 

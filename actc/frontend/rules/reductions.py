@@ -11,10 +11,11 @@ import numpy as np
 from actc.dialects.symbolic import product
 from actc.frontend import dtypes
 from actc.frontend.dtypes import BOOLEAN, FLOAT64, INT64
-from actc.frontend.operands import as_axes, as_axis, converted, lift
+from actc.frontend.operands import as_axes, as_axis, as_size, converted, lift
 from actc.frontend.rules.creation import indices
 from actc.frontend.rules.dispatch import RULES, rule
-from actc.frontend.rules.elementwise import astype, where as select
+from actc.frontend.rules.elementwise import astype, strong_size
+from actc.frontend.rules.elementwise import where as select
 from actc.frontend.rules.views import diagonal, expand_dims, ravel
 from actc.frontend.selection import Selection
 from actc.frontend.trace import current, located, refuse
@@ -50,7 +51,7 @@ def _unselect(a: Any, axis: Any, where: Any) -> tuple[Any, Any]:
 
 def _total(kind: str, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Any:
     if type(a) in (tuple, list) and all(type(x) is int or getattr(x, "size_expr", None) for x in a) and axis is None:
-        return math.prod(a) if kind == "multiply" else sum(a)
+        return strong_size(as_size(math.prod(a) if kind == "multiply" else sum(a)))
     a, where = _unselect(a, axis, where)
     return _reduce(kind, a, axis, _total_type(lift(a), dtype), keepdims, initial, where)
 
@@ -118,7 +119,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     x = x if dtypes.is_float(x.dtype) else astype(x, float)
     count = len(as_axes(axis, x.ndim))
     if ord is None or (ord == "fro" and count == 2) or (count == 1 and ord == 2):
-        return np.sqrt(np.sum(x * x, axis, keepdims=keepdims))
+        wide = astype(x, float)  # So that a float32 square neither overflows nor underflows.
+        return astype(np.sqrt(np.sum(wide * wide, axis, keepdims=keepdims)), x.dtype)
     if count != 1 or type(ord) is str:
         raise refuse(f"np.linalg.norm of a matrix cannot be compiled with ord={ord!r}.", "Only the Frobenius norm can.")
     if abs(ord := float(ord)) == math.inf:

@@ -58,15 +58,14 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Traced:
     if not all(map(current().holds, sizes)) or not current().same(product(sizes), total):
         raise ValueError(located(f"cannot reshape array of size {total} into shape {show(as_sizes(shape))}"))
     made = _resized(a, sizes)
-    made.uncertain = a.reordered and [s for s in sizes if s != 1] != [s for s in a.dims if s != 1]
-    return made
+    may_copy = a.reordered and [s for s in sizes if s != 1] != [s for s in a.dims if s != 1]
+    return made.maybe_view_of(a) if may_copy else made
 
 
 @rule(np.ravel, always=True)
 def ravel(a: Any) -> Traced:
-    made = reshape(a, -1)
-    made.uncertain = lift(a).reordered
-    return made
+    a = lift(a)
+    return reshape(a, -1).maybe_view_of(a) if a.reordered else reshape(a, -1)
 
 
 @rule(np.transpose, always=True)
@@ -192,7 +191,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Traced:
         return reshape(_roll(ravel(a), shift, 0), a.shape)
     for count, at in np.broadcast(np.array(shift), np.array(axis)):
         size = a.dims[as_axis(at, a.ndim)]
-        cut = size - _wrapped(as_size(count), size, SIZES)
+        cut = size - _wrapped(as_size(count), size, SIZES) if current().holds(size - 1) else ZERO
         head = _remapped(a, as_axis(at, a.ndim), size - cut, lambda i, _, cut=cut: i + cut)
         a = concatenate([head, _remapped(a, as_axis(at, a.ndim), cut, lambda i, _: i)], at)
     return a

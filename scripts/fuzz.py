@@ -1,0 +1,27 @@
+"""Checks many random programs: `python scripts/fuzz.py [FIRST_SEED] [COUNT]`.
+
+To run kernels under the sanitizers, set CC="gcc -fsanitize=address,undefined
+-fno-sanitize-recover=all", LD_PRELOAD=$(gcc -print-file-name=libasan.so) and
+ASAN_OPTIONS=detect_leaks=0.
+"""
+
+import sys
+import traceback
+from pathlib import Path
+
+sys.path[:0] = [str(Path(__file__).parent.parent / "tests" / folder) for folder in ("fuzz", "unit")]
+
+import programs  # noqa: E402
+
+if __name__ == "__main__":
+    first, count = map(int, (*sys.argv[1:], *("0", "5000")[len(sys.argv) - 1 :]))
+    failures = 0
+    for seed in range(first, first + count):
+        program, thorough = programs.generate(seed), seed % 10 == 0
+        if programs.failure(program, thorough):
+            failures += 1
+            smallest = programs.shrink(program, thorough)
+            print(f"seed {seed}: {smallest}\n{''.join(traceback.format_exception(programs.failure(smallest, thorough), limit=-3))}", flush=True)
+        if (seed + 1 - first) % 100 == 0:
+            print(f"{seed + 1 - first} programs, {failures} failures", flush=True)
+    sys.exit(bool(failures))
