@@ -90,6 +90,17 @@ class StoreOp(AccessOp):
         self.check_access(self.operands[0], self.operands[1:])
 
 
+class PrefetchOp(AccessOp):
+    """`vec.prefetch %buffer, %mask, %indices...`: asks for a cache line that will soon be needed."""
+
+    name = "vec.prefetch"
+    operand_count = (2, None)
+    result_count = 0
+
+    def check(self) -> None:
+        self.check_access(self.operands[0], self.operands)
+
+
 class LoopOp(Op):
     """`vec.loop %begin, %end`: a loop whose steps may run as lanes. Each yielded value is
     combined over the steps as `kinds` says, in a tree that depends only on their number."""
@@ -164,5 +175,5 @@ class ReduceOp(Op):
 
 def dialect() -> Dialect:
     return Dialect(
-        "vec", [IndexOp, ViewOp, LoadOp, StoreOp, LoopOp, ParallelOp, SplatOp, FirstLanesOp, ReduceOp]
+        "vec", [IndexOp, ViewOp, LoadOp, StoreOp, PrefetchOp, LoopOp, ParallelOp, SplatOp, FirstLanesOp, ReduceOp]
     )

@@ -50,6 +50,18 @@ def _c_names(wanted: list[str]) -> list[str]:
     return names
 
 
+def _without_unused(code: str) -> str:
+    """Drop the constants that nothing reads, such as a mask whose lanes are tested one by one."""
+    used: set[str] = set()
+    kept: list[str] = []
+    for line in reversed(code.split("\n")):
+        defined = re.match(r" +const \w+ (v[\d_]+) = (?!\(\(const struct)", line)
+        if not defined or defined[1] in used:
+            used.update(re.findall(r"\bv[\d_]+", line))
+            kept.append(line)
+    return "\n".join(reversed(kept))
+
+
 @dataclass
 class CKernel:
     """A lowered function, printed once as the static `actc_kernel`."""
@@ -82,7 +94,7 @@ class CKernel:
         parameters = ", ".join([*self.parameters, "void *actc_memory", "const struct actc_threads *threads"])
         aligned = f"    uint8_t *workspace = (uint8_t *)(((uintptr_t)actc_memory + {ALIGNMENT - 1}) & ~(uintptr_t){ALIGNMENT - 1});"
         body = "\n".join([f"static int actc_kernel({parameters}) {{", aligned, *self.printer.lines, "    return 0;", "}"])
-        code = "\n\n".join([*self.printer.definitions, body, entry_points])
+        code = _without_unused("\n\n".join([*self.printer.definitions, body, entry_points]))
         helpers: list[str] = []
         for name, source in reversed((SCALAR.helpers | self.target.helpers | _SIZE_HELPERS).items()):
             if any(f"{name}(" in text for text in (code, *helpers)):

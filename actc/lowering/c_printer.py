@@ -101,6 +101,8 @@ class BodyPrinter:
                 return [self.access(op, operands).load(element, lanes)]
             case vec.StoreOp():
                 self.access(op, operands[1:]).store(operands[0], op.kind)
+            case vec.PrefetchOp():
+                self.write(f"__builtin_prefetch(&{self.access(op, operands).places(0)[0][1]});")
             case vec.SplatOp():
                 return [registers.vector(operands[0], lanes)]
             case vec.FirstLanesOp():

@@ -77,6 +77,10 @@ def walk(roots: Iterable[Node]) -> Iterator[Node]:
             yield node
 
 
+def depends_on(roots: Iterable[Node], name: str) -> bool:
+    return any(name in value.symbols for node in walk(roots) for value in node.exprs)
+
+
 def work(roots: Iterable[Node]) -> Expr:
     """Roughly, the operations that it takes to compute the nodes once."""
     total = ZERO

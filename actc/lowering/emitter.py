@@ -98,6 +98,10 @@ class Emitter:
         operands, at = self._access(buffer, address, conditions, point)
         self.builder.add(vec.StoreOp, values_of([value, *operands]), at=at, kind=kind)
 
+    def prefetch(self, buffer: Buffer, address: Expr, point: Point, conditions: Shape) -> None:
+        operands, at = self._access(buffer, address, conditions, point)
+        self.builder.add(vec.PrefetchOp, values_of(operands), at=at)
+
     def value(self, node: Node, point: Point) -> Term:
         if node not in point.known:
             point.known[node] = self._compute(node, point)

@@ -91,7 +91,7 @@ class _FunctionLoops:
             if stage.chunks is not None:
                 span = stage.address.stride(CHUNK) or ZERO
                 start = Accumulator(stage.kind, stage.value.element).start(emitter.builder)[0]
-                emitter.vector_loop(span, lambda at: emitter.store(start, stage.buffer, chunk * span + at, point))  # noqa: B023
+                emitter.vector_loop(span, lambda at: emitter.store(start, stage.buffer, chunk * span + at, point), lanes=int(span == 1))  # noqa: B023
         begin, end = (SIZES.floordiv(edge * group.rows, chunks) for edge in (chunk, chunk + 1))
         self.rows(group, begin, end - begin, worker, point.at(**{CHUNK: chunk}))
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from actc.dialects.ranges import SIZES
-from actc.dialects.symbolic import ZERO, Call, Expr, Shape, expr, product
+from actc.dialects.symbolic import ZERO, Call, Expr, Shape, expr, is_axis, product
 from actc.lowering.accumulators import Accumulator
+from actc.lowering.elements import depends_on, walk
 from actc.lowering.emitter import Emitter, Point, State
 from actc.lowering.memory import Memory
 from actc.lowering.schedule import Nest
@@ -15,6 +16,8 @@ from actc.primitives.term import Term
 
 _BLOCK = 512
 """Floats are summed this many at a time in their own type, 16 to a lane, as pairwise sums do."""
+_ROWS_AHEAD = 4
+_CACHED_BYTES = 1 << 17
 
 
 def unravel(position: Expr, shape: Shape, first: int) -> dict[str, Expr]:
@@ -75,12 +78,14 @@ class NestLoops:
                 self.save(stage, total, [next(cells) for _ in range(total.cells)], point)
             return []
         if len(levels) > 1:
-            return self.emitter.loop(
-                0,
-                level.count,
-                lambda index, inner: self.descend(levels[1:], self.inside(level, index, point), state and inner),
-                state,
-            )
+
+            def step(index: Expr, inner: State) -> State:
+                if len(levels) == 2:
+                    ahead = self.inside(level, SIZES.minimum(index + _ROWS_AHEAD, level.count - 1), point)
+                    self.prefetch_rows(levels[1].count, self.inside(levels[1], ZERO, ahead))
+                return self.descend(levels[1:], self.inside(level, index, point), state and inner)
+
+            return self.emitter.loop(0, level.count, step, state)
         if not any(total.kind == "add" and total.element.is_float for _, total in self.reducing):
             return self.block(level, ZERO, level.count, point, state or [])
 
@@ -90,6 +95,22 @@ class NestLoops:
             return self.block(level, offset, count, point, inner)
 
         return self.emitter.loop(0, level.count, block, state, _BLOCK)
+
+    def prefetch_rows(self, length: Expr, point: Point) -> None:
+        """Ask for the rows that are chosen by data, which the processor cannot foresee."""
+        stages, lane = self.nest.stages, f"i{len(self.nest.domain) - 1}"
+        accesses = {(load.data, load.exprs, load.children): None for stage in stages for load in stage.loads}
+        accesses |= {(stage.buffer, (stage.address, *stage.conditions), stage.indices): None for stage in stages}
+        for buffer, exprs, data in accesses:
+            used = {name for e in (*exprs, *(e for node in walk(data) for e in node.exprs)) for name in e.symbols}
+            settled = all(node.kind != "fold" and (node.kind != "load" or node.data not in self.nest.writers) for node in walk(data))
+            in_folds = any(is_axis(name) and name not in point.variables for name in used)
+            small = buffer.size.is_constant and buffer.size.offset * buffer.element.size < _CACHED_BYTES
+            if data and settled and not (small or in_folds) and exprs[0].stride(lane) == 1 and not depends_on(data, lane):
+                address, *conditions = self.emitter.resolve(exprs, data, point)
+                line = 64 // buffer.element.size
+                for offset in range(0, min(length.offset if length.is_constant else 4 * line, 8 * line), line):
+                    self.emitter.prefetch(buffer, address + offset, point, tuple(conditions))
 
     def block(self, level: Level, offset: Expr, count: Expr, point: Point, state: State) -> State:
         kinds = [stage.kind for stage, _ in self.reducing]

@@ -153,10 +153,12 @@ class Group:
             return expr(_PRODUCT_TILE_ROWS)
         if len(self.nests) == 1:
             return None
+        # Rows chosen by data are prefetched within a tile, so it needs more of them.
+        elements = _TILE_ELEMENTS * (8 if any(stage.indices for stage in self.stages) else 1)
         widest = ONE
         for inner in dict.fromkeys(self.inner(nest) for nest in self.nests):
             widest = SIZES.maximum(widest, inner)
-        return SIZES.maximum(SIZES.floordiv(expr(_TILE_ELEMENTS), widest), 1)
+        return SIZES.maximum(SIZES.floordiv(expr(elements), widest), 1)
 
     def inner(self, nest: Nest) -> Expr:
         return product(nest.domain[row_counts(nest.stages[0])[self.rows] :])

@@ -10,12 +10,13 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from actc.dialects import act, arr
 from actc.dialects.base import yielded
+from actc.dialects.builder import block_of
 from actc.dialects.index_map import NEVER, are_disjoint
 from actc.dialects.ranges import SIZES, Ranges
 from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axes, axis, expr, linearize, product, symbol
 from actc.dialects.types import BOOL, element_of, shape_of
 from actc.lowering.accumulators import Accumulator
-from actc.lowering.elements import Buffer, Elements, Node, walk
+from actc.lowering.elements import Buffer, Elements, Node, depends_on, walk
 from actc.passes.fuse import expands
 from actc.passes.rewriter import body_ops
 from actc.primitives.record import PRIMITIVES
@@ -147,6 +148,8 @@ class Planner:
             or (isinstance(user, arr.GatherOp) and user.operands[0] is value and _expands(user))
             for user in users
         )
+        if any(isinstance(user, arr.MatmulOp) and user.operands[1] is value for user in users):
+            return True
         if isinstance(op, arr.GatherOp) and _expands(op):
             cost = min(cost, 1)
         elif depth > _DEEPEST or (shape and cost > (2 if repeated else _DEAR) and (repeated or len(users) > 1)):
@@ -187,7 +190,7 @@ class Planner:
     def reduce(self, op: arr.ReduceOp, buffer: Buffer) -> list[Step]:
         (source,) = op.operands
         shape = shape_of(source.type)
-        live = [at for at, size in enumerate(shape) if size != 1]
+        live = self.loop_order(op)
         reduced, kept = [at for at in live if at in op.axes], [at for at in live if at not in op.axes]
         terms, sizes = product(shape[at] for at in reduced), tuple(shape[at] for at in kept)
         self.elements.stored[op.result] = buffer
@@ -216,6 +219,23 @@ class Planner:
             node = self.elements.node("fold", buffer.element, (op.kind, variables), (), inner)
         return [Stage(sizes, node, buffer, linearize(axes(len(sizes)), sizes))]
 
+    def loop_order(self, op: arr.ReduceOp) -> list[int]:
+        """A reduction's axes, with the one along which memory is most nearly contiguous last."""
+        shape = shape_of(op.operands[0].type)
+        live = [at for at, size in enumerate(shape) if size != 1]
+        _, index, ranges = _frame(shape)
+        loads = [node for node in walk([self.elements.read(op.operands[0], index, (), ranges)]) if node.kind == "load"]
+
+        def scattered(at: int) -> int:
+            name = str(index[at])
+            return sum(load.exprs[0].stride(name) not in (0, 1) or depends_on(load.children, name) for load in loads)
+
+        long = [at for at in live if not (shape[at].is_constant and shape[at].offset < _SHORT)]
+        kept = [at for at in live if at not in op.axes]
+        lasts = [*live[-1:], *(at for at in long if at in op.axes or at == kept[-1])]
+        best = min(lasts, key=scattered, default=None)
+        return sorted(live, key=lambda at: at == best)
+
     def tree(self, op: arr.ReduceOp, kept: list[int], length: int) -> Node:
         """A short last axis, combined in the order that `vec.reduce` would."""
         shape = shape_of(op.operands[0].type)
@@ -232,7 +252,7 @@ class Planner:
     def reduce_across_rows(self, op: arr.ReduceOp, buffer: Buffer, live: list[int]) -> list[Step]:
         """Chunks of rows each accumulate a partial result, and a second stage combines those."""
         shape = shape_of(op.operands[0].type)
-        domain, index, ranges = _frame(shape)
+        domain, index, ranges = _frame(shape, live)
         kept = [at for at in live if at not in op.axes]
         sizes = tuple(shape[at] for at in kept)
         terms = product(shape[at] for at in op.axes)
@@ -258,9 +278,12 @@ class Planner:
         steps = self.store(panels)
         node = self.elements.read(left, index, (), ranges)
         stride = node.exprs[0].stride(str(index[-1])) if node.kind == "load" and len(node.exprs) == 1 else None
-        if stride is None or not stride.is_constant or abs(stride.offset) > 16 or node.children:
+        direct = stride is not None and stride.is_constant and abs(stride.offset) <= 16 and not node.children
+        if not direct and left not in self.elements.stored:
             steps += self.store(left)
             node = self.elements.read(left, index, (), ranges)
+            if block_of(left) is not op.parent:  # A scan may never run, so nothing after it may rely on this.
+                del self.elements.stored[left]
         self.elements.stored[op.result] = buffer
         address = ranges.simplify(linearize(index[:2], domain[:2])) * shape_of(op.result.type)[2]
         width = shape_of(panels.type)[-1].offset

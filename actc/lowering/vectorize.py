@@ -15,7 +15,7 @@ from xdsl.ir import Operation, SSAValue
 from actc.dialects import act, vec
 from actc.dialects.builder import Builder
 from actc.dialects.symbolic import ONE, Expr, expr, operand, symbol
-from actc.dialects.types import BOOL, I64, Element, lanes_of, vector_type
+from actc.dialects.types import BOOL, I64, Element, element_of, lanes_of, vector_type
 from actc.errors import CompileError
 from actc.lowering.indices import Indices
 from actc.passes.rewriter import FunctionPass, Rewriter, body_ops, rebuild
@@ -130,13 +130,15 @@ class _Lanes(Rewriter):
         return self.copy(op, operands)
 
 
-def _interleaving(op: vec.LoopOp) -> int:
-    """How many registers to work on at once, to hide latency without running out of registers."""
+def _interleaving(op: vec.LoopOp, registers: int | None) -> int:
+    """How many of a loop's `registers` to work on at once, to hide the latency of a long chain."""
     ops = body_ops(op.body)
-    length = sum(max((1 + (Term(None, v).element.bits > 32) for v in inner.results if not isinstance(inner, vec.IndexOp)), default=1) for inner in ops)  # pyright: ignore[reportArgumentType]
+    work = [inner.result for inner in ops if isinstance(inner, act.ElementwiseOp) and inner.primitive != "bitcast"]
+    length = sum(1 + (element_of(value.type).bits > 32) for value in work)
     if any(isinstance(inner, act.RareOp) for inner in ops):
         return 2 if length < 100 else 1
-    return 4 if length <= 64 else 2 if length <= 160 else 1
+    wanted = 4 if length < 16 else 8 if length <= 48 else 4 if length <= 80 else 2 if length <= 160 else 1
+    return wanted if registers is None else min(wanted, 1 << max(registers // 2, 1).bit_length() - 1)
 
 
 class _Vectorizer(Rewriter):
@@ -160,7 +162,7 @@ class _Vectorizer(Rewriter):
         elif op.lanes:
             main = tail = max(op.lanes, self.register)
         else:
-            main, tail = self.register * _interleaving(op), self.register
+            main, tail = self.register * _interleaving(op, count and count // self.register), self.register
         totals = [
             _splat(constant(self.builder, neutral(kind, element), element), main)
             for kind, element in zip(op.kinds, (Term(self.builder, r).element for r in op.results), strict=True)

@@ -35,10 +35,10 @@ class Reduced:
     rounded: Term
     unit: Fraction = Fraction(1)
 
-    def series(self) -> Term:
-        """exp(unit * rest)"""
+    def series(self, first: int = 0) -> Term:
+        """exp(unit * rest); with `first=1`, that minus 1, over `rest`."""
         plain = (1, 1, *EXP[self.rest.element.bits])
-        return polynomial(self.rest, [Fraction(c) * self.unit**k for k, c in enumerate(plain)])
+        return polynomial(self.rest, [Fraction(c) * self.unit**k for k, c in enumerate(plain)][first:])
 
     def series_minus_one(self) -> Term:
         """expm1(rest), for a unit of 1."""
@@ -56,12 +56,13 @@ class Reduced:
         return series * (half << width).bitcast(element) * (other << width).bitcast(element)
 
 
-def reduce(x: Term, shift: int) -> Reduced:
+def reduce(x: Term, shift: int, unit: int = 1) -> Reduced:
+    """Reduce `unit * x`, for a unit that is a power of two or its negative."""
     origin = rounder(x) + bias(x) + shift
-    rounded = fma(x, 1 / LN2, origin)
+    rounded = fma(x, unit / LN2, origin)
     k = rounded - origin
-    high, low = floats.parts(x, -LN2, 2)
-    return Reduced(fma(k, low, fma(k, high, x)), rounded)
+    high, low = floats.parts(x, -LN2 / unit, 2)
+    return Reduced(fma(k, low, fma(k, high, x)), rounded, Fraction(unit))
 
 
 def reduce_product(a: Term, b: Term, unit: Fraction, b_low: Term | None = None) -> Reduced:

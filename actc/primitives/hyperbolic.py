@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from actc.primitives.arithmetic import copysign, fma, larger, negative_abs, select, sqrt
-from actc.primitives.exponential import expm1, lift, lifted_expm1, shifted_exp
-from actc.primitives.floats import by_width
+from actc.primitives.arithmetic import bits, copysign, fma, select, smaller, sqrt
+from actc.primitives.exponential import expm1, headroom, lift, reduce, shifted_exp
+from actc.primitives.floats import bias, by_width, power_of_two
 from actc.primitives.logarithm import log1p, shifted_log1p
 from actc.primitives.record import function
 from actc.primitives.term import Term, apply
@@ -13,28 +13,32 @@ _HUGE = 2.0**30
 """Above this, 1 is nothing beside x^2."""
 
 
-def one_plus_squared(tail: Term) -> Term:
-    """(lift + tail)^2, rounded about once."""
-    return fma(tail, tail + 2 * lift(tail), lift(tail) ** 2)
+def one_plus_squared(tail: Term, sign: int = 1) -> Term:
+    """(lift + sign * tail)^2, rounded about once."""
+    return fma(tail, tail + 2 * sign * lift(tail), lift(tail) ** 2)
 
 
 def _double_decay(x: Term) -> tuple[Term, Term]:
-    u = larger(by_width(x, -55, -380), negative_abs(x))
-    return lifted_expm1(u + u)
+    """`lift * (1 - e)` and `lift * -e`, for e = exp(-2 |x|), from one polynomial."""
+    # The extra shift carries into the sign bit, which negates 2^k at no cost.
+    reduced = reduce(smaller(by_width(x, 55, 380), abs(x)), headroom(x) + 2 * bias(x) + 2, -2)
+    power, slope = power_of_two(reduced.rounded), reduced.series(first=1)
+    step = power * reduced.rest
+    return fma(step, slope, power + lift(x)), fma(step, slope, power)
 
 
 @function(derivative_max_ulp=6, cost=22)
 def tanh(x: Term) -> Term:
     """The hyperbolic tangent"""
-    below_one, _ = _double_decay(x)
-    return copysign(below_one / (-2 * lift(x) - below_one), x)
+    gap, _ = _double_decay(x)
+    return (bits(gap / (2 * lift(x) - gap)) ^ (bits(x) ^ bits(abs(x)))).bitcast(x.element)
 
 
 @tanh.slope(lambda x, slope: -2 * slope * tanh(x))
 def tanh_slope(x: Term) -> Term:
     # Unlike 1 - tanh(x)^2, this does not cancel.
     _, tail = _double_decay(x)
-    return tail * (4 * lift(x)) / one_plus_squared(tail)
+    return tail * (-4 * lift(x)) / one_plus_squared(tail, -1)
 
 
 @function(lambda x, y: cosh(x), cost=50)
