@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from actc.frontend.kernel import builtin
+from actc.frontend.elementwise import builtin
 from actc.frontend.rules.elementwise import pointwise
 from actc.primitives import arithmetic, gaussian, piecewise
 

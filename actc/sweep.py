@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from actc.frontend import dtypes
-from actc.frontend.kernel import Kernel, elementwise
+from actc.frontend.elementwise import elementwise
+from actc.frontend.kernel import Kernel
 from actc.frontend.transforms import derivative
 from actc.runtime.threads import get_num_threads
 
@@ -88,9 +89,14 @@ class Report:
         lines = [
             f"{self.name}: at most {self.max_ulp:.3g} ULP, at {self.worst_input:.9g}",
             f"  over {self.count:,} {self.dtype} inputs, against {self.reference}",
-            *(f"  NaN or infinity is wrong from {low:.9g} to {high:.9g}" for low, high in self.wrong_ranges[:8]),
+            *(
+                f"  NaN or infinity is wrong from {low:.9g} to {high:.9g}"
+                for low, high in self.wrong_ranges[:8]
+            ),
         ]
-        return "\n".join(lines + [f"  and in {len(self.wrong_ranges) - 8} more ranges"] * (len(self.wrong_ranges) > 8))
+        return "\n".join(
+            lines + [f"  and in {len(self.wrong_ranges) - 8} more ranges"] * (len(self.wrong_ranges) > 8)
+        )
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw error against input. It needs matplotlib."""
@@ -104,14 +110,22 @@ def plot(reports: list[Report], path: str | os.PathLike[str]) -> None:
         raise ImportError("plotting needs matplotlib; install actc with its extra `actc[plot]`") from None
     figure = Figure(figsize=(9, 3.2 * len(reports)), layout="constrained")
     for report, axes in zip(reports, figure.subplots(len(reports), squeeze=False)[:, 0], strict=True):
-        points = np.array([(x, e) for x, e in report._points if abs(x) < 1e300 and np.isfinite(e)]).reshape(-1, 2)  # pyright: ignore
+        points = np.array([(x, e) for x, e in report._points if abs(x) < 1e300 and np.isfinite(e)]).reshape(
+            -1, 2
+        )  # pyright: ignore
         axes.plot(points[:, 0], points[:, 1], ".", markersize=2)
-        for low, high in np.clip(np.nan_to_num(np.array(report.wrong_ranges[:100]).reshape(-1, 2)), -3e38, 3e38):
+        for low, high in np.clip(
+            np.nan_to_num(np.array(report.wrong_ranges[:100]).reshape(-1, 2)), -3e38, 3e38
+        ):
             axes.axvspan(low, high, color="tab:red", alpha=0.3)
         axes.set_xscale("symlog", linthresh=1e-3)
         axes.set_yscale("symlog", linthresh=1)
         axes.set_title(f"{report.name}, against {report.reference}", parse_math=False)
-        axes.set(xlabel="input" + " (red: wrong NaN or infinity)" * bool(report.wrong_ranges), ylabel="error (ULP)", ylim=(0, None))
+        axes.set(
+            xlabel="input" + " (red: wrong NaN or infinity)" * bool(report.wrong_ranges),
+            ylabel="error (ULP)",
+            ylim=(0, None),
+        )
     figure.savefig(path)
 
 
@@ -140,7 +154,9 @@ class _Sweep:
                 raise TypeError("accuracy needs a function with one float result for each input")
             with np.errstate(all="ignore"):
                 wide = x.astype(np.float64)
-                exact = np.asarray(self.reference(wide), np.longdouble if self.dtype == np.float64 else np.float64)
+                exact = np.asarray(
+                    self.reference(wide), np.longdouble if self.dtype == np.float64 else np.float64
+                )
                 near_root = low < high and not (x.min() > high or x.max() < low)
                 exact = exact if exact.shape == x.shape else np.broadcast_to(exact, x.shape)
                 if not near_root and (found := _worst_in_one_binade(got, exact)):
@@ -186,8 +202,13 @@ def accuracy(
         raise ValueError(f"accuracy needs a float type and a stride of at least 1, not {kind} and {stride}")
     count = -(-(1 << 8 * kind.itemsize) // stride)
     if kind == np.float64 and (reference is None or count > _MOST_INPUTS):
-        raise ValueError("a float64 sweep needs a reference of higher precision, and a stride of at least 2**28")
-    sweep, name = _Sweep(kernel, reference or kernel, kind, stride, count), getattr(fn, "__name__", "function")
+        raise ValueError(
+            "a float64 sweep needs a reference of higher precision, and a stride of at least 2**28"
+        )
+    sweep, name = (
+        _Sweep(kernel, reference or kernel, kind, stride, count),
+        getattr(fn, "__name__", "function"),
+    )
     for warm in (kind, *([np.float64] if reference is None else [])):
         kernel(np.ones(1, warm))  # Compile once, not in every thread.
     shown = count > 1 << 26 if progress is None else progress
@@ -199,12 +220,21 @@ def accuracy(
             points += more_points
             runs += more_runs
             if shown and (done == len(starts) or done % max(1, len(starts) // 100) == 0):
-                print(f"\r{name}: {done / len(starts):.0%}", end="\n" * (done == len(starts)), file=sys.stderr, flush=True)
+                print(
+                    f"\r{name}: {done / len(starts):.0%}",
+                    end="\n" * (done == len(starts)),
+                    file=sys.stderr,
+                    flush=True,
+                )
     finally:
         pool.shutdown(cancel_futures=True)
     worst_input, max_ulp = max(points, key=lambda point: point[1])
     step = -(-len(points) // 8192)
     points = [max(points[at : at + step], key=lambda point: point[1]) for at in range(0, len(points), step)]
-    against = "the same function in float64" if reference is None else getattr(reference, "__name__", "the reference")
+    against = (
+        "the same function in float64"
+        if reference is None
+        else getattr(reference, "__name__", "the reference")
+    )
     again = lambda: accuracy(derivative(kernel), dtype=kind, stride=stride, progress=progress)  # noqa: E731
     return Report(name, kind, against, count, max_ulp, worst_input, sweep.ranges(runs), points, again)

@@ -25,7 +25,11 @@ ACTIVATIONS = {
     "gelu": (F.gelu, lambda x: jax.nn.gelu(x, approximate=False), [node("Gelu")]),
     "gelu_tanh": (lambda x: F.gelu(x, approximate="tanh"), jax.nn.gelu, [node("Gelu", approximate="tanh")]),
     "softplus": (F.softplus, jax.nn.softplus, [node("Softplus")]),
-    "log_sigmoid": (F.logsigmoid, jax.nn.log_sigmoid, [node("Neg", "x", "n"), node("Softplus", "n", "s"), node("Neg", "s")]),
+    "log_sigmoid": (
+        F.logsigmoid,
+        jax.nn.log_sigmoid,
+        [node("Neg", "x", "n"), node("Softplus", "n", "s"), node("Neg", "s")],
+    ),
     "mish": (F.mish, jax.nn.mish, [node("Mish")]),
     "elu": (F.elu, jax.nn.elu, [node("Elu")]),
 }
@@ -38,7 +42,9 @@ def _activations(size, label, names):
     for name in names:
         in_torch, in_jax, nodes = ACTIVATIONS[name]
         ours, rounds = getattr(nn, name), 9 if size < 1 << 20 else 3
-        peers = for_values(ours, lambda x, f=in_torch: f(x), in_jax, [x]) | {"ONNX Runtime": in_onnx_runtime(nodes, x)}
+        peers = for_values(ours, lambda x, f=in_torch: f(x), in_jax, [x]) | {
+            "ONNX Runtime": in_onnx_runtime(nodes, x)
+        }
         values.race(name, peers, each, rounds)
         both.race(name, for_vjps(ours, lambda x, f=in_torch: f(x), in_jax, [x]), each, rounds)
     return [values, both]
@@ -57,11 +63,26 @@ def functions():
     table = Table("Functions beside NumPy and SciPy")
     for dtype in (np.float32, np.float64):
         x, y = normal(2, 1 << 18, scale=2).astype(dtype)
-        for function, arrays in [(np.exp, [x]), (np.log, [abs(x)]), (np.sin, [x]), (special.erf, [x]), (np.power, [abs(x), y]), (special.expit, [x]), (np.tanh, [x])]:
+        for function, arrays in [
+            (np.exp, [x]),
+            (np.log, [abs(x)]),
+            (np.sin, [x]),
+            (special.erf, [x]),
+            (np.power, [abs(x), y]),
+            (special.expit, [x]),
+            (np.tanh, [x]),
+        ]:
             kernel = actc.elementwise(function)
             agree(kernel(*arrays), function(*arrays))
-            contestants = {"actc": lambda k=kernel, a=arrays: k(*a), "NumPy": lambda f=function, a=arrays: f(*a)}
-            table.race(f"{function.__name__}, {dtype.__name__}", contestants, lambda s: f"{s / 2**18 * 1e9:.2f} ns an element")
+            contestants = {
+                "actc": lambda k=kernel, a=arrays: k(*a),
+                "NumPy": lambda f=function, a=arrays: f(*a),
+            }
+            table.race(
+                f"{function.__name__}, {dtype.__name__}",
+                contestants,
+                lambda s: f"{s / 2**18 * 1e9:.2f} ns an element",
+            )
     return [table]
 
 
@@ -85,9 +106,24 @@ def jax_cross_entropy(logits, labels):
 
 ROWS = {
     "softmax": (softmax, lambda x: torch.softmax(x, -1), jax.nn.softmax, 0),
-    "layer norm": (layer_norm, lambda x, g, b: F.layer_norm(x, (1024,), g, b), lambda x, g, b: jax.nn.standardize(x) * g + b, 2),
-    "rms_norm": (nn.rms_norm, lambda x, w: F.rms_norm(x, (1024,), w, 1e-6), lambda x, w: x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w, 1),
-    "SwiGLU": (swiglu, lambda x: F.silu(x[:, :512]) * x[:, 512:], lambda x: jax.nn.silu(x[:, :512]) * x[:, 512:], 0),
+    "layer norm": (
+        layer_norm,
+        lambda x, g, b: F.layer_norm(x, (1024,), g, b),
+        lambda x, g, b: jax.nn.standardize(x) * g + b,
+        2,
+    ),
+    "rms_norm": (
+        nn.rms_norm,
+        lambda x, w: F.rms_norm(x, (1024,), w, 1e-6),
+        lambda x, w: x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w,
+        1,
+    ),
+    "SwiGLU": (
+        swiglu,
+        lambda x: F.silu(x[:, :512]) * x[:, 512:],
+        lambda x: jax.nn.silu(x[:, :512]) * x[:, 512:],
+        0,
+    ),
 }
 
 
@@ -96,7 +132,10 @@ def rows():
     for name, (ours, in_torch, in_jax, weights) in ROWS.items():
         table.race(name, for_vjps(ours, in_torch, in_jax, [x, *normal(weights, 1024)], 1 + weights))
     labels = RNG.integers(0, 1024, 256)
-    table.race("cross_entropy", for_vjps(nn.cross_entropy, lambda x, y: F.cross_entropy(x, y), jax_cross_entropy, [x, labels]))
+    table.race(
+        "cross_entropy",
+        for_vjps(nn.cross_entropy, lambda x, y: F.cross_entropy(x, y), jax_cross_entropy, [x, labels]),
+    )
     return [table]
 
 
@@ -122,7 +161,12 @@ def indexing():
     )
     table.race("embedding bag", peers)
     in_jax = lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")  # noqa: E731
-    table.race("max pooling", for_vjps(lambda x: nn.max_pool2d(x, 2), lambda x: F.max_pool2d(x, 2), in_jax, [normal(8, 32, 56, 56)]))
+    table.race(
+        "max pooling",
+        for_vjps(
+            lambda x: nn.max_pool2d(x, 2), lambda x: F.max_pool2d(x, 2), in_jax, [normal(8, 32, 56, 56)]
+        ),
+    )
     return [table]
 
 
@@ -135,7 +179,9 @@ def products():
     a, b = normal(2, 512, 512)
     product = actc.jit(lambda a, b: a @ b)
     agree(product(a, b), a @ b)
-    table.race("512^3 product", {"actc": lambda: product(a, b), "NumPy": lambda: a @ b}, gigaflops(2 * 512**3))
+    table.race(
+        "512^3 product", {"actc": lambda: product(a, b), "NumPy": lambda: a @ b}, gigaflops(2 * 512**3)
+    )
     arrays = [normal(4, 64, 28, 28), normal(64, 64, 3, 3, scale=0.05), normal(64)]
     peers = for_values(
         actc.jit(lambda x, w, b: nn.conv2d(x, w, b, padding=1, activation=nn.silu)),
@@ -150,12 +196,18 @@ def products():
 def onnx_rnn(net, x):
     p, hidden = net.params[0][0], net.hidden_size
     order = [0, 3, 1, 2] if net.cell == "lstm" else [0, 1, 2]
-    w, u = (p[name].reshape(len(order), hidden, -1)[order].reshape(1, len(order) * hidden, -1) for name in "wu")
+    w, u = (
+        p[name].reshape(len(order), hidden, -1)[order].reshape(1, len(order) * hidden, -1) for name in "wu"
+    )
     b = np.zeros((2, len(order), hidden), np.float32)
     b[0] = p["b"].reshape(-1, hidden)[order]
     b[1, 2] = p["b"][3 * hidden :] if net.cell == "lbr_gru" else 0
     options = {"linear_before_reset": 1} if net.cell == "lbr_gru" else {}
-    return in_onnx_runtime([node("LSTM" if net.cell == "lstm" else "GRU", "xwub", hidden_size=hidden, **options)], x, {"w": w, "u": u, "b": b.reshape(1, -1)})
+    return in_onnx_runtime(
+        [node("LSTM" if net.cell == "lstm" else "GRU", "xwub", hidden_size=hidden, **options)],
+        x,
+        {"w": w, "u": u, "b": b.reshape(1, -1)},
+    )
 
 
 def training_step(net):
@@ -163,21 +215,43 @@ def training_step(net):
 
 
 def rnns():
-    inference, training, int8 = Table("RNN inference"), Table("RNN training step"), Table("int8 LSTM beside actc's float32")
+    inference, training, int8 = (
+        Table("RNN inference"),
+        Table("RNN training step"),
+        Table("int8 LSTM beside actc's float32"),
+    )
     for kind, gates in ((torch.nn.LSTM, 4), (torch.nn.GRU, 3)):
         for steps, batch, hidden in ((100, 1, 128), (50, 32, 256)):
             module, x = kind(hidden, hidden), normal(steps, batch, hidden)
-            net, tensor, name = actc.rnn.from_torch(module), torch.from_numpy(x), f"{kind.__name__} {steps, batch, hidden}"
-            forward, step, operations = torch.no_grad()(module), training_step(net), 4 * steps * batch * gates * hidden**2
-            contestants = {"actc": lambda: net(x), "PyTorch": lambda: forward(tensor), "ONNX Runtime": onnx_rnn(net, x)}
+            net, tensor, name = (
+                actc.rnn.from_torch(module),
+                torch.from_numpy(x),
+                f"{kind.__name__} {steps, batch, hidden}",
+            )
+            forward, step, operations = (
+                torch.no_grad()(module),
+                training_step(net),
+                4 * steps * batch * gates * hidden**2,
+            )
+            contestants = {
+                "actc": lambda: net(x),
+                "PyTorch": lambda: forward(tensor),
+                "ONNX Runtime": onnx_rnn(net, x),
+            }
             agree([net(x)[0]] * 2, [forward(tensor)[0], contestants["ONNX Runtime"]()])
             inference.race(name, contestants, gigaflops(operations))
             in_torch = lambda: torch.autograd.grad((module(tensor)[0] ** 2).sum(), list(module.parameters()))  # noqa: E731
-            training.race(name, {"actc": lambda: step(net.params, x), "PyTorch": in_torch}, gigaflops(2.5 * operations))
+            training.race(
+                name, {"actc": lambda: step(net.params, x), "PyTorch": in_torch}, gigaflops(2.5 * operations)
+            )
             if kind is torch.nn.LSTM and batch > 1:
                 small = net.quantize(x)
                 error = abs(small(x)[0] - net(x)[0])
-                int8.race(name, {"actc": lambda: small(x), "float32": lambda: net(x)}, lambda _: f"error {error.max():.3f} at most, {error.mean():.4f} on average")
+                int8.race(
+                    name,
+                    {"actc": lambda: small(x), "float32": lambda: net(x)},
+                    lambda _: f"error {error.max():.3f} at most, {error.mean():.4f} on average",
+                )
     return [inference, training, int8]
 
 
@@ -185,7 +259,9 @@ def peephole(sigmoid, tanh):
     def step(p, state, x):
         h, c = state
         a, n = x @ p["w"].T + h @ p["u"].T + p["b"], h.shape[-1]
-        c = sigmoid(a[:, n : 2 * n] + p["p"][1] * c) * c + sigmoid(a[:, :n] + p["p"][0] * c) * tanh(a[:, 2 * n : 3 * n])
+        c = sigmoid(a[:, n : 2 * n] + p["p"][1] * c) * c + sigmoid(a[:, :n] + p["p"][0] * c) * tanh(
+            a[:, 2 * n : 3 * n]
+        )
         h = sigmoid(a[:, 3 * n :] + p["p"][2] * c) * tanh(c)
         return (h, c), h
 
@@ -194,7 +270,10 @@ def peephole(sigmoid, tanh):
 
 def custom_cell():
     shapes = lambda i, h: {"w": (4 * h, i), "u": (4 * h, h), "b": (4 * h,), "p": (3, h)}  # noqa: E731
-    net, x = actc.rnn.Network(actc.rnn.Cell(peephole(nn.sigmoid, np.tanh), shapes, 2), 128, 128), normal(100, 1, 128)
+    net, x = (
+        actc.rnn.Network(actc.rnn.Cell(peephole(nn.sigmoid, np.tanh), shapes, 2), 128, 128),
+        normal(100, 1, 128),
+    )
     params, step = net.params[0][0], training_step(net)
     tensors = {name: torch.tensor(w, requires_grad=True) for name, w in sorted(params.items())}
 
@@ -206,12 +285,24 @@ def custom_cell():
         return torch.autograd.grad((torch.stack(outputs) ** 2).sum(), list(tensors.values()))
 
     def loss(p, x):
-        return (jax.lax.scan(lambda s, row: peephole(jax.nn.sigmoid, jnp.tanh)(p, s, row), (jnp.zeros((1, 128)),) * 2, x)[1] ** 2).sum()
+        return (
+            jax.lax.scan(
+                lambda s, row: peephole(jax.nn.sigmoid, jnp.tanh)(p, s, row), (jnp.zeros((1, 128)),) * 2, x
+            )[1]
+            ** 2
+        ).sum()
 
     jitted, on_device = jax.jit(jax.value_and_grad(loss)), jax.tree.map(jnp.asarray, (params, x))
     agree(step(net.params, x)[1], in_torch())
     table = Table("A peephole LSTM's training step")
-    table.race("(100, 1, 128)", {"actc": lambda: step(net.params, x), "PyTorch loop": in_torch, "jax.lax.scan": lambda: jax.block_until_ready(jitted(*on_device))})
+    table.race(
+        "(100, 1, 128)",
+        {
+            "actc": lambda: step(net.params, x),
+            "PyTorch loop": in_torch,
+            "jax.lax.scan": lambda: jax.block_until_ready(jitted(*on_device)),
+        },
+    )
     return [table]
 
 

@@ -22,7 +22,12 @@ def minimal_gated_unit(p, h, x):
 
 
 def shapes(inputs, hidden):
-    return {"w": (2 * hidden, inputs), "b": (2 * hidden,), "u_forget": (hidden, hidden), "u": (hidden, hidden)}
+    return {
+        "w": (2 * hidden, inputs),
+        "b": (2 * hidden,),
+        "u_forget": (hidden, hidden),
+        "u": (hidden, hidden),
+    }
 
 
 NET = actc.rnn.Network(actc.rnn.Cell(minimal_gated_unit, shapes), EMBEDDING, HIDDEN)
@@ -38,10 +43,19 @@ def predict(weights, codes, state=None):
 @actc.jit
 def train(weights, moments, codes, step):
     """One step of Adam."""
-    loss, slopes = actc.value_and_grad(lambda w: actc.nn.cross_entropy(predict(w, codes[:-1])[0], codes[1:]))(weights)
-    moments = {name: (0.9 * m + 0.1 * slopes[name], 0.99 * v + 0.01 * slopes[name] ** 2) for name, (m, v) in moments.items()}
+    loss, slopes = actc.value_and_grad(lambda w: actc.nn.cross_entropy(predict(w, codes[:-1])[0], codes[1:]))(
+        weights
+    )
+    moments = {
+        name: (0.9 * m + 0.1 * slopes[name], 0.99 * v + 0.01 * slopes[name] ** 2)
+        for name, (m, v) in moments.items()
+    }
     rate = 0.006 * np.sqrt(1 - 0.99**step) / (1 - 0.9**step)
-    return loss, {name: weights[name] - rate * m / (np.sqrt(v) + 1e-8) for name, (m, v) in moments.items()}, moments
+    return (
+        loss,
+        {name: weights[name] - rate * m / (np.sqrt(v) + 1e-8) for name, (m, v) in moments.items()},
+        moments,
+    )
 
 
 def main():

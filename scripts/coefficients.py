@@ -180,7 +180,13 @@ def generate():
         "",
         "# fmt: off",
     ]
-    constants = {"LN2": gmpy2.log(2), "LN10": gmpy2.log(10), "PI": PI, "SQRT2": sqrt(mpfr(2)), "SQRT_PI": sqrt(PI)}
+    constants = {
+        "LN2": gmpy2.log(2),
+        "LN10": gmpy2.log(10),
+        "PI": PI,
+        "SQRT2": sqrt(mpfr(2)),
+        "SQRT_PI": sqrt(PI),
+    }
     lines += [f'{name} = Fraction("{value:.60f}")' for name, value in constants.items()]
     tables = {}
     for fit in FITS:

@@ -21,7 +21,10 @@ if __name__ == "__main__":
         if programs.failure(program, thorough):
             failures += 1
             smallest = programs.shrink(program, thorough)
-            print(f"seed {seed}: {smallest}\n{''.join(traceback.format_exception(programs.failure(smallest, thorough), limit=-3))}", flush=True)
+            print(
+                f"seed {seed}: {smallest}\n{''.join(traceback.format_exception(programs.failure(smallest, thorough), limit=-3))}",
+                flush=True,
+            )
         if (seed + 1 - first) % 100 == 0:
             print(f"{seed + 1 - first} programs, {failures} failures", flush=True)
     sys.exit(bool(failures))

@@ -23,7 +23,9 @@ def python(tmp_path):
     def run(source, check=True, **environment):
         command = [sys.executable, "-c", "import numpy as np, actc\n" + textwrap.dedent(source)]
         environment = os.environ | {name: str(value) for name, value in environment.items()}
-        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+        done = subprocess.run(
+            command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=200
+        )
         assert not check or done.returncode == 0, done.stderr
         return done
 

@@ -103,9 +103,7 @@ class PrimitiveForwardOp(Op):
     def check(self) -> None:
         require(self.primitive in act.OPERATIONS, f"{self.primitive} is not a primitive")
         require_types(self.results[1:], [TAPE], "the second result")
-        plain = act.OPERATIONS[self.primitive].create(
-            operands=self.operands, result_types=[self.result.type]
-        )
+        plain = act.OPERATIONS[self.primitive].create(operands=self.operands, result_types=[self.result.type])
         try:
             plain.verify_()
         finally:

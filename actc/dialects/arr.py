@@ -20,9 +20,7 @@ COMBINERS = ("add", "multiply", "maximum", "minimum")
 """The primitives that may combine elements in any order. On booleans, maximum is `or`."""
 
 
-def _check_map(
-    index_map: IndexMap, domain: Shape, shape: Shape, indices: Sequence[SSAValue]
-) -> None:
+def _check_map(index_map: IndexMap, domain: Shape, shape: Shape, indices: Sequence[SSAValue]) -> None:
     rank = len(index_map.results)
     require(rank == len(shape), f"the map gives {rank} indices for an array of rank {len(shape)}")
     require(all(at < len(domain) for at in index_map.used_axes), "the map uses an unknown axis")
@@ -118,7 +116,7 @@ class MatmulOp(Op):
     def check(self) -> None:
         left, panels, result = map(shape_of, (*self.operand_types, self.result.type))
         require(len(left) > 2 and len(panels) == len(left) + 1 and len(result) == 3, "wrong ranks")
-        agree = left[:2] == result[:2] and left[0] == panels[0] and left[2:] == panels[2:-1]
+        agree = left[:2] == result[:2] and left[:1] == panels[:1] and left[2:] == panels[2:-1]
         require(agree and panels[-1].is_constant, "the shapes do not agree")
         elements = {element_of(type) for type in (*self.operand_types, self.result.type)}
         require(len(elements) == 1, "element types must match")
@@ -179,4 +177,6 @@ class VmapOp(LoopOp):
 
 
 def dialect() -> Dialect:
-    return Dialect("arr", [IotaOp, GatherOp, ScatterOp, ReduceOp, MatmulOp, CheckOp, ScanOp, VmapOp], [ArrayType])
+    return Dialect(
+        "arr", [IotaOp, GatherOp, ScatterOp, ReduceOp, MatmulOp, CheckOp, ScanOp, VmapOp], [ArrayType]
+    )

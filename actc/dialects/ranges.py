@@ -83,7 +83,7 @@ def _simplify(value: Expr, ranges: Ranges) -> Expr:
 
 def divide(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """`(quotient, rest)`, where the quotient takes every term that divides exactly."""
-    leading, scale = divisor.terms[0]
+    leading, scale = next(iter(divisor.terms))
     quotient, rest = ZERO, ZERO
     while value.terms:
         monomial, coefficient = value.terms[0]
@@ -122,7 +122,7 @@ def _floordiv(value: Expr, divisor: Expr, ranges: Ranges) -> Expr:
 def _common_factors(value: Expr, divisor: Expr) -> list[Expr]:
     if len(divisor.terms) > 1:
         return []
-    monomial, scale = divisor.terms[0]
+    monomial, scale = next(iter(divisor.terms))
     numbers = {gcd(coefficient, scale) for _, coefficient in value.terms} - {1}
     return [*map(expr, sorted(numbers, reverse=True)), *map(symbol, monomial)]
 

@@ -175,5 +175,6 @@ class ReduceOp(Op):
 
 def dialect() -> Dialect:
     return Dialect(
-        "vec", [IndexOp, ViewOp, LoadOp, StoreOp, PrefetchOp, LoopOp, ParallelOp, SplatOp, FirstLanesOp, ReduceOp]
+        "vec",
+        [IndexOp, ViewOp, LoadOp, StoreOp, PrefetchOp, LoopOp, ParallelOp, SplatOp, FirstLanesOp, ReduceOp],
     )

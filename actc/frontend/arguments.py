@@ -13,8 +13,11 @@ import numpy as np
 
 from actc.dialects.symbolic import EVALUATORS, Shape, expr, is_size, symbol
 from actc.frontend import dtypes, trees
-from actc.frontend.traced import Operators
 from actc.frontend.trace import refuse
+from actc.frontend.traced import Operators
+
+_NUMBERS = (int, float, complex, np.generic)
+_SEQUENCES = (list, tuple, range, complex, memoryview)
 
 
 @dataclass(frozen=True, init=False)
@@ -30,7 +33,9 @@ class Spec:
         sizes = tuple(size if isinstance(size, str) else operator.index(size) for size in sizes)
         for size in sizes:
             if not (re.fullmatch(r"[A-Za-z_]\w*", size, re.ASCII) if isinstance(size, str) else size >= 0):
-                raise ValueError(f"a size must be at least 0, or a name of ASCII letters, digits and _, not {size!r}")
+                raise ValueError(
+                    f"a size must be at least 0, or a name of ASCII letters, digits and _, not {size!r}"
+                )
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", dtypes.as_dtype(dtype))
 
@@ -60,15 +65,17 @@ class Static:
 def _identity(value: Any) -> Hashable:
     if isinstance(value, float):
         return repr(value)  # 0.0 differs from -0.0, and NaN equals itself.
-    return value if isinstance(value, Hashable) else id(value)
+    return value if type(value).__hash__ else id(value)  # pyright: ignore[reportUnnecessaryComparison]
 
 
 def _is_list_of_numbers(node: Any) -> bool:
-    return type(node) is list and all(isinstance(x, int | float | complex | np.generic) or _is_list_of_numbers(x) for x in node)
+    return type(node) is list and all(isinstance(x, _NUMBERS) or _is_list_of_numbers(x) for x in node)
 
 
 def _leaf(value: Any) -> Any:
     kind = type(value)
+    if kind is np.ndarray:
+        return dtypes.as_array(value)
     if kind is float or kind is np.float64:
         return float(value)
     if kind is int:
@@ -76,9 +83,11 @@ def _leaf(value: Any) -> Any:
     if kind in (Spec, Static):
         return value
     if issubclass(kind, Operators):
-        raise refuse("A traced value was used after its function had been traced.", "Return it instead of storing it.")
+        raise refuse(
+            "A traced value was used after its function had been traced.", "Return it instead of storing it."
+        )
     protocols = ("__array__", "__dlpack__", "__array_interface__")
-    if issubclass(kind, list | tuple | range | complex | memoryview) or any(hasattr(kind, name) for name in protocols):
+    if issubclass(kind, _SEQUENCES) or any(hasattr(kind, name) for name in protocols):
         return dtypes.as_array(value)
     return dtypes.as_array(value) if kind.__module__ == "array" else Static(value)
 
@@ -89,22 +98,36 @@ class Arguments:
     structure: trees.Structure
 
     @staticmethod
-    def of(args: Sequence[Any], kwargs: dict[str, Any], static: Sequence[int] = (), nested: bool = True) -> Arguments:
-        marked = [Static(x) if (at in static or at - len(args) in static) and type(x) is not Static else x for at, x in enumerate(args)]
+    def of(
+        args: Sequence[Any], kwargs: dict[str, Any], static: Sequence[int] = (), nested: bool = True
+    ) -> Arguments:
+        marked = [
+            Static(x) if (at in static or at - len(args) in static) and type(x) is not Static else x
+            for at, x in enumerate(args)
+        ]
         whole = (marked, kwargs)
         leaves, structure = trees.flatten(
-            whole, lambda node: node is not marked and node is not whole and (not nested or (bool(node) and _is_list_of_numbers(node)))
+            whole,
+            lambda node: (
+                node is not marked
+                and node is not whole
+                and (not nested or (bool(node) and _is_list_of_numbers(node)))
+            ),
         )
         return Arguments([_leaf(leaf) for leaf in leaves], structure)
 
     @property
     def arrays(self) -> dict[int, Any]:
-        return {at: leaf for at, leaf in enumerate(self.leaves) if isinstance(leaf, np.ndarray | Spec)}
+        return {at: leaf for at, leaf in enumerate(self.leaves) if type(leaf) in (np.ndarray, Spec)}
 
     def signature(self, ranks: bool = True) -> Hashable:
         """All about the arguments that a program depends on, but for sizes."""
         return self.structure, *(
-            (leaf.dtype, ranks and len(leaf.shape)) if isinstance(leaf, np.ndarray | Spec) else leaf if type(leaf) is Static else type(leaf)
+            (leaf.dtype, ranks and len(leaf.shape))
+            if type(leaf) in (np.ndarray, Spec)
+            else leaf
+            if type(leaf) is Static
+            else type(leaf)
             for leaf in self.leaves
         )
 
@@ -115,9 +138,20 @@ class Arguments:
 
     def names(self, function: Callable[..., Any]) -> list[str]:
         try:
-            parameters = [p.name for p in inspect.signature(function).parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+            parameters = [
+                p.name
+                for p in inspect.signature(function).parameters.values()
+                if p.kind <= p.POSITIONAL_OR_KEYWORD
+            ]
         except (TypeError, ValueError):
             parameters = []
         (_, _, positional), (_, keys, keywords) = self.structure[2]
-        labels = [*(parameters[at] if at < len(parameters) else f"x{at}" for at in range(len(positional))), *keys]
-        return [name for label, part in zip(labels, (*positional, *keywords), strict=True) for name in trees.leaf_names(part, label)]
+        labels = [
+            *(parameters[at] if at < len(parameters) else f"x{at}" for at in range(len(positional))),
+            *keys,
+        ]
+        return [
+            name
+            for label, part in zip(labels, (*positional, *keywords), strict=True)
+            for name in trees.leaf_names(part, label)
+        ]

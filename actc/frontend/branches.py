@@ -70,7 +70,9 @@ def _decide(value: Traced) -> bool:
         advice = "Loop a fixed number of times, with `for` or actc.scan, and keep the result with np.where."
         raise refuse("A `while` loop on a traced value cannot be compiled.", advice)
     if max(path.runs, len(path.taken)) > MOST_PATHS:
-        advice = "Use np.where, or put actc.elementwise on the helpers that branch: paths merge at each kernel."
+        advice = (
+            "Use np.where, or put actc.elementwise on the helpers that branch: paths merge at each kernel."
+        )
         raise refuse(f"The function's branches make more than {MOST_PATHS} paths.", advice, LimitError)
     turn = path.turns[len(path.taken)] if len(path.taken) < len(path.turns) else True
     path.taken.append((condition, turn))
@@ -87,16 +89,26 @@ def _merge(condition: Term, first: Any, second: Any) -> Any:
     others = trees.leaves_like(structure, second)
     if others is None or any(trees.flatten(other)[1] is not None for other in others):
         shown = f"{trees.describe(structure)} and {trees.describe(trees.flatten(second)[1])}"
-        raise refuse(f"The branches of an `if` on a traced value give different things: {shown}.", "Return the same on every path.")
+        raise refuse(
+            f"The branches of an `if` on a traced value give different things: {shown}.",
+            "Return the same on every path.",
+        )
 
     def merge(a: Any, b: Any) -> Any:
         if a is b:
             return a
         a, b = lift(a), lift(b)
         if not same_shape(a.dims, b.dims):
-            raise refuse(f"The branches of an `if` on a traced value give shapes {show(a.dims)} and {show(b.dims)}.", "Make them agree.")
+            raise refuse(
+                f"The branches of an `if` on a traced value give shapes {show(a.dims)} and {show(b.dims)}.",
+                "Make them agree.",
+            )
         dtype, weak = common_dtype([a, b])
-        return Traced(select(condition, converted(a, dtype), arrays.broadcast_to(converted(b, dtype), a.dims)), dtype, weak=weak)
+        return Traced(
+            select(condition, converted(a, dtype), arrays.broadcast_to(converted(b, dtype), a.dims)),
+            dtype,
+            weak=weak,
+        )
 
     return trees.unflatten(structure, map(merge, leaves, others))
 
@@ -106,7 +118,9 @@ def _was_raised_by_user(error: Exception) -> bool:
     while last and last.tb_next:
         last = last.tb_next
     deliberate = last and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    return bool(last and deliberate and type(last.tb_frame.f_globals) is not dict and not isinstance(error, ActcError))
+    return bool(
+        last and deliberate and type(last.tb_frame.f_globals) is not dict and not isinstance(error, ActcError)
+    )
 
 
 def explore(run: Callable[[], Any]) -> Any:

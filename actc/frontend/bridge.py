@@ -9,7 +9,8 @@ import numpy as np
 
 from actc.frontend import trees
 from actc.frontend.arguments import Spec, Static
-from actc.frontend.kernel import Elementwise, Kernel, jit
+from actc.frontend.elementwise import Elementwise
+from actc.frontend.kernel import Kernel, jit
 from actc.frontend.program import Program, choose_target
 from actc.frontend.regions import inline
 from actc.frontend.transforms import vjp
@@ -28,7 +29,9 @@ def reverse_kernel(kernel: Kernel, count: int, wanted: Sequence[int]) -> Kernel:
     def reverse(*given: Any) -> Any:
         def forward(*chosen: Any) -> Any:
             replaced = dict(zip(wanted, chosen, strict=True))
-            return tuple(trees.flatten(inline(kernel, [replaced.get(at, x) for at, x in enumerate(given[:count])]))[0])
+            return tuple(
+                trees.flatten(inline(kernel, [replaced.get(at, x) for at, x in enumerate(given[:count])]))[0]
+            )
 
         return vjp(forward, *(given[at] for at in wanted))[1](given[count:])
 
@@ -46,7 +49,10 @@ def find_program(kernel: Kernel, args: Sequence[Any]) -> tuple[Program, dict[str
     if whole is not None:
         shapes = dict.fromkeys(shapes, (int(np.prod(whole)),))
     program, sizes = kernel._find(arguments, arguments.signature(ranks=whole is None), shapes)  # pyright: ignore[reportPrivateUsage]
-    results = [Spec([size.evaluate(sizes) for size in dims] if whole is None else whole, dtype) for dtype, dims in program.outputs]
+    results = [
+        Spec([size.evaluate(sizes) for size in dims] if whole is None else whole, dtype)
+        for dtype, dims in program.outputs
+    ]
     return program, sizes, results
 
 
@@ -55,4 +61,8 @@ def unread_arguments(kernel: Kernel, args: Sequence[Any]) -> set[int]:
     function = find_program(kernel, args)[0].lower(choose_target(), "fuse-gather-scatter")
     passed = [at for at, leaf in enumerate(kernel._read(args, {}).leaves) if type(leaf) is not Static]  # pyright: ignore[reportPrivateUsage]
     present = [at for at, x in enumerate(args) if x is not None]
-    return {present[at] for at, value in zip(passed, function.body.block.args, strict=False) if value.first_use is None}
+    return {
+        present[at]
+        for at, value in zip(passed, function.body.block.args, strict=False)
+        if value.first_use is None
+    }

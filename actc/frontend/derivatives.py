@@ -33,7 +33,11 @@ def _seeds(like: Results, given: Any, what: str) -> list[Traced]:
             seeds.append(_zeros(value))
         elif type(value) is Traced:
             if not same_shape(lift(seed).dims, value.dims):
-                raise ValueError(located(f"a {what} has shape {show(lift(seed).dims)}, but its value has shape {show(value.dims)}"))
+                raise ValueError(
+                    located(
+                        f"a {what} has shape {show(lift(seed).dims)}, but its value has shape {show(value.dims)}"
+                    )
+                )
             seeds.append(value.like(arrays.broadcast_to(converted(lift(seed), value.dtype), value.dims)))
     return seeds
 
@@ -61,26 +65,38 @@ class _Differentiated:
 
     def with_floats(self, floats: Sequence[Traced], other: Callable[[Traced], Traced]) -> Any:
         rest = iter(floats)
-        return self.inputs.with_arrays([next(rest) if dtypes.is_float(x.dtype) else other(x) for x in self.inputs.arrays])
+        return self.inputs.with_arrays(
+            [next(rest) if dtypes.is_float(x.dtype) else other(x) for x in self.inputs.arrays]
+        )
 
 
 def trace_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[Any, Callable[[Any], Any]]:
     traced, builder = _Differentiated(function, primals), current().builder
-    *outputs, tape = builder.insert(ad.ForwardOp, values(traced.floats), [*traced.types, ad.TAPE], regions=[traced.region])
+    *outputs, tape = builder.insert(
+        ad.ForwardOp, values(traced.floats), [*traced.types, ad.TAPE], regions=[traced.region]
+    )
     types = [value.type for value in values(traced.floats)]
 
     def pullback(cotangent: Any) -> Any:
-        pulled = builder.add(ad.ReverseOp, [tape, *values(_seeds(traced.results, cotangent, "cotangent"))], types)
+        pulled = builder.add(
+            ad.ReverseOp, [tape, *values(_seeds(traced.results, cotangent, "cotangent"))], types
+        )
         return traced.with_floats(Results.of(traced.floats).with_values(pulled), _zeros)
 
     return traced.results.with_values(outputs), pullback
 
 
-def trace_jvp(function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def trace_jvp(
+    function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
+) -> tuple[Any, Any]:
     traced = _Differentiated(function, primals)
-    operands = values([*traced.floats, *traced.only_floats(_seeds(traced.inputs, tuple(tangents), "tangent"))])
+    operands = values(
+        [*traced.floats, *traced.only_floats(_seeds(traced.inputs, tuple(tangents), "tangent"))]
+    )
     found = current().builder.insert(ad.JvpOp, operands, traced.types * 2, regions=[traced.region])
-    return traced.results.with_values(found[: len(traced.types)]), traced.results.with_values(found[len(traced.types) :])
+    return traced.results.with_values(found[: len(traced.types)]), traced.results.with_values(
+        found[len(traced.types) :]
+    )
 
 
 def trace_custom(forward: Callable[..., Any], backward: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -96,7 +112,13 @@ def trace_custom(forward: Callable[..., Any], backward: Callable[..., Any], args
 
     def second(*arguments: Traced) -> Any:
         count = len(parts[1].arrays)
-        return _seeds(inputs, inline(backward, (parts[1].with_arrays(arguments[:count]), parts[0].with_arrays(arguments[count:]))), "result of bwd")
+        return _seeds(
+            inputs,
+            inline(
+                backward, (parts[1].with_arrays(arguments[:count]), parts[0].with_arrays(arguments[count:]))
+            ),
+            "result of bwd",
+        )
 
     # The rules are differentiated once less than the function, which ends the recursion when fwd calls it.
     trace.differentiations -= 1
@@ -106,4 +128,6 @@ def trace_custom(forward: Callable[..., Any], backward: Callable[..., Any], args
     finally:
         trace.differentiations += 1
     types = [value.type for value in yielded(regions[0].block)[: len(parts[0].arrays)]]
-    return parts[0].with_values(trace.builder.insert(ad.CustomOp, values(inputs.arrays), types, regions=regions))
+    return parts[0].with_values(
+        trace.builder.insert(ad.CustomOp, values(inputs.arrays), types, regions=regions)
+    )

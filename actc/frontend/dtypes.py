@@ -56,9 +56,15 @@ def promote(*dtypes: np.dtype) -> np.dtype:
 def as_array(value: Any) -> np.ndarray:
     """An input as an array in native byte order, without a copy where none is needed."""
     if type(value) is not np.ndarray:
-        if type(value).__module__.startswith("numpy.ma") or (hasattr(value, "mask") and isinstance(value, np.ndarray)):
+        if type(value).__module__.startswith("numpy.ma") or (
+            hasattr(value, "mask") and isinstance(value, np.ndarray)
+        ):
             raise TypeError("actc does not take masked arrays; pass the data and the mask, and use np.where")
-        value = np.from_dlpack(value) if hasattr(value, "__dlpack__") and not hasattr(value, "__array__") else np.asarray(value)
+        value = (
+            np.from_dlpack(value)
+            if hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+            else np.asarray(value)
+        )
     stored(value.dtype)
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 

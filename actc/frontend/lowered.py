@@ -33,11 +33,20 @@ class Cost:
 
 
 def plain_values(arguments: Arguments) -> list[Any]:
-    return [dtypes.contiguous(x) if type(x) is np.ndarray else x.value if type(x) is Static else x for x in arguments.leaves]
+    return [
+        dtypes.contiguous(x) if type(x) is np.ndarray else x.value if type(x) is Static else x
+        for x in arguments.leaves
+    ]
 
 
 class Lowered:
-    def __init__(self, trace: Callable[[], Program], arguments: Arguments, read: Callable[..., Arguments], target: Target) -> None:
+    def __init__(
+        self,
+        trace: Callable[[], Program],
+        arguments: Arguments,
+        read: Callable[..., Arguments],
+        target: Target,
+    ) -> None:
         self._trace, self._read, self._target = trace, read, target
         self._program, self._signature = trace(), arguments.signature()
         self._inputs = [
@@ -75,13 +84,19 @@ class Lowered:
             nonlocal program
             arguments = self._read(args, kwargs)
             if arguments.signature() != self._signature:
-                raise TypeError(f"the kernel was lowered for arguments of {', '.join(map(_describe, self._inputs))}")
+                raise TypeError(
+                    f"the kernel was lowered for arguments of {', '.join(map(_describe, self._inputs))}"
+                )
             program = program if program.is_current() else self._trace()
             sizes = program.match(arguments, {at: array.shape for at, array in arguments.arrays.items()})
             if sizes is None:
-                assumed = [f"{claim} >= 0" for claim in program.requires] + ["the Python numbers that it needed"] * bool(program.fixed)
+                assumed = [f"{claim} >= 0" for claim in program.requires] + [
+                    "the Python numbers that it needed"
+                ] * bool(program.fixed)
                 given = ", ".join(str(array.shape) for array in arguments.arrays.values())
-                raise ValueError(f"the kernel was lowered for {', '.join([*map(_describe, self._inputs), *assumed])}, not for {given}")
+                raise ValueError(
+                    f"the kernel was lowered for {', '.join([*map(_describe, self._inputs), *assumed])}, not for {given}"
+                )
             return program.bind(self._target, arguments.leaves, sizes)(*plain_values(arguments))
 
         return compiled
@@ -91,13 +106,21 @@ class Lowered:
         from actc.lowering.c_files import is_free_name
 
         if not is_free_name(name):
-            raise ValueError(f"{name!r} cannot name a C function; use ASCII letters, digits and _, and no keyword")
+            raise ValueError(
+                f"{name!r} cannot name a C function; use ASCII letters, digits and _, and no keyword"
+            )
         program = self._program
         notes = [_describe(pair) for pair in (*self._inputs, *program.outputs)]
         for status, (kind, arguments) in enumerate(program.failures, 1):
-            notes.append(f"Returns {status} for {kind.__name__}: {str(arguments[0] if arguments else '').partition(chr(10))[0]}")
-        embedded = {
-            len(self._inputs) + at: (array.view(np.uint16) if dtypes.stored(array.dtype).is_narrow_float else array).reshape(-1).tolist()
+            notes.append(
+                f"Returns {status} for {kind.__name__}: {str(arguments[0] if arguments else '').partition(chr(10))[0]}"
+            )
+        embedded: dict[int, list[Any]] = {
+            len(self._inputs) + at: (
+                array.view(np.uint16) if dtypes.stored(array.dtype).is_narrow_float else array
+            )
+            .reshape(-1)
+            .tolist()
             for at, array in enumerate(program.captured_arrays())
         }
         texts = program.c_kernel(self._target).export(name, notes, embedded)

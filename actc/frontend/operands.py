@@ -30,12 +30,19 @@ def lift(value: Any) -> Traced:
     if kind is Traced:
         return value
     if issubclass(kind, Operators):
-        raise refuse("An array indexed by a traced mask has a size that depends on the data.", "Use np.where(mask, a, b).")
+        raise refuse(
+            "An array indexed by a traced mask has a size that depends on the data.",
+            "Use np.where(mask, a, b).",
+        )
     if kind is np.ndarray and not value.ndim:
         value = value[()]
         kind = type(value)
     if kind in _WEAK_TYPES:
-        dtype = _WEAK_TYPES[kind] if kind is not int or abs(value) < 1 << 63 else np.dtype(np.uint64 if 0 < value < 1 << 64 else float)
+        dtype = (
+            _WEAK_TYPES[kind]
+            if kind is not int or abs(value) < 1 << 63
+            else np.dtype(np.uint64 if 0 < value < 1 << 64 else float)
+        )
         made = Traced.of_constant(np.array(value, dtype))
         made.weak = True
         return made
@@ -44,7 +51,11 @@ def lift(value: Any) -> Traced:
     try:
         array = dtypes.as_array(value)
     except TypeError as error:
-        raise refuse(f"{str(error)[0].upper()}{str(error)[1:]}." if kind is not complex else "actc does not take complex numbers.") from None
+        raise refuse(
+            f"{str(error)[0].upper()}{str(error)[1:]}."
+            if kind is not complex
+            else "actc does not take complex numbers."
+        ) from None
     fresh = issubclass(kind, list | tuple | range | np.generic | int | float)
     return Traced.of_constant(array) if fresh else Traced.of_captured(array)
 
@@ -70,7 +81,9 @@ def converted(x: Traced, dtype: np.dtype) -> Term:
     element = dtypes.computed(dtype)
     if x.weak and not x.dims and (known := x.known) is not None:
         value = known.item()
-        return constant(current().builder, value if element.is_float else np.array(value, dtype).item(), element)
+        return constant(
+            current().builder, value if element.is_float else np.array(value, dtype).item(), element
+        )
     if x.evaluate and x.dtype == INT64 and element.is_integer and element.limits != x.term.element.limits:
         fits = (x.term >= element.limits[0]) & (x.term <= min(element.limits[1], 2**63 - 1))
         current().check(fits, OverflowError, located(f"a Python integer is out of bounds for {dtype}"))
@@ -80,7 +93,9 @@ def converted(x: Traced, dtype: np.dtype) -> Term:
 def rounded(x: Traced, dtype: np.dtype) -> Term:
     """As `converted`, but really rounded to a 16-bit float, as an explicit cast is."""
     element = dtypes.stored(dtype)
-    return x.term.cast(element).cast(dtypes.computed(dtype)) if element.is_narrow_float else converted(x, dtype)
+    return (
+        x.term.cast(element).cast(dtypes.computed(dtype)) if element.is_narrow_float else converted(x, dtype)
+    )
 
 
 def show(shape: Shape) -> str:
@@ -112,7 +127,9 @@ def fitted(term: Term, shape: Shape) -> Term:
         term = arrays.reshape(term, term.shape[1:])
     pairs = zip(term.shape[::-1], shape[::-1], strict=False)
     if len(term.shape) > len(shape) or not all(a == 1 or current().same(a, b) for a, b in pairs):
-        raise ValueError(located(f"could not broadcast input array from shape {show(term.shape)} into shape {show(shape)}"))
+        raise ValueError(
+            located(f"could not broadcast input array from shape {show(term.shape)} into shape {show(shape)}")
+        )
     return arrays.broadcast_to(term, shape)
 
 
@@ -148,7 +165,9 @@ def as_axis(axis: Any, rank: int) -> int:
 def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(rank))
-    found = tuple(as_axis(at, rank) for at in (axis if issubclass(type(axis), tuple | list | range) else [axis]))
+    found = tuple(
+        as_axis(at, rank) for at in (axis if issubclass(type(axis), tuple | list | range) else [axis])
+    )
     if len(set(found)) < len(found):
         raise ValueError(located("duplicate value in 'axis'"))
     return found

@@ -47,14 +47,28 @@ def _identifier(text: str) -> str:
 
 def _still_holds(guard: shim.Guard) -> bool:
     kind, owner, key, value = guard
-    found = owner.get(key, shim.MISSING) if kind == shim.ITEM else getattr(owner, key, shim.MISSING) if kind == shim.ATTRIBUTE else owner(key)
+    found = (
+        owner.get(key, shim.MISSING)
+        if kind == shim.ITEM
+        else getattr(owner, key, shim.MISSING)
+        if kind == shim.ATTRIBUTE
+        else owner(key)
+    )
     if found is not value and type(found) is type(value) in (int, float, str) and repr(found) == repr(value):
         guard[3] = found
     return found is guard[3]
 
 
 class Program:
-    def __init__(self, name: str, names: list[str], body: Body, arguments: Arguments, dims: dict[int, Shape], sizes: dict[str, int]) -> None:
+    def __init__(
+        self,
+        name: str,
+        names: list[str],
+        body: Body,
+        arguments: Arguments,
+        dims: dict[int, Shape],
+        sizes: dict[str, int],
+    ) -> None:
         """Trace `body` on arrays of the shapes in `dims`. `sizes` has this call's symbolic sizes."""
         self.dims = dims
         trace = Trace(sizes, arguments.leaves, fix_branches=False)
@@ -69,14 +83,21 @@ class Program:
         remove_unused(trace.block)
         self.requires, self.fixed, self.failures = tuple(trace.requires), trace.fixed, trace.failures
         environment: Any = getattr(os.environ, "_data", {})
-        self.guards = [*trace.guards.values(), [shim.ITEM, environment, b"ACTC_TARGET", environment.get(b"ACTC_TARGET", shim.MISSING)]]
+        self.guards = [
+            *trace.guards.values(),
+            [shim.ITEM, environment, b"ACTC_TARGET", environment.get(b"ACTC_TARGET", shim.MISSING)],
+        ]
         self.captured = [(array, array.shape, array.dtype) for array, _ in trace.captured.values()]
         self.structure = results.structure
         self.constants = [shim.MISSING if type(leaf) is Traced else leaf for leaf in results.leaves]
 
         types = trace.block.arg_types, [value.type for value in trace.block.last_op.operands]  # pyright: ignore[reportOptionalMemberAccess]
         function = func.FuncOp(_identifier(name), types, Region(trace.block))
-        passed = [_identifier(label) for label, leaf in zip(names, arguments.leaves, strict=True) if type(leaf) is not Static]
+        passed = [
+            _identifier(label)
+            for label, leaf in zip(names, arguments.leaves, strict=True)
+            if type(leaf) is not Static
+        ]
         passed += [f"captured{at}" for at in range(len(self.captured))]
         for argument, label in zip(trace.block.args, passed, strict=True):
             argument.name_hint = label.rstrip("0123456789_") or "x"
@@ -93,13 +114,19 @@ class Program:
             results = Results.of(body(*trees.unflatten(arguments.structure, leaves)))
             for leaf in results.leaves:
                 if type(leaf) not in (Traced, str):
-                    raise refuse(f"The function returns a {leaf.__class__.__name__}.", "Return arrays, in tuples, lists and dicts.")
+                    raise refuse(
+                        f"The function returns a {leaf.__class__.__name__}.",
+                        "Return arrays, in tuples, lists and dicts.",
+                    )
             floats = [x.dtype for x in arguments.arrays.values() if dtypes.is_float(x.dtype)]
             usual = dtypes.promote(*floats) if floats else dtypes.FLOAT64
             self.outputs: list[tuple[np.dtype, Shape]] = [
                 (usual if x.weak and dtypes.is_float(x.dtype) else x.dtype, x.dims) for x in results.arrays
             ]
-            stored = (x.term.cast(dtypes.stored(dtype)) for x, (dtype, _) in zip(results.arrays, self.outputs, strict=True))
+            stored = (
+                x.term.cast(dtypes.stored(dtype))
+                for x, (dtype, _) in zip(results.arrays, self.outputs, strict=True)
+            )
             trace.block.add_op(func.ReturnOp(*[term.value for term in stored]))
         return results
 
@@ -120,7 +147,9 @@ class Program:
 
     def is_current(self) -> bool:
         """Whether all that the function read from outside is as it was."""
-        return all(map(_still_holds, self.guards)) and all((a.shape, a.dtype) == (s, d) for a, s, d in self.captured)
+        return all(map(_still_holds, self.guards)) and all(
+            (a.shape, a.dtype) == (s, d) for a, s, d in self.captured
+        )
 
     def match(self, arguments: Arguments, shapes: dict[int, tuple[int, ...]]) -> dict[str, int] | None:
         """The symbolic sizes for these shapes, or None if the program is not valid for them."""
@@ -130,7 +159,11 @@ class Program:
                 if (sizes.setdefault(dim.atom, size) if dim.atom else dim.offset) != size:
                     return None
         valid = all(claim.evaluate(sizes) >= 0 for claim in self.requires)
-        return sizes if valid and all(evaluate(arguments.leaves) == value for evaluate, value in self.fixed) else None
+        return (
+            sizes
+            if valid and all(evaluate(arguments.leaves) == value for evaluate, value in self.fixed)
+            else None
+        )
 
     def lower(self, target: Target, until: str = "compile") -> func.FuncOp:
         from actc.lowering.pipeline import Compile  # Not needed when the cache has the kernel.
@@ -140,7 +173,9 @@ class Program:
             names.append(step.name)
             if step.name == until:
                 return module.body.block.first_op  # pyright: ignore[reportReturnType]
-        raise ValueError(f"there is no pass {until!r} in the pipeline; it has {', '.join(dict.fromkeys(names))}")
+        raise ValueError(
+            f"there is no pass {until!r} in the pipeline; it has {', '.join(dict.fromkeys(names))}"
+        )
 
     def c_kernel(self, target: Target) -> CKernel:
         from actc.lowering.c_files import CKernel
@@ -150,27 +185,49 @@ class Program:
     def code(self, target: Target) -> library.Library:
         if not _cpu_has(target):
             best = next(filter(_cpu_has, TARGETS.values()))
-            raise CompileError(f"this CPU cannot run the target {target.name}, which needs {', '.join(target.features)}; its best is {best.name}")
+            raise CompileError(
+                f"this CPU cannot run the target {target.name}, which needs {', '.join(target.features)}; its best is {best.name}"
+            )
         if target.name not in self._libraries:
-            self._libraries[target.name] = library.load(target.name + self.text, target.flags, lambda: self.c_kernel(target).source())
+            self._libraries[target.name] = library.load(
+                target.name + self.text, target.flags, lambda: self.c_kernel(target).source()
+            )
         return self._libraries[target.name]
 
     def fail(self, status: int) -> NoReturn:
-        kind, arguments = self.failures[status - 1] if 0 < status <= len(self.failures) else (TraceError, (f"status {status}",))
+        kind, arguments = (
+            self.failures[status - 1]
+            if 0 < status <= len(self.failures)
+            else (TraceError, (f"status {status}",))
+        )
         raise kind(*arguments)
 
-    def finish(self, outputs: Sequence[np.ndarray]) -> Any:
+    def finish(self, outputs: Sequence[Any]) -> Any:
         rest = iter(outputs)
-        return trees.unflatten(self.structure, (next(rest) if leaf is shim.MISSING else leaf for leaf in self.constants))
+        return trees.unflatten(
+            self.structure, (next(rest) if leaf is shim.MISSING else leaf for leaf in self.constants)
+        )
 
     def captured_arrays(self) -> list[np.ndarray]:
         return [dtypes.contiguous(dtypes.as_array(array)) for array, _, _ in self.captured]
 
-    def bind(self, target: Target, leaves: Sequence[Any], sizes: dict[str, int], shape: tuple[int, ...] | None = None) -> Callable[..., Any]:
+    def bind(
+        self,
+        target: Target,
+        leaves: Sequence[Any],
+        sizes: dict[str, int],
+        shape: tuple[int, ...] | None = None,
+    ) -> Callable[..., Any]:
         """The kernel for exactly these leaves' types and shapes. `shape` overrides the outputs'."""
 
         def expected(leaf: Any) -> Any:
-            return (leaf.dtype, leaf.shape) if type(leaf) is np.ndarray else shim.Same(leaf.value) if type(leaf) is Static else type(leaf)
+            return (
+                (leaf.dtype, leaf.shape)
+                if type(leaf) is np.ndarray
+                else shim.Same(leaf.value)
+                if type(leaf) is Static
+                else type(leaf)
+            )
 
         def evaluated(dims: Sequence[Expr]) -> tuple[int, ...]:
             return tuple(size.evaluate(sizes) for size in dims) if shape is None else shape
@@ -191,4 +248,7 @@ class Program:
     @property
     def reads_in_place(self) -> bool:
         """Whether a bound kernel sees later changes to the captured arrays."""
-        return all(now is array or now.base is array for now, (array, _, _) in zip(self.captured_arrays(), self.captured, strict=True))
+        return all(
+            now is array or now.base is array
+            for now, (array, _, _) in zip(self.captured_arrays(), self.captured, strict=True)
+        )

@@ -38,7 +38,12 @@ def _result(value: Any) -> Any:
     return value.like(value.term) if type(value) is Traced and value.dims else value
 
 
-def inline(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None = None, stabilize: bool | None = None) -> Any:
+def inline(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any] | None = None,
+    stabilize: bool | None = None,
+) -> Any:
     """Call a function on every path through it. `stabilize=None` keeps the caller's setting."""
     builder = current().builder
     outer = builder.exact
@@ -72,7 +77,9 @@ class Results:
 
     def with_arrays(self, arrays: Sequence[Any]) -> Any:
         rest = iter(arrays)
-        return trees.unflatten(self.structure, (next(rest) if type(leaf) is Traced else leaf for leaf in self.leaves))
+        return trees.unflatten(
+            self.structure, (next(rest) if type(leaf) is Traced else leaf for leaf in self.leaves)
+        )
 
     def with_values(self, values: Sequence[SSAValue]) -> Any:
         found = terms(current().builder, values)
@@ -87,11 +94,17 @@ def region(
     found: list[Results] = []
 
     def inside(arguments: Sequence[SSAValue]) -> list[SSAValue]:
-        found.append(Results.of(body(*(like.like(Term(builder, value)) for like, value in zip(likes, arguments, strict=True)))))
+        found.append(
+            Results.of(
+                body(*(like.like(Term(builder, value)) for like, value in zip(likes, arguments, strict=True)))
+            )
+        )
         return [array.term.value for array in found[0].arrays]
 
     shapes = [like.dims for like in likes] if shapes is None else shapes
-    types = [array_type(dtypes.computed(like.dtype), shape) for like, shape in zip(likes, shapes, strict=True)]
+    types = [
+        array_type(dtypes.computed(like.dtype), shape) for like, shape in zip(likes, shapes, strict=True)
+    ]
     return builder.region(types, inside), found[0]
 
 

@@ -13,7 +13,9 @@ from actc.frontend.traced import HOOKS, Operators, Traced
 
 
 def _unsized(*_: Any, **__: Any) -> Any:
-    raise refuse("An array indexed by a traced mask has a size that depends on the data.", "Use np.where(mask, a, b).")
+    raise refuse(
+        "An array indexed by a traced mask has a size that depends on the data.", "Use np.where(mask, a, b)."
+    )
 
 
 class Selection(Operators):
@@ -27,7 +29,11 @@ class Selection(Operators):
     def align(self, value: Any) -> Any:
         """What to compute with on the whole array, for a value that meets this selection."""
         if type(value) is Selection:
-            return value.whole if value.mask.term.value is self.mask.term.value and value.ndim == self.ndim else _unsized()
+            return (
+                value.whole
+                if value.mask.term.value is self.mask.term.value and value.ndim == self.ndim
+                else _unsized()
+            )
         return value if lift(value).ndim < self.ndim else _unsized()
 
     @staticmethod

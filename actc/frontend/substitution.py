@@ -28,7 +28,21 @@ from actc.frontend.trace import current, place, refuse
 from actc.frontend.traced import Operators, Traced
 from actc.runtime.shim import ATTRIBUTE, ITEM, MISSING, PREDICATE
 
-_ATOMS = (type(None), int, float, complex, str, bytes, range, slice, frozenset, np.generic, np.dtype, enum.Enum, np.ufunc)
+_ATOMS = (
+    type(None),
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    slice,
+    frozenset,
+    np.generic,
+    np.dtype,
+    enum.Enum,
+    np.ufunc,
+)
 _LIBRARIES = sys.stdlib_module_names | {"actc", "numpy", "scipy", "ml_dtypes", "xdsl"}
 _RANDOM = ("random", "_random", "numpy.random", "secrets")
 
@@ -49,10 +63,18 @@ def _module_of(value: Any) -> str:
         return str(value.__globals__.get("__name__", ""))
     if isinstance(value, type):
         return value.__module__
-    owner = getattr(value, "__self__", None) if isinstance(value, types.BuiltinMethodType | types.MethodType) else None
+    owner = (
+        getattr(value, "__self__", None)
+        if isinstance(value, types.BuiltinMethodType | types.MethodType)
+        else None
+    )
     if owner is not None:
         return _module_of(owner)
-    own = getattr(value, "__module__", None) if type(value).__module__.startswith(("builtins", "numpy", "_cython")) else None
+    own = (
+        getattr(value, "__module__", None)
+        if type(value).__module__.startswith(("builtins", "numpy", "_cython"))
+        else None
+    )
     return own or type(value).__module__
 
 
@@ -60,7 +82,11 @@ def _is_library(module: str) -> bool:
     top = module.partition(".")[0]
     # A user's file may be named like a standard module that was never imported.
     file = getattr(sys.modules.get(top), "__file__", None) or ""
-    return top in _LIBRARIES and module != "actc.tools.demo" and (top not in sys.stdlib_module_names or not file or file.startswith(sys.base_prefix))
+    return (
+        top in _LIBRARIES
+        and module != "actc.tools.demo"
+        and (top not in sys.stdlib_module_names or not file or file.startswith(sys.base_prefix))
+    )
 
 
 def _unusable(message: str, advice: str, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +94,9 @@ def _unusable(message: str, advice: str, *args: Any, **kwargs: Any) -> Any:
 
 
 _random = functools.partial(
-    _unusable, "Random numbers drawn here would be frozen into the kernel.", "Draw them outside it and pass them as an argument."
+    _unusable,
+    "Random numbers drawn here would be frozen into the kernel.",
+    "Draw them outside it and pass them as an argument.",
 )
 
 
@@ -91,7 +119,9 @@ def _stand_in(value: Any, kind: type) -> Any:
     if issubclass(kind, tuple | list | dict | set):
         return _container(value)
     if kind is functools.partial:
-        return functools.partial(substitute(value.func), *substitute(value.args), **substitute(value.keywords))
+        return functools.partial(
+            substitute(value.func), *substitute(value.args), **substitute(value.keywords)
+        )
     if id(value) in python.STAND_INS:
         return python.STAND_INS[id(value)]
     owner = getattr(value, "__self__", None) if kind is types.BuiltinMethodType else None
@@ -114,18 +144,23 @@ def _stand_in(value: Any, kind: type) -> Any:
         return _Library(value)
     if module.partition(".")[0] == "numpy" and callable(value) and not issubclass(kind, type):
         return functools.wraps(value)(lambda *args, **kwargs: call(value, args, kwargs))
-    if _is_library(module) or (issubclass(kind, type) and issubclass(value, BaseException | enum.Enum)):
+    if _is_library(module) or (isinstance(value, type) and issubclass(value, BaseException | enum.Enum)):
         return value
     return _Object(value)
 
 
 def _wraps_users(function: Any) -> bool:
-    return not _module_of(function).startswith("actc") and not _is_library(_module_of(inspect.unwrap(function)))
+    return not _module_of(function).startswith("actc") and not _is_library(
+        _module_of(inspect.unwrap(function))
+    )
 
 
 def _holds_same(pair: tuple[Any, list[Any]]) -> bool:
     items = _contents(pair[0])
-    same = (a is b or (type(a) is type(b) in (str, float, int) and repr(a) == repr(b)) for a, b in zip(items, pair[1], strict=True))
+    same = (
+        a is b or (type(a) is type(b) in (str, float, int) and repr(a) == repr(b))
+        for a, b in zip(items, pair[1], strict=True)
+    )
     return len(items) == len(pair[1]) and all(same)
 
 
@@ -148,7 +183,10 @@ def _container(value: Any) -> Any:
 
     def unchanged() -> None:
         if not _holds_same(before):
-            raise refuse(f"The function changes a {type(value).__name__} of arrays that it captures.", "Return the new values instead.")
+            raise refuse(
+                f"The function changes a {type(value).__name__} of arrays that it captures.",
+                "Return the new values instead.",
+            )
 
     current().at_end.append(unchanged)
     return copy
@@ -181,7 +219,11 @@ def _copy(function: types.FunctionType) -> types.FunctionType:
     trace.substitutes[id(function)] = function, copy
     copy.__defaults__ = substitute(_guard(ATTRIBUTE, function, "__defaults__", function.__defaults__))
     copy.__kwdefaults__ = substitute(function.__kwdefaults__)
-    vars(copy).update((name, substitute(_guard(ITEM, vars(function), name, item))) for name, item in vars(function).items() if name[0] != "_")
+    vars(copy).update(
+        (name, substitute(_guard(ITEM, vars(function), name, item)))
+        for name, item in vars(function).items()
+        if name[0] != "_"
+    )
     before: dict[str, tuple[types.CellType, Any]] = {}
     for name, cell, real in zip(code.co_freevars, cells, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # An empty cell stays empty.
@@ -190,9 +232,16 @@ def _copy(function: types.FunctionType) -> types.FunctionType:
             before[name] = cell, cell.cell_contents
 
     def no_writes() -> None:
-        written = [*(namespace.keys() - namespace.own), *(n for n, (c, old) in before.items() if c.cell_contents is not old)]
+        written = [
+            *(namespace.keys() - namespace.own),
+            *(n for n, (c, old) in before.items() if c.cell_contents is not old),
+        ]
         if written:
-            stores = (op for op in dis.get_instructions(code) if op.opname.startswith("STORE") and op.argval == written[0])
+            stores = (
+                op
+                for op in dis.get_instructions(code)
+                if op.opname.startswith("STORE") and op.argval == written[0]
+            )
             line = next((op.positions.lineno for op in stores if op.positions), None) or code.co_firstlineno
             raise TraceError(
                 f"The function assigns to {written[0]!r}, which is outside it, and a kernel cannot do that."
@@ -244,8 +293,11 @@ class _Object:
                 if type(getattr(real, "__dict__", None)) is dict:
                     _guard(ITEM, vars(real), name, MISSING)
                 return bound
-        fallback = _class_attribute(type(real).__mro__, "__getattr__")
-        if isinstance(fallback, types.FunctionType) and inspect.getattr_static(real, name, MISSING) is MISSING:
+        fallback = _class_attribute(inspect.getmro(type(real)), "__getattr__")
+        if (
+            isinstance(fallback, types.FunctionType)
+            and inspect.getattr_static(real, name, MISSING) is MISSING
+        ):
             return substitute(fallback)(self, name)
         value = getattr(real, name, MISSING)
         if not object.__getattribute__(self, "writable") and value is getattr(real, name, MISSING):
@@ -254,12 +306,15 @@ class _Object:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not object.__getattribute__(self, "writable"):
-            raise refuse(f"The function sets .{name} on an object from outside it, and a kernel cannot do that.", "Return the value instead.")
+            raise refuse(
+                f"The function sets .{name} on an object from outside it, and a kernel cannot do that.",
+                "Return the value instead.",
+            )
         setattr(_real(self), name, value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        real = _real(self)
-        if not isinstance(real, type):
+        real: Any = _real(self)
+        if not inspect.isclass(_real(self)):
             return _Object.__getattribute__(self, "__call__")(*args, **kwargs)
         if issubclass(real, tuple | dict | list) or not isinstance(real.__init__, types.FunctionType):
             made = real(*args, **kwargs)

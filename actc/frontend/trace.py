@@ -61,7 +61,9 @@ state = _State()
 
 def current() -> Trace:
     if state.trace is None:
-        raise refuse("A traced value was used after its function had been traced.", "Return it instead of storing it.")
+        raise refuse(
+            "A traced value was used after its function had been traced.", "Return it instead of storing it."
+        )
     return state.trace
 
 
@@ -133,7 +135,9 @@ class Trace:
 
     def hint(self, size: Expr) -> int:
         names = sorted(size.symbols)
-        return size.evaluate({name: self.sizes.get(name, _ANY_SIZE * (1 + sum(name.encode()))) for name in names})
+        return size.evaluate(
+            {name: self.sizes.get(name, _ANY_SIZE * (1 + sum(name.encode()))) for name in names}
+        )
 
     def holds(self, claim: Expr) -> bool:
         """Whether `claim >= 0`. The program is then valid only for sizes with the same answer."""
@@ -148,7 +152,10 @@ class Trace:
 
     def specialize(self, size: Expr) -> int:
         if not size.symbols <= self.sizes.keys():
-            raise refuse(f"The size {size} is needed as a Python number.", "Give it a value in the Spec, or loop with actc.scan.")
+            raise refuse(
+                f"The size {size} is needed as a Python number.",
+                "Give it a value in the Spec, or loop with actc.scan.",
+            )
         self.same(size, self.hint(size))
         return self.hint(size)
 

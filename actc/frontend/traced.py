@@ -55,7 +55,11 @@ class Operators:
         raise refuse(f"The attribute .{name} of an array cannot be compiled.", "Use it outside the kernel.")
 
     def operate(self, ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Any:
-        if ufunc is np.multiply and getattr(self, "weak", False) and any(type(x) in (list, tuple, str) for x in operands):
+        if (
+            ufunc is np.multiply
+            and getattr(self, "weak", False)
+            and any(type(x) in (list, tuple, str) for x in operands)
+        ):
             return NotImplemented  # A Python integer repeats a list.
         if ufunc in (np.equal, np.not_equal) and any(x is None or type(x) is str for x in operands):
             return np.full_like(self, ufunc is np.not_equal, bool) if self.ndim else ufunc is np.not_equal
@@ -66,7 +70,9 @@ for _name, _ufunc in (_OPERATORS | _ONE_WAY).items():
     setattr(Operators, f"__{_name}__", lambda self, *other, f=_ufunc: self.operate(f, self, *other))
 for _name, _ufunc in _OPERATORS.items():
     setattr(Operators, f"__r{_name}__", lambda self, other, f=_ufunc: self.operate(f, other, self))
-    setattr(Operators, f"__i{_name}__", lambda self, other, f=_ufunc: self.operate(f, self, other, in_place=True))
+    setattr(
+        Operators, f"__i{_name}__", lambda self, other, f=_ufunc: self.operate(f, self, other, in_place=True)
+    )
 
 
 class Traced(Operators):
@@ -133,7 +139,10 @@ class Traced(Operators):
 
     def maybe_view_of(self, source: Traced) -> Traced:
         """Refuse what would show whether this shares memory with `source`, as it may in NumPy."""
-        self.read_only, self.watched = "is a view that actc cannot write through", (source.root, source.root.version)
+        self.read_only, self.watched = (
+            "is a view that actc cannot write through",
+            (source.root, source.root.version),
+        )
         return self
 
     @property
@@ -146,7 +155,12 @@ class Traced(Operators):
         if self.parent is None:
             return self._known
         whole = self.parent.known
-        if whole is None or self.watched or any(e.symbols for e in self.dims) or not self.view_map.symbols <= {str(i) for i in axes(self.ndim)}:
+        if (
+            whole is None
+            or self.watched
+            or any(e.symbols for e in self.dims)
+            or not self.view_map.symbols <= {str(i) for i in axes(self.ndim)}
+        ):
             return None
         grids: Any = dict(zip(map(str, axes(self.ndim)), np.indices(self.shape, sparse=True), strict=True))
         index = tuple(np.broadcast_to(e.evaluate(grids), self.shape) for e in self.view_map.results)
@@ -155,15 +169,24 @@ class Traced(Operators):
     @property
     def term(self) -> Term:
         if self.trace is not current():
-            raise refuse("A traced value was used after its function had been traced.", "Return it instead of storing it.")
+            raise refuse(
+                "A traced value was used after its function had been traced.",
+                "Return it instead of storing it.",
+            )
         if self.watched and self.watched[0].version != self.watched[1]:
-            raise refuse("An array was written to after a view was made of it that actc cannot keep in step.", "Take a .copy() of the view.")
+            raise refuse(
+                "An array was written to after a view was made of it that actc cannot keep in step.",
+                "Take a .copy() of the view.",
+            )
         if self.parent is not None:
             return arrays.gather(self.parent.term, self.dims, self.view_map)
         if self._term is None:
             self._term = self._embed() if self.source is None else self.trace.capture(self.source)
         if not self.trace.builder.sees(self._term.value):
-            raise refuse("A value from inside a build, scan, vmap or derivative was used outside it.", "Return it instead of storing it.")
+            raise refuse(
+                "A value from inside a build, scan, vmap or derivative was used outside it.",
+                "Return it instead of storing it.",
+            )
         return self._term
 
     def _embed(self) -> Term:
@@ -187,7 +210,10 @@ class Traced(Operators):
             assert term is not None
             return self.parent.assign(arrays.scatter(self.parent.term, term, self.view_map, (), "set"))
         if self.owner is not (self.trace.paths[-1] if self.trace.paths else None):
-            raise refuse("This writes to an array from outside the current kernel, build or scan.", "Return the new value instead.")
+            raise refuse(
+                "This writes to an array from outside the current kernel, build or scan.",
+                "Return the new value instead.",
+            )
         self._term, self._known = term, known
         self.version += 1
         return None
@@ -284,19 +310,31 @@ class Traced(Operators):
         raise refuse(f"A traced value is {need}, but it has no value until the kernel runs.", advice)
 
     def __index__(self) -> int:
-        return self.concrete(operator.index, "used as a size, a loop bound or a list index", "Index an array, or pass a Python int.")
+        return self.concrete(
+            operator.index,
+            "used as a size, a loop bound or a list index",
+            "Index an array, or pass a Python int.",
+        )
 
     def __int__(self) -> int:
         return self.concrete(int, "converted to a Python int", "Use .astype(int).")
 
     def __float__(self) -> float:
-        return self.concrete(float, "passed to a function that needs a Python float", "Use the NumPy function of the same meaning.")
+        return self.concrete(
+            float,
+            "passed to a function that needs a Python float",
+            "Use the NumPy function of the same meaning.",
+        )
 
     def __hash__(self) -> int:
         return self.concrete(hash, "looked up in a set or a dict", "Compare it with == instead.")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return self.concrete(partial(np.array, dtype=dtype), "needed as a NumPy array", "Compute this outside the kernel and pass it in.")
+        return self.concrete(
+            partial(np.array, dtype=dtype),
+            "needed as a NumPy array",
+            "Compute this outside the kernel and pass it in.",
+        )
 
     def tolist(self) -> Any:
         return self.__array__().tolist()

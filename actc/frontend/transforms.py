@@ -13,7 +13,8 @@ import numpy as np
 from actc.frontend import dtypes, trees
 from actc.frontend.arguments import Static
 from actc.frontend.derivatives import trace_custom, trace_jvp, trace_vjp
-from actc.frontend.kernel import Elementwise, Kernel
+from actc.frontend.elementwise import Elementwise
+from actc.frontend.kernel import Kernel
 from actc.frontend.loops import map_first_axis
 from actc.frontend.operands import lift, show
 from actc.frontend.regions import Results, inline, is_numeric
@@ -27,7 +28,14 @@ _recent: OrderedDict[Hashable, Kernel] = OrderedDict()
 """Transformations are often made afresh in a loop, so the latest few are kept."""
 
 
-def _kernel(make: Function, fn: Function, options: dict[str, Any], body: Function, name: str, kind: type[Kernel] = Kernel) -> Any:
+def _kernel(
+    make: Function,
+    fn: Function,
+    options: dict[str, Any],
+    body: Function,
+    name: str,
+    kind: type[Kernel] = Kernel,
+) -> Any:
     if not callable(fn):
         raise TypeError(f"{make.__name__} takes a function, not {type(fn).__name__}")
     key = (make, Static(fn), Static(options), name)
@@ -40,10 +48,18 @@ def _kernel(make: Function, fn: Function, options: dict[str, Any], body: Functio
     return kernel
 
 
-def _in_arguments(fn: Function, positions: Sequence[int], args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Function, list[Any]]:
+def _in_arguments(
+    fn: Function, positions: Sequence[int], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Function, list[Any]]:
     """`fn` as a function of the chosen arguments, and their values."""
-    if not all(-len(args) <= at < len(args) for at in positions) or len({at % len(args) for at in positions}) < len(positions):
-        raise TypeError(located(f"cannot differentiate in the arguments {list(positions)} of a call with {len(args)} positional ones"))
+    if not all(-len(args) <= at < len(args) for at in positions) or len(
+        {at % len(args) for at in positions}
+    ) < len(positions):
+        raise TypeError(
+            located(
+                f"cannot differentiate in the arguments {list(positions)} of a call with {len(args)} positional ones"
+            )
+        )
     for leaf in trees.flatten([args[at] for at in positions])[0]:
         if not is_numeric(leaf) or not dtypes.is_float(lift(leaf).dtype):
             found = lift(leaf).dtype if is_numeric(leaf) else type(leaf).__name__
@@ -66,12 +82,21 @@ def _with_aux(cotangent: Any, aux: Any, has_aux: bool) -> Any:
     return (cotangent, trees.map_leaves(lambda _: None, aux)) if has_aux else cotangent
 
 
-def _value_and_grad(fn: Function, argnums: int | Sequence[int], has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    result, pullback = trace_vjp(*_in_arguments(fn, [argnums] if isinstance(argnums, int) else argnums, args, kwargs))
+def _value_and_grad(
+    fn: Function, argnums: int | Sequence[int], has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    result, pullback = trace_vjp(
+        *_in_arguments(fn, [argnums] if isinstance(argnums, int) else argnums, args, kwargs)
+    )
     value, aux = _split_aux(result, has_aux)
     if not is_numeric(value) or lift(value).dims or not dtypes.is_float(lift(value).dtype):
         found = f"{value.dtype}{show(value.dims)}" if is_numeric(value) else type(value).__name__
-        raise TypeError(located(f"grad needs a function that returns a float scalar, not {found}", "For an elementwise function, use actc.derivative."))
+        raise TypeError(
+            located(
+                f"grad needs a function that returns a float scalar, not {found}",
+                "For an elementwise function, use actc.derivative.",
+            )
+        )
     gradients = pullback(_with_aux(1.0, aux, has_aux))
     return result, gradients[0] if isinstance(argnums, int) else gradients
 
@@ -79,7 +104,13 @@ def _value_and_grad(fn: Function, argnums: int | Sequence[int], has_aux: bool, a
 def value_and_grad(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Kernel:
     """A kernel that gives `fn`'s scalar value, and its gradient in the arguments `argnums`."""
     options = {"argnums": argnums, "has_aux": has_aux}
-    return _kernel(value_and_grad, fn, options, lambda *a, **k: _value_and_grad(fn, argnums, has_aux, a, k), "value_and_grad")
+    return _kernel(
+        value_and_grad,
+        fn,
+        options,
+        lambda *a, **k: _value_and_grad(fn, argnums, has_aux, a, k),
+        "value_and_grad",
+    )
 
 
 def grad(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Kernel:
@@ -99,11 +130,15 @@ def derivative(fn: Function, argnum: int = 0) -> Kernel:
         given = [lift(x) if type(x) in (list, tuple) else x for x in args]
         shape = np.broadcast_arrays(*(lift(x) for x in (*given, *kwargs.values()) if is_numeric(x)))[0].shape
         if -len(given) <= argnum < len(given) and is_numeric(x := given[argnum]):
-            given[argnum] = np.broadcast_to(lift(x * 1.0 if lift(x).weak else x), shape)
-        result, pullback = trace_vjp(*_in_arguments(fn if isinstance(fn, Elementwise) else Elementwise(fn), [argnum], given, kwargs))
+            given[argnum] = np.broadcast_to(lift(np.multiply(x, 1.0) if lift(x).weak else x), shape)
+        result, pullback = trace_vjp(
+            *_in_arguments(fn if isinstance(fn, Elementwise) else Elementwise(fn), [argnum], given, kwargs)
+        )
         leaves, structure = trees.flatten(result)
         seeds = (
-            trees.unflatten(structure, (np.ones_like(y) if at == one else None for at, y in enumerate(leaves)))
+            trees.unflatten(
+                structure, (np.ones_like(y) if at == one else None for at, y in enumerate(leaves))
+            )
             for one in range(len(leaves))
         )
         return trees.unflatten(structure, (pullback(seed)[0] for seed in seeds))
@@ -128,7 +163,9 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
         return (value, lambda cotangent: pull(_with_aux(cotangent, aux, has_aux)), aux)[: 2 + has_aux]
     value, aux = _split_aux(_compiled(fn, "value", lambda *given: inline(fn, given))(*primals), has_aux)
     kept = trees.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, primals)
-    reverse = _compiled(fn, "vjp", lambda *given: vjp(fn, *given[:-1], has_aux=has_aux)[1](given[-1]), has_aux=has_aux)
+    reverse = _compiled(
+        fn, "vjp", lambda *given: vjp(fn, *given[:-1], has_aux=has_aux)[1](given[-1]), has_aux=has_aux
+    )
     return (value, lambda cotangent: reverse(*kept, cotangent), aux)[: 2 + has_aux]
 
 
@@ -136,7 +173,9 @@ def jvp(fn: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[
     """`fn`'s value at the primals, and its derivative along the tangents."""
     if type(primals) not in (tuple, list) or type(tangents) not in (tuple, list):
         raise TypeError(located("jvp takes its primals and its tangents as tuples"))
-    return _compiled(fn, "jvp", lambda values, seeds: trace_jvp(fn, values, seeds))(tuple(primals), tuple(tangents))
+    return _compiled(fn, "jvp", lambda values, seeds: trace_jvp(fn, values, seeds))(
+        tuple(primals), tuple(tangents)
+    )
 
 
 def vmap(fn: Function, in_axes: Any = 0, out_axes: Any = 0) -> Kernel:
@@ -146,18 +185,31 @@ def vmap(fn: Function, in_axes: Any = 0, out_axes: Any = 0) -> Kernel:
         leaves, structure = trees.flatten((args, kwargs))
         axes = trees.leaves_like(structure, (in_axes, 0), spread=True)
         if axes is None:
-            raise ValueError(located(f"vmap's in_axes, {in_axes!r}, do not fit the arguments {trees.describe(trees.flatten(args)[1])}"))
+            raise ValueError(
+                located(
+                    f"vmap's in_axes, {in_axes!r}, do not fit the arguments {trees.describe(trees.flatten(args)[1])}"
+                )
+            )
         items = {at: moveaxis(leaves[at], axis, 0) for at, axis in enumerate(axes) if axis is not None}
 
         def one(*rows: Any) -> Any:
             chosen = dict(zip(items, rows, strict=True))
-            return inline(fn, *trees.unflatten(structure, (chosen.get(at, leaf) for at, leaf in enumerate(leaves))))
+            return inline(
+                fn, *trees.unflatten(structure, (chosen.get(at, leaf) for at, leaf in enumerate(leaves)))
+            )
 
         results = Results.of(map_first_axis(one, list(items.values())))
         places = trees.leaves_like(results.structure, out_axes, spread=True)
         if places is None:
-            raise ValueError(located(f"vmap's out_axes, {out_axes!r}, do not fit the result {trees.describe(results.structure)}"))
-        moved = (x if not is_numeric(x) else x[0] if at is None else moveaxis(x, 0, at) for x, at in zip(results.leaves, places, strict=True))
+            raise ValueError(
+                located(
+                    f"vmap's out_axes, {out_axes!r}, do not fit the result {trees.describe(results.structure)}"
+                )
+            )
+        moved = (
+            x if not is_numeric(x) else x[0] if at is None else moveaxis(x, 0, at)
+            for x, at in zip(results.leaves, places, strict=True)
+        )
         return trees.unflatten(results.structure, moved)
 
     return _kernel(vmap, fn, {"in_axes": in_axes, "out_axes": out_axes}, mapped, "vmap")
@@ -167,13 +219,21 @@ def stop_gradient(x: Any) -> Any:
     """`x`, with a derivative of zero."""
     if state.trace is None:
         return x
-    return trees.map_leaves(lambda leaf: lift(leaf).like(arithmetic.stop_gradient(lift(leaf).term)) if is_numeric(leaf) else leaf, x)
+    return trees.map_leaves(
+        lambda leaf: lift(leaf).like(arithmetic.stop_gradient(lift(leaf).term)) if is_numeric(leaf) else leaf,
+        x,
+    )
 
 
 class custom_vjp(Kernel):  # noqa: N801
     """A function whose reverse pass is given with `defvjp`, as in JAX."""
 
-    def __init__(self, fn: Function, nondiff_argnums: Sequence[int] = (), rules: tuple[Function, Function] | None = None) -> None:
+    def __init__(
+        self,
+        fn: Function,
+        nondiff_argnums: Sequence[int] = (),
+        rules: tuple[Function, Function] | None = None,
+    ) -> None:
         self._options: dict[str, Any] = {"nondiff_argnums": tuple(nondiff_argnums), "rules": rules}
         super().__init__(fn, recipe=(custom_vjp, fn, self._options))
 
@@ -193,7 +253,9 @@ class custom_vjp(Kernel):  # noqa: N801
 
         def first(*free: Any) -> Any:
             rest = iter(free)
-            return inline(forward, [fixed[at] if at in fixed else next(rest) for at in range(len(bound.args))])
+            return inline(
+                forward, [fixed[at] if at in fixed else next(rest) for at in range(len(bound.args))]
+            )
 
         second = functools.partial(substitute(backward), *fixed.values())
         return trace_custom(first, second, [x for at, x in enumerate(bound.args) if at not in fixed])

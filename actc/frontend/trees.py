@@ -19,7 +19,7 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
             return _NONE
         if issubclass(kind, dict):
             return kind, tuple(node), tuple(map(visit, node.values()))
-        if issubclass(kind, tuple | list) and not (is_leaf and is_leaf(node)):
+        if issubclass(kind, (tuple, list)) and not (is_leaf and is_leaf(node)):
             return kind, None, tuple(map(visit, node))
         leaves.append(node)
         return None
@@ -56,7 +56,7 @@ def leaves_like(structure: Structure, tree: Any, spread: bool = False) -> list[A
     if structure is None:
         return [tree]
     _, keys, children = structure
-    if not issubclass(type(tree), dict if keys is not None else tuple | list):
+    if not issubclass(type(tree), dict if keys is not None else (tuple, list)):
         items = [tree] * len(children) if spread or (tree is None and structure == _NONE) else None
     elif keys is not None:
         items = [tree[key] for key in keys] if tree.keys() == set(keys) else None
@@ -81,4 +81,8 @@ def leaf_names(structure: Structure, name: str) -> list[str]:
         return [name]
     _, keys, children = structure
     labels = keys if keys is not None else range(len(children))
-    return [leaf for key, child in zip(labels, children, strict=True) for leaf in leaf_names(child, f"{name}_{key}")]
+    return [
+        leaf
+        for key, child in zip(labels, children, strict=True)
+        for leaf in leaf_names(child, f"{name}_{key}")
+    ]

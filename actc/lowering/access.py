@@ -27,7 +27,11 @@ class Access:
         """Each lane's condition, or nothing if it has none, and its element."""
         count = max(lanes, 1)
         steps = [f" + {k}" if self.stride == "1" else f" + {k} * ({self.stride})" for k in range(1, count)]
-        at = self.registers.scalars(self.offsets, lanes) if self.offsets else [self.start + s for s in ["", *steps]]
+        at = (
+            self.registers.scalars(self.offsets, lanes)
+            if self.offsets
+            else [self.start + s for s in ["", *steps]]
+        )
         if "count" in self.mask.forms:
             tests = [f"{self.mask.forms['count']} > {lane}" for lane in range(count)]
         else:
@@ -36,7 +40,10 @@ class Access:
 
     def pointers(self, layout: str, lanes: int, stride: int = 1) -> list[str]:
         first = self.buffer if self.start == "0" else f"{self.buffer} + ({self.start})"
-        return [f"{first} + {at * stride}" if at else first for at in range(0, lanes, self.registers.width(layout))]
+        return [
+            f"{first} + {at * stride}" if at else first
+            for at in range(0, lanes, self.registers.width(layout))
+        ]
 
     def masks(self, layout: str, lanes: int) -> list[str]:
         return self.registers.vector(self.mask, lanes, f"m{layout[1:]}").parts
@@ -49,24 +56,36 @@ class Access:
         if lanes and self.offsets and f"gather.{key}" in table:
             masks, offsets = self.masks(layout, lanes), self.offsets.parts
             each = len(offsets) // len(masks)
-            parts = [registers.spell(f"gather.{key}", self.buffer, m, *offsets[at * each :][:each]) for at, m in enumerate(masks)]
+            parts = [
+                registers.spell(f"gather.{key}", self.buffer, m, *offsets[at * each :][:each])
+                for at, m in enumerate(masks)
+            ]
         elif lanes and not self.offsets and not self.mask.lanes and f"{whole}.{key}" in table:
-            parts = [registers.spell(f"{whole}.{key}", p) for p in self.pointers(layout, lanes, int(self.stride))]
+            parts = [
+                registers.spell(f"{whole}.{key}", p) for p in self.pointers(layout, lanes, int(self.stride))
+            ]
             if not self.mask.constant:
-                parts = [f"{self.mask.text} ? {part} : {registers.spell(f'splat.{layout}', '0')}" for part in parts]
+                parts = [
+                    f"{self.mask.text} ? {part} : {registers.spell(f'splat.{layout}', '0')}" for part in parts
+                ]
         elif lanes and not self.offsets and whole == "load" and f"load_masked.{key}" in table:
             pairs = zip(self.pointers(layout, lanes), self.masks(layout, lanes), strict=True)
             parts = [registers.spell(f"load_masked.{key}", *pair) for pair in pairs]
         else:
             truth = " != 0" if element is BOOL else ""
-            scalars = [f"{test} ? {place}{truth} : 0" if test else place + truth for test, place in self.places(lanes)]
+            scalars = [
+                f"{test} ? {place}{truth} : 0" if test else place + truth
+                for test, place in self.places(lanes)
+            ]
             return registers.from_scalars(scalars, element, lanes)
         value = registers.define(Value(held, parts, lanes, layout))
         return registers.apply("not_equal", [value, literal(0, I32)], BOOL) if element is BOOL else value
 
     def store(self, value: Value, kind: str) -> None:
         registers, lanes, element = self.registers, value.lanes, value.element
-        key = ("store_masked." if self.mask.lanes else "store.") + ("ui8" if element is BOOL else _key(element))
+        key = ("store_masked." if self.mask.lanes else "store.") + (
+            "ui8" if element is BOOL else _key(element)
+        )
         if value.layout and not self.offsets and self.stride == "1" and key in registers.target.table:
             if kind != "set":
                 value = registers.combine(kind, value, self.load(element, lanes))

@@ -57,7 +57,11 @@ class BodyPrinter:
 
     def declaration(self, value: SSAValue, name: str) -> str:
         type = C_TYPES[element_of(value.type).name]
-        return f"{'const ' * (value in self.read_only)}{type} *{name}" if is_buffer(value.type) else f"{type} {name}"
+        return (
+            f"{'const ' * (value in self.read_only)}{type} *{name}"
+            if is_buffer(value.type)
+            else f"{type} {name}"
+        )
 
     def bind(self, values: Sequence[SSAValue], names: Sequence[str]) -> None:
         for value, name in zip(values, names, strict=True):
@@ -86,16 +90,26 @@ class BodyPrinter:
             case act.LookupOp():
                 offsets = operands[0] if lanes else None
                 table = self.table(element, [read_number(entry) for entry in op.table])
-                return [Access(registers, table, literal(True, BOOL), operands[0].text, "1", offsets).load(element, lanes)]
+                return [
+                    Access(registers, table, literal(True, BOOL), operands[0].text, "1", offsets).load(
+                        element, lanes
+                    )
+                ]
             case act.ElementwiseOp():
                 return [registers.apply(op.primitive, operands, element)]
             case vec.IndexOp() if lanes:
-                return [registers.progression(self.expression(op.value, operands), self.expression(op.stride, operands), lanes)]
+                return [
+                    registers.progression(
+                        self.expression(op.value, operands), self.expression(op.stride, operands), lanes
+                    )
+                ]
             case vec.IndexOp():
                 return [registers.define(Value(element, [self.expression(op.value, operands)]))]
             case vec.ViewOp():
                 name = registers.name()
-                self.write(f"{self.declaration(op.result, name)} = ({C_TYPES[element.name]} *)({operands[0].text} + {operands[1].text});")
+                self.write(
+                    f"{self.declaration(op.result, name)} = ({C_TYPES[element.name]} *)({operands[0].text} + {operands[1].text});"
+                )
                 return [Value(element, [name])]
             case vec.LoadOp():
                 return [self.access(op, operands).load(element, lanes)]
@@ -143,9 +157,14 @@ class BodyPrinter:
 
     def assign(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
         names = {part for variable in variables for part in variable.parts}
-        new = [self.registers.vector(value, to.lanes, to.layout) for to, value in zip(variables, values, strict=True)]
+        new = [
+            self.registers.vector(value, to.lanes, to.layout)
+            for to, value in zip(variables, values, strict=True)
+        ]
         reads_old = lambda value: any(names.intersection(re.findall(r"\w+", part)) for part in value.parts)  # noqa: E731
-        for to, value in zip(variables, [self.registers.define(v) if reads_old(v) else v for v in new], strict=True):
+        for to, value in zip(
+            variables, [self.registers.define(v) if reads_old(v) else v for v in new], strict=True
+        ):
             for name, part in zip(to.parts, value.parts, strict=True):
                 self.write(f"{name} = {part};")
 
@@ -172,7 +191,10 @@ class BodyPrinter:
         with self.braces(f"if (__builtin_expect({self.registers.any(condition)}, 0))"):
             self.values.update(zip(op.body.args, operands[1 + count :], strict=True))
             pairs = zip(self.block(op.body), results, strict=True)
-            self.assign(results, [self.registers.apply("select", [condition, new, old], old.element) for new, old in pairs])
+            self.assign(
+                results,
+                [self.registers.apply("select", [condition, new, old], old.element) for new, old in pairs],
+            )
         return self.finished(op, results)
 
     def parallel(self, op: vec.ParallelOp, count: Value, cost: Value) -> None:
@@ -182,7 +204,9 @@ class BodyPrinter:
         outer = self.lines, self.indent
         self.lines, self.indent = [], 0
         self.write(f"struct {name} {{ {' '.join(field + ';' for field in fields) or 'char nothing;'} }};")
-        with self.braces(f"static __attribute__((noinline)) void {name}(const void *frame, int64_t begin, int64_t end, int64_t worker)"):
+        with self.braces(
+            f"static __attribute__((noinline)) void {name}(const void *frame, int64_t begin, int64_t end, int64_t worker)"
+        ):
             for text, field in zip(shared, fields, strict=True):
                 self.write(f"{field} = ((const struct {name} *)frame)->{text};")
             self.bind(op.body.args, ["begin", "end", "worker"])

@@ -96,7 +96,9 @@ class Elements:
     """Builds nodes, each once, for the values of one function."""
 
     stored: dict[SSAValue, Buffer] = field(default_factory=dict[SSAValue, Buffer])
-    slices: dict[SSAValue, tuple[SSAValue, Expr]] = field(default_factory=dict[SSAValue, tuple[SSAValue, Expr]])
+    slices: dict[SSAValue, tuple[SSAValue, Expr]] = field(
+        default_factory=dict[SSAValue, tuple[SSAValue, Expr]]
+    )
     """A scan's sliced arguments: the array, and the step."""
     nodes: list[Node] = field(default_factory=list[Node])
     _known: dict[Hashable, Node] = field(default_factory=dict[Hashable, Node])
@@ -108,7 +110,9 @@ class Elements:
     def node(self, kind: str, element: Element, data: Any = None, exprs: Shape = (), *children: Node) -> Node:
         key = (kind, element, repr(data) if kind == "constant" else data, exprs, children)
         if key not in self._known:
-            self._known[key] = Node(kind, element, data, exprs, children or self.operands(exprs), len(self.nodes))
+            self._known[key] = Node(
+                kind, element, data, exprs, children or self.operands(exprs), len(self.nodes)
+            )
             self.nodes.append(self._known[key])
         return self._known[key]
 
@@ -119,7 +123,12 @@ class Elements:
         return self.node("load", buffer.element, buffer, (address, *conditions))
 
     def position(
-        self, op: arr.GatherOp | arr.ScatterOp, indices: Sequence[SSAValue], index: Shape, conditions: Shape, ranges: Ranges
+        self,
+        op: arr.GatherOp | arr.ScatterOp,
+        indices: Sequence[SSAValue],
+        index: Shape,
+        conditions: Shape,
+        ranges: Ranges,
     ) -> tuple[Shape, Shape]:
         """Where an op's map sends `index`, and all the conditions for going there."""
         values = {f"i{at}": part for at, part in enumerate(index)}

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
+from xdsl.ir import SSAValue
+
 from actc.dialects import vec
 from actc.dialects.builder import Builder
 from actc.dialects.symbolic import ZERO, Expr, Shape, expr, is_operand
@@ -41,26 +43,33 @@ class Emitter:
         """The depth at which the current nest starts, and a token for it."""
 
     def loop(
-        self, begin: Expr | int, end: Expr | int, body: Callable[[Expr, State], State | None], state: State | None = None, step: Expr | int = 1
+        self,
+        begin: Expr | int,
+        end: Expr | int,
+        body: Callable[[Expr, State], State | None],
+        state: State | None = None,
+        step: Expr | int = 1,
     ) -> State:
         """A serial loop, or just its body when that is known to run once."""
         state, span = state or [], expr(end) - begin
         if span.is_constant and expr(step).is_constant and span.offset <= expr(step).offset:
             return (body(expr(begin), state) or []) if span.offset > 0 else state
         bounds = (self.indices.value(begin), self.indices.value(end), self.indices.value(step))
-        return term.loop(bounds, state, lambda index, *carried: body(self.indices.name(index), list(carried)) or [])
+        return term.loop(
+            bounds, state, lambda index, *carried: body(self.indices.name(index), list(carried)) or []
+        )
 
     def vector_loop(
         self, count: Expr, body: Callable[[Expr], State | None], kinds: Sequence[str] = (), lanes: int = 0
     ) -> State:
         yielded: State = []
 
-        def inside(arguments: Sequence[object]) -> list[object]:
-            yielded.extend(body(self.indices.name(Term(self.builder, arguments[0]))) or [])  # pyright: ignore[reportArgumentType]
-            return values_of(yielded)  # pyright: ignore[reportReturnType]
+        def inside(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+            yielded.extend(body(self.indices.name(Term(self.builder, arguments[0]))) or [])
+            return values_of(yielded)
 
         bounds = values_of([self.indices.value(0), self.indices.value(count)])
-        region = self.builder.region([I64.type], inside)  # pyright: ignore[reportArgumentType]
+        region = self.builder.region([I64.type], inside)
         properties = vec.LoopOp.encode(kinds=tuple(kinds), lanes=lanes)
         types = [value.value.type for value in yielded]
         return terms(self.builder, self.builder.insert(vec.LoopOp, bounds, types, properties, [region]))
@@ -73,7 +82,9 @@ class Emitter:
         tests = (self.indices.value(condition) >= 0 for condition in conditions)
         return reduce(operator.and_, tests, constant(self.builder, True, BOOL))
 
-    def _access(self, buffer: Buffer, address: Expr, conditions: Shape, point: Point) -> tuple[list[Term], Expr]:
+    def _access(
+        self, buffer: Buffer, address: Expr, conditions: Shape, point: Point
+    ) -> tuple[list[Term], Expr]:
         while buffer not in self.places:
             assert buffer.parent
             buffer, address = buffer.parent, address + buffer.offset.substitute(point.variables)
@@ -85,16 +96,33 @@ class Emitter:
         operands, (at,) = self.indices.operands(address + offset)
         return [memory, mask, *operands], at
 
-    def load(self, buffer: Buffer, address: Expr, point: Point, conditions: Shape = (), steady: bool = True) -> Term:
+    def load(
+        self, buffer: Buffer, address: Expr, point: Point, conditions: Shape = (), steady: bool = True
+    ) -> Term:
         """`steady` says that the current nest does not write the buffer."""
         operands, at = self._access(buffer, address, conditions, point)
-        unchanged = (0, None) if buffer.is_input and not buffer.size.symbols and at.is_constant else self.steady
+        unchanged = (
+            (0, None) if buffer.is_input and not buffer.size.symbols and at.is_constant else self.steady
+        )
         (value,) = self.builder.insert(
-            vec.LoadOp, values_of(operands), [buffer.element.type], vec.LoadOp.encode(at=at), (), unchanged if steady else None
+            vec.LoadOp,
+            values_of(operands),
+            [buffer.element.type],
+            vec.LoadOp.encode(at=at),
+            (),
+            unchanged if steady else None,
         )
         return Term(self.builder, value)
 
-    def store(self, value: Term, buffer: Buffer, address: Expr, point: Point, conditions: Shape = (), kind: str = "set") -> None:
+    def store(
+        self,
+        value: Term,
+        buffer: Buffer,
+        address: Expr,
+        point: Point,
+        conditions: Shape = (),
+        kind: str = "set",
+    ) -> None:
         operands, at = self._access(buffer, address, conditions, point)
         self.builder.add(vec.StoreOp, values_of([value, *operands]), at=at, kind=kind)
 
@@ -113,7 +141,9 @@ class Emitter:
         if node.kind == "apply":
             name, table = node.data
             clauses = {"table": table} if table else {}
-            return apply(name, *(self.value(child, point) for child in node.children), to=node.element, **clauses)
+            return apply(
+                name, *(self.value(child, point) for child in node.children), to=node.element, **clauses
+            )
         if node.kind == "fold":
             accumulator = Accumulator(node.data[0], node.element)
             return accumulator.finish(self._fold(node, node.data[1], point, accumulator.start(self.builder)))

@@ -43,7 +43,13 @@ class Indices:
 
     def value(self, value: Expr | int) -> Term:
         value = expr(value)
-        if value.is_constant or value.atom or any(name[0] == "v" and name[1:].isdigit() for name in value.symbols):
+        if (
+            value.is_constant
+            or value.atom
+            or any(name[0] == "v" and name[1:].isdigit() for name in value.symbols)
+        ):
             return self.wrapping(value)
         operands, (renamed,) = self.operands(value)
-        return Term(self.builder, self.builder.add(vec.IndexOp, values_of(operands), [I64.type], value=renamed)[0])
+        return Term(
+            self.builder, self.builder.add(vec.IndexOp, values_of(operands), [I64.type], value=renamed)[0]
+        )

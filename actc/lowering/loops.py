@@ -1,7 +1,7 @@
 """Makes an array function into scalar loops over buffers.
 
-    func.func @f(%x: !arr.array<f32[n]>) -> !arr.array<f32[n]>
- => func.func @f(%x: memref<?xf32>, %result: memref<?xf32>, %n: i64, %workspace: memref<?xui8>)
+   func.func @f(%x: !arr.array<f32[n]>) -> !arr.array<f32[n]>
+=> func.func @f(%x: memref<?xf32>, %result: memref<?xf32>, %n: i64, %workspace: memref<?xui8>)
 """
 
 from __future__ import annotations
@@ -60,11 +60,15 @@ class _FunctionLoops:
                 self.group(item, point)
             elif isinstance(item, Loop):
                 self.emitter.loop(
-                    0, item.scan.length, lambda step, _, loop=item: self.items(loop.items, point.at(**{loop.scan.variable: step}))
+                    0,
+                    item.scan.length,
+                    lambda step, _, loop=item: self.items(loop.items, point.at(**{loop.scan.variable: step})),
                 )
             else:
                 self.begin_nest()
-                self.emitter.builder.add(arr.CheckOp, [self.emitter.value(item.condition, point.at()).value], code=item.code)
+                self.emitter.builder.add(
+                    arr.CheckOp, [self.emitter.value(item.condition, point.at()).value], code=item.code
+                )
 
     def group(self, group: Group, point: Point) -> None:
         emitter, indices = self.emitter, self.emitter.indices
@@ -83,7 +87,9 @@ class _FunctionLoops:
 
         cost = SIZES.floordiv(total, count) if group.chunks else group.row_work
         operands = values_of([indices.value(count if shared else 1), indices.value(cost if shared else 0)])
-        emitter.builder.insert(vec.ParallelOp, operands, regions=[emitter.builder.region([I64.type] * 3, task)])
+        emitter.builder.insert(
+            vec.ParallelOp, operands, regions=[emitter.builder.region([I64.type] * 3, task)]
+        )
 
     def chunk(self, group: Group, chunk: Expr, worker: Expr, point: Point) -> None:
         emitter, chunks = self.emitter, group.chunks or ONE
@@ -91,7 +97,11 @@ class _FunctionLoops:
             if stage.chunks is not None:
                 span = stage.address.stride(CHUNK) or ZERO
                 start = Accumulator(stage.kind, stage.value.element).start(emitter.builder)[0]
-                emitter.vector_loop(span, lambda at: emitter.store(start, stage.buffer, chunk * span + at, point), lanes=int(span == 1))  # noqa: B023
+                emitter.vector_loop(
+                    span,
+                    lambda at: emitter.store(start, stage.buffer, chunk * span + at, point),
+                    lanes=int(span == 1),
+                )  # noqa: B023
         begin, end = (SIZES.floordiv(edge * group.rows, chunks) for edge in (chunk, chunk + 1))
         self.rows(group, begin, end - begin, worker, point.at(**{CHUNK: chunk}))
 
@@ -103,7 +113,9 @@ class _FunctionLoops:
 
         def tile(offset: Expr, _: State) -> None:
             even = size == 1 or (count.is_constant and size.is_constant and count.offset % size.offset == 0)
-            self.tile(group, begin + offset, size if even else Call.of("min", count - offset, size), worker, point)
+            self.tile(
+                group, begin + offset, size if even else Call.of("min", count - offset, size), worker, point
+            )
 
         self.emitter.loop(0, count, tile, step=size)
 
@@ -119,7 +131,9 @@ class _FunctionLoops:
             if first.panels:
                 MatmulLoops(self.emitter, first).emit(begin, count, point)
             else:
-                NestLoops(self.emitter, memory, nest, few).emit(row_counts(first)[group.rows], begin, count, point)
+                NestLoops(self.emitter, memory, nest, few).emit(
+                    row_counts(first)[group.rows], begin, count, point
+                )
 
 
 def _operations(items: list[Item]) -> Expr:
@@ -151,10 +165,14 @@ class MakeLoops(FunctionPass):
         items = schedule(Planner(elements).plan(old, buffers[len(old.args) :]))
         memory = Memory.plan(items)
 
-        block = Block(arg_types=[*(buffer_type(b.element) for b in buffers), *[I64.type] * len(sizes), buffer_type(U8)])
+        block = Block(
+            arg_types=[*(buffer_type(b.element) for b in buffers), *[I64.type] * len(sizes), buffer_type(U8)]
+        )
         emitter = Emitter(Builder(block))
         arguments = terms(emitter.builder, block.args)
-        emitter.places.update((buffer, (argument, ZERO)) for buffer, argument in zip(buffers, arguments, strict=False))
+        emitter.places.update(
+            (buffer, (argument, ZERO)) for buffer, argument in zip(buffers, arguments, strict=False)
+        )
         emitter.indices.terms = _Sizes(zip(sizes, arguments[len(buffers) :], strict=False))
         loops = _FunctionLoops(emitter, memory, arguments[-1])
         for buffer, start in memory.shared.items():
@@ -162,7 +180,9 @@ class MakeLoops(FunctionPass):
         loops.items(items, Point({name: symbol(name) for name in sizes}))
         block.add_op(func.ReturnOp())
 
-        moved = sum((b.size * b.element.size * (1 + b.is_temporary) for b in (*buffers, *memory.shared)), ZERO)
+        moved = sum(
+            (b.size * b.element.size * (1 + b.is_temporary) for b in (*buffers, *memory.shared)), ZERO
+        )
         kernel.annotate(
             function,
             sizes=sizes,

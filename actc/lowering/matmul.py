@@ -7,6 +7,7 @@ sums in registers. Every element is summed in the same order, whatever the tile 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from actc.dialects.ranges import SIZES, divide
 from actc.dialects.symbolic import ZERO, Call, Expr, expr, linearize, product
@@ -15,7 +16,6 @@ from actc.lowering.stages import Stage
 from actc.primitives.arithmetic import fma
 from actc.primitives.term import Term, apply, constant
 
-_ROWS = 6
 _DEPTH = 256
 _PANELS_FOR_ROWS = {1: 4, 2: 2, 3: 2}
 """Fewer rows take more panels at once, to keep enough independent sums in flight."""
@@ -42,40 +42,54 @@ class MatmulLoops:
             last = Call.of("min", begin + count - batch * self.rows, self.rows)
             self.matrix(first, last - first, point.at(i0=batch))
 
-        span = (Call.of("floordiv", edge, self.rows) for edge in (begin, begin + count + self.rows - 1))
-        self.emitter.loop(*span, one)
+        first, last = (
+            Call.of("floordiv", edge, self.rows) for edge in (begin, begin + count + self.rows - 1)
+        )
+        self.emitter.loop(first, last, one)
 
     def matrix(self, begin: Expr, count: Expr, point: Point) -> None:
-        whole = SIZES.floordiv(count, _ROWS) * _ROWS
-        rest = count - whole
+        # Any even number of rows from 4 on is sixes and at most two fours, and both run at full speed.
+        even = SIZES.floordiv(count, 2) * 2
+        fours = SIZES.minimum(even - SIZES.floordiv(even, 3) * 3, SIZES.floordiv(even, 4)) * 4
+        sixes = SIZES.floordiv(even - fours, 6) * 6
+        rest = count - sixes - fours
 
         def block(start: Expr, _: State) -> None:
-            self.strip(begin, whole, _ROWS, start, point)
-            self.strip(begin + whole, rest, rest.offset if rest.is_constant else 1, start, point)
+            self.strip([(begin, sixes, 6), (begin + sixes, fours, 4)], start, point)
+            self.strip([(begin + sixes + fours, rest, rest.offset if rest.is_constant else 1)], start, point)
 
         self.emitter.loop(0, SIZES.maximum(self.depth[0], 1), block, step=self.block)
 
-    def strip(self, begin: Expr, count: Expr, rows: int, start: Expr, point: Point) -> None:
-        """Some rows, `rows` at a time, across all panels."""
-        if count == 0:
+    def strip(self, runs: list[tuple[Expr, Expr, int]], start: Expr, point: Point) -> None:
+        """Runs of rows across all panels. Each has a first row, a count, and how many go together."""
+        runs = [run for run in runs if run[1] != 0]
+        if not runs:
             return
-        together = _PANELS_FOR_ROWS.get(rows, 1)
-        grouped = SIZES.floordiv(self.columns, self.stage.width * together) * together if together > 1 else ZERO
-        for first, last, panels in ((ZERO, grouped, together), (grouped, self.panels, 1)):
+        together = _PANELS_FOR_ROWS.get(runs[0][2], 1)
+        grouped = (
+            SIZES.floordiv(self.columns, self.stage.width * together) * together if together > 1 else ZERO
+        )
 
-            def columns(panel: Expr, _: State, panels: int = panels) -> None:
+        def columns(panels: int, panel: Expr, _: State) -> None:
+            for begin, count, rows in runs:
                 self.emitter.loop(
-                    0, count, lambda row, _: self.kernel(begin + row, rows, panel, panels, start, point), step=rows
+                    begin, begin + count, partial(self.kernel, rows, panel, panels, start, point), step=rows
                 )
 
-            self.emitter.loop(first, last, columns, step=panels)
+        self.emitter.loop(0, grouped, partial(columns, together), step=together)
+        self.emitter.loop(grouped, self.panels, partial(columns, 1))
 
-    def kernel(self, row: Expr, rows: int, panel: Expr, panels: int, start: Expr, point: Point) -> None:
+    def kernel(
+        self, rows: int, panel: Expr, panels: int, start: Expr, point: Point, row: Expr, _: State
+    ) -> None:
         emitter, stage, width = self.emitter, self.stage, self.stage.width
         assert stage.panels
         packed, batch = stage.panels, point.variables["i0"]
         even = self.depth[0].is_constant and self.depth[0].offset % self.block == 0
-        extents = (expr(self.block) if even else SIZES.minimum(self.depth[0] - start, self.block), *self.depth[1:])
+        extents = (
+            expr(self.block) if even else SIZES.minimum(self.depth[0] - start, self.block),
+            *self.depth[1:],
+        )
 
         def accumulate(lane: Expr, index: tuple[Expr, ...], sums: State) -> State:
             if len(index) < len(extents):
@@ -84,12 +98,19 @@ class MatmulLoops:
                     for k in range(extent.offset):
                         sums = accumulate(lane, (*index, expr(k)), sums)
                     return sums
-                return emitter.loop(0, extent, lambda k, inner: accumulate(lane, (*index, offset + k), inner), sums)
+                return emitter.loop(
+                    0, extent, lambda k, inner: accumulate(lane, (*index, offset + k), inner), sums
+                )
             shape = (self.batches, self.panels, *self.depth, expr(width))
-            right = [emitter.load(packed, linearize((batch, panel + p, *index, lane), shape), point) for p in range(panels)]
+            right = [
+                emitter.load(packed, linearize((batch, panel + p, *index, lane), shape), point)
+                for p in range(panels)
+            ]
             inner = {f"i{2 + at}": k for at, k in enumerate(index)}
             return [
-                self.multiply_add(emitter.value(stage.value, point.at(i1=row + r, **inner)), right[p], sums[r * panels + p])
+                self.multiply_add(
+                    emitter.value(stage.value, point.at(i1=row + r, **inner)), right[p], sums[r * panels + p]
+                )
                 for r in range(rows)
                 for p in range(panels)
             ]
@@ -104,9 +125,11 @@ class MatmulLoops:
                 emitter.store(total, stage.buffer, address, point)
 
         full = panels > 1 or self.panels * width == self.columns
-        emitter.vector_loop(expr(width) if full else SIZES.minimum(self.columns - panel * width, width), body, lanes=width)
+        emitter.vector_loop(
+            expr(width) if full else SIZES.minimum(self.columns - panel * width, width), body, lanes=width
+        )
 
     def multiply_add(self, a: Term, b: Term, total: Term) -> Term:
         if self.stage.pairs:
-            return total + apply("dot_pairs", a, b)
+            return apply("dot_pairs", a, b, total)
         return fma(a, b, total) if a.element.is_float else total + a * b

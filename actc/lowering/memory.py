@@ -92,4 +92,6 @@ class Memory:
 
 def _is_sliced(buffer: Buffer, loop: Loop) -> bool:
     """Whether the loop's steps write parts of the buffer, so that it outlives each of them."""
-    return any(written.parent and written.root is buffer for group in groups(loop.items) for written in group.writers)
+    return any(
+        written.parent and written.root is buffer for group in groups(loop.items) for written in group.writers
+    )

@@ -58,7 +58,11 @@ class NestLoops:
         else:
             start = max(start, row_axes)
             middle = [Level(at, at + 1, ZERO, domain[at]) for at in range(row_axes, start)]
-            levels = [Level(0, row_axes, begin, count), *middle, Level(start, rank, ZERO, product(domain[start:]))]
+            levels = [
+                Level(0, row_axes, begin, count),
+                *middle,
+                Level(start, rank, ZERO, product(domain[start:])),
+            ]
         self.descend(levels, point, None)
 
     @property
@@ -66,7 +70,9 @@ class NestLoops:
         return [(s, Accumulator(s.kind, s.value.element)) for s in self.nest.stages if s.reduced]
 
     def inside(self, level: Level, offset: Expr, point: Point) -> Point:
-        return point.at(**unravel(level.begin + offset, self.nest.domain[level.first : level.last], level.first))
+        return point.at(
+            **unravel(level.begin + offset, self.nest.domain[level.first : level.last], level.first)
+        )
 
     def descend(self, levels: list[Level], point: Point, state: State | None) -> State:
         """`state` holds the accumulators, once the loops have reached the reduced axes."""
@@ -100,22 +106,39 @@ class NestLoops:
         """Ask for the rows that are chosen by data, which the processor cannot foresee."""
         stages, lane = self.nest.stages, f"i{len(self.nest.domain) - 1}"
         accesses = {(load.data, load.exprs, load.children): None for stage in stages for load in stage.loads}
-        accesses |= {(stage.buffer, (stage.address, *stage.conditions), stage.indices): None for stage in stages}
+        accesses |= {
+            (stage.buffer, (stage.address, *stage.conditions), stage.indices): None for stage in stages
+        }
         for buffer, exprs, data in accesses:
-            used = {name for e in (*exprs, *(e for node in walk(data) for e in node.exprs)) for name in e.symbols}
-            settled = all(node.kind != "fold" and (node.kind != "load" or node.data not in self.nest.writers) for node in walk(data))
+            used = {
+                name for e in (*exprs, *(e for node in walk(data) for e in node.exprs)) for name in e.symbols
+            }
+            settled = all(
+                node.kind != "fold" and (node.kind != "load" or node.data not in self.nest.writers)
+                for node in walk(data)
+            )
             in_folds = any(is_axis(name) and name not in point.variables for name in used)
             small = buffer.size.is_constant and buffer.size.offset * buffer.element.size < _CACHED_BYTES
-            if data and settled and not (small or in_folds) and exprs[0].stride(lane) == 1 and not depends_on(data, lane):
+            if (
+                data
+                and settled
+                and not (small or in_folds)
+                and exprs[0].stride(lane) == 1
+                and not depends_on(data, lane)
+            ):
                 address, *conditions = self.emitter.resolve(exprs, data, point)
                 line = 64 // buffer.element.size
-                for offset in range(0, min(length.offset if length.is_constant else 4 * line, 8 * line), line):
+                for offset in range(
+                    0, min(length.offset if length.is_constant else 4 * line, 8 * line), line
+                ):
                     self.emitter.prefetch(buffer, address + offset, point, tuple(conditions))
 
     def block(self, level: Level, offset: Expr, count: Expr, point: Point, state: State) -> State:
         kinds = [stage.kind for stage, _ in self.reducing]
         lanes = 1 if (self.scalar_rows and not kinds) or count == 1 else 0
-        partials = self.emitter.vector_loop(count, lambda i: self.body(self.inside(level, offset + i, point)), kinds, lanes)
+        partials = self.emitter.vector_loop(
+            count, lambda i: self.body(self.inside(level, offset + i, point)), kinds, lanes
+        )
         cells = iter(state)
         return [
             cell
@@ -137,7 +160,9 @@ class NestLoops:
                 total = Accumulator(stage.kind, value.element)
                 self.save(stage, total, total.step(self.restore(stage, total, point), value), point)
             else:
-                address, *conditions = emitter.resolve((stage.address, *stage.conditions), stage.indices, point)
+                address, *conditions = emitter.resolve(
+                    (stage.address, *stage.conditions), stage.indices, point
+                )
                 emitter.store(value, stage.buffer, address, point, tuple(conditions), stage.kind)
         return [values[stage] for stage, _ in self.reducing]
 
@@ -149,7 +174,9 @@ class NestLoops:
     def restore(self, stage: Stage, total: Accumulator, point: Point) -> State:
         if stage.chunks is None:
             return total.start(self.emitter.builder)
-        return [self.emitter.load(stage.buffer, at, point, steady=False) for at in self.cells(stage, total, point)]
+        return [
+            self.emitter.load(stage.buffer, at, point, steady=False) for at in self.cells(stage, total, point)
+        ]
 
     def save(self, stage: Stage, total: Accumulator, state: State, point: Point) -> None:
         values = [total.finish(state)] if stage.chunks is None else state

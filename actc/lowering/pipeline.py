@@ -82,6 +82,16 @@ PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
     for kind in (
         *(Inline, Stabilize, HoistFromScans, Differentiate, InlineSuffixPasses, SinkFromScans),
-        *(FuseGatherScatter, FormProducts, MakeLoops, ExpandMath, Vectorize, LowerToVector, Compile, Cse, Dce),
+        *(
+            FuseGatherScatter,
+            FormProducts,
+            MakeLoops,
+            ExpandMath,
+            Vectorize,
+            LowerToVector,
+            Compile,
+            Cse,
+            Dce,
+        ),
     )
 }

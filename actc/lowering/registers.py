@@ -37,7 +37,11 @@ def literal(value: Any, element: Element) -> Value:
         with np.errstate(over="ignore"):
             number = np.dtype(element.dtype).type(value)
         suffix = "f" if element is F32 else ""
-        special = f'__builtin_nan{suffix}("")' if math.isnan(number) else f"{'-' * int(number < 0)}__builtin_inf{suffix}()"
+        special = (
+            f'__builtin_nan{suffix}("")'
+            if math.isnan(number)
+            else f"{'-' * int(number < 0)}__builtin_inf{suffix}()"
+        )
         text = f"{number!s}{suffix}" if math.isfinite(number) else special
     elif element.kind == "u":
         text = (f"{value:#x}" if value > 1024 else str(value)) + ("ull" if element.bits == 64 else "u")
@@ -113,7 +117,11 @@ class Registers:
         if not value.layout:
             return value.parts if value.lanes else value.parts * max(lanes, 1)
         if (self.scope, "scalars") not in value.forms:
-            plain = self.apply("select", [value, literal(1, I32), literal(0, I32)], I32) if value.element is BOOL else value
+            plain = (
+                self.apply("select", [value, literal(1, I32), literal(0, I32)], I32)
+                if value.element is BOOL
+                else value
+            )
             name, step = self.name(), self.width(plain.layout)
             held = C_TYPES[plain.element.name if plain.element.bits >= 32 else "i32"]
             self.write(f"{held} {name}[{lanes}];")
@@ -139,14 +147,22 @@ class Registers:
     def apply(self, name: str, operands: Sequence[Value], element: Element) -> Value:
         lanes, last = max(operand.lanes for operand in operands), operands[-1].element
         suffix = f"{last.name}.{element.name}" if name in ("cast", "bitcast") else last.name
-        if lanes and self.target is not SCALAR and (found := self._in_registers(name, suffix, list(operands), element, lanes)):
+        if (
+            lanes
+            and self.target is not SCALAR
+            and (found := self._in_registers(name, suffix, list(operands), element, lanes))
+        ):
             return found
         if f"{name}.{suffix}" not in SCALAR.table:
             raise CompileError(f"act.{name} on {last} has no C spelling; run expand-math first")
         columns = zip(*(self.scalars(operand, lanes) for operand in operands), strict=True)
-        return self.from_scalars([str(SCALAR.table[f"{name}.{suffix}"]).format(*c) for c in columns], element, lanes)
+        return self.from_scalars(
+            [str(SCALAR.table[f"{name}.{suffix}"]).format(*c) for c in columns], element, lanes
+        )
 
-    def _in_registers(self, name: str, suffix: str, operands: list[Value], element: Element, lanes: int) -> Value | None:
+    def _in_registers(
+        self, name: str, suffix: str, operands: list[Value], element: Element, lanes: int
+    ) -> Value | None:
         table, last = self.target.table, operands[-1]
         layout, result = layout_of(last.element), layout_of(element)
         if name in ("cast", "bitcast"):
@@ -173,7 +189,9 @@ class Registers:
         if f"{name}.{suffix}" not in table:
             return None
         vectors = [self.vector(x, lanes, f"m{layout[1:]}" if x.element is BOOL else layout) for x in operands]
-        parts = [self.spell(f"{name}.{suffix}", *c, *fixed) for c in zip(*(v.parts for v in vectors), strict=True)]
+        parts = [
+            self.spell(f"{name}.{suffix}", *c, *fixed) for c in zip(*(v.parts for v in vectors), strict=True)
+        ]
         return self.define(Value(element, parts, lanes, result))
 
     def combine(self, kind: str, a: Value, b: Value) -> Value:
@@ -182,7 +200,9 @@ class Registers:
         if element is BOOL:
             return self.apply("or" if kind == "maximum" else "and", [a, b], BOOL)
         if element.bits < 32:
-            return self.apply("cast", [self.combine(kind, *(self.apply("cast", [x], I32) for x in (a, b)))], element)
+            return self.apply(
+                "cast", [self.combine(kind, *(self.apply("cast", [x], I32) for x in (a, b)))], element
+            )
         picked = self.apply({"maximum": "larger", "minimum": "smaller"}.get(kind, kind), [a, b], element)
         if kind in ("add", "multiply") or not element.is_float:
             return picked
@@ -192,11 +212,16 @@ class Registers:
         value = self.vector(value, value.lanes, layout_of(value.element))
         while len(value.parts) > 1:
             half = len(value.parts) // 2
-            low, high = (Value(value.element, parts, value.lanes // 2, value.layout) for parts in (value.parts[:half], value.parts[half:]))
+            low, high = (
+                Value(value.element, parts, value.lanes // 2, value.layout)
+                for parts in (value.parts[:half], value.parts[half:])
+            )
             value = self.combine(kind, low, high)
         lanes = [Value(value.element, [scalar]) for scalar in self.scalars(value, value.lanes)]
         while (half := len(lanes) // 2) > 0:
-            lanes = [self.combine(kind, low, high) for low, high in zip(lanes[:half], lanes[half:], strict=True)]
+            lanes = [
+                self.combine(kind, low, high) for low, high in zip(lanes[:half], lanes[half:], strict=True)
+            ]
         return lanes[0]
 
     def any(self, mask: Value) -> str:

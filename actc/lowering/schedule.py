@@ -83,7 +83,9 @@ class Nest:
     @cached_property
     def run_start(self) -> int:
         """The first of the last axes that every access walks through as if they were one."""
-        exprs = {e for s in self.stages for e in (s.address, *s.conditions, *(e for n in s.nodes for e in n.exprs))}
+        exprs = {
+            e for s in self.stages for e in (s.address, *s.conditions, *(e for n in s.nodes for e in n.exprs))
+        }
         start = len(self.domain) - 1
         while start > (len(self.domain) - self.reduced if self.reduced else 0):
             strides = ((value.stride(f"i{start - 1}"), value.stride(f"i{start}")) for value in exprs)
@@ -111,7 +113,12 @@ class Group:
         related = any(b in self.writers or b in self.read for b in (*stage.reads, stage.buffer))
         clash = stage.chunks is not None and self.chunks not in (None, stage.chunks)
         full = len(self.nests) >= _GROUP_NESTS
-        if full or clash or stage.panels in self.writers or not (related or self.nests[-1].domain == stage.domain):
+        if (
+            full
+            or clash
+            or stage.panels in self.writers
+            or not (related or self.nests[-1].domain == stage.domain)
+        ):
             return []
         accesses = [(load.data, load.exprs) for load in stage.loads if load.data in self.writers]
         if stage.buffer in self.writers and not stage.piece:
@@ -122,7 +129,8 @@ class Group:
             for rows in self.counts
             if rows in own
             and all(
-                _is_aligned(stage, rows, buffer, exprs) and all(_writes_aligned(w, rows) for w in self.writers[buffer])
+                _is_aligned(stage, rows, buffer, exprs)
+                and all(_writes_aligned(w, rows) for w in self.writers[buffer])
                 for buffer, exprs in accesses
             )
         ]
@@ -130,7 +138,9 @@ class Group:
     def add(self, stage: Stage, counts: list[Expr]) -> None:
         self.counts, self.chunks = counts, stage.chunks or self.chunks
         needed = {*stage.reads, *([] if stage.piece else [stage.buffer])}
-        first = max((at for at, nest in enumerate(self.nests) if not needed.isdisjoint(nest.writers)), default=0)
+        first = max(
+            (at for at, nest in enumerate(self.nests) if not needed.isdisjoint(nest.writers)), default=0
+        )
         nest = next((nest for nest in self.nests[first:] if nest.accepts(stage)), None)
         if nest is None:
             self.nests.append(nest := Nest(stage.domain))
@@ -169,7 +179,9 @@ class Group:
         for nest in self.nests:
             first = nest.stages[0]
             each = work(stage.value for stage in nest.stages) + len(nest.stages)
-            total = total + self.inner(nest) * (divide(first.buffer.size, self.rows)[0] if first.panels else each)
+            total = total + self.inner(nest) * (
+                divide(first.buffer.size, self.rows)[0] if first.panels else each
+            )
         return total
 
     @property
@@ -202,7 +214,9 @@ def schedule(steps: list[Step]) -> list[Item]:
             continue
         producers = {last_writer[b] for b in (*step.reads, step.buffer) if b in last_writer}
         earliest = max(floor, len(items) - _LOOK_BACK)
-        after = max((at for at in range(earliest, len(items)) if items[at] in producers), default=earliest - 1)
+        after = max(
+            (at for at in range(earliest, len(items)) if items[at] in producers), default=earliest - 1
+        )
         for group in items[max(after, earliest) :]:
             if isinstance(group, Group) and (counts := group.agreed(step)):
                 break

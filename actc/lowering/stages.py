@@ -152,7 +152,9 @@ class Planner:
             return True
         if isinstance(op, arr.GatherOp) and _expands(op):
             cost = min(cost, 1)
-        elif depth > _DEEPEST or (shape and cost > (2 if repeated else _DEAR) and (repeated or len(users) > 1)):
+        elif depth > _DEEPEST or (
+            shape and cost > (2 if repeated else _DEAR) and (repeated or len(users) > 1)
+        ):
             return True
         self.costs[value] = (cost if shape else 0, depth)  # A scalar is computed outside all loops.
         return False
@@ -184,7 +186,9 @@ class Planner:
         injective = op.map.box(shape_of(updates.type)) is not None
         self.elements.stored[op.result] = buffer
         kind = "set" if op in covered else op.kind
-        stage = Stage(domain, value, buffer, address, conditions, data, kind, injective=injective, piece=op in covered)
+        stage = Stage(
+            domain, value, buffer, address, conditions, data, kind, injective=injective, piece=op in covered
+        )
         return steps if conditions == NEVER else [*steps, stage]
 
     def reduce(self, op: arr.ReduceOp, buffer: Buffer) -> list[Step]:
@@ -201,7 +205,9 @@ class Planner:
         last_reduced = bool(reduced) and live[-1] in reduced
         across_rows = bool(reduced) and live[0] in reduced and not below(terms, 64)
         narrow = bool(kept) and below(sizes[-1], _SHORT) and not below(terms, 64)
-        if (last_reduced and len(reduced) == 1 and 1 < terms.offset <= _SHORT and terms.is_constant) or not reduced:
+        if (
+            last_reduced and len(reduced) == 1 and 1 < terms.offset <= _SHORT and terms.is_constant
+        ) or not reduced:
             node = self.tree(op, kept, terms.offset)
         elif across_rows and not (narrow and not last_reduced):
             return self.reduce_across_rows(op, buffer, live)
@@ -224,11 +230,17 @@ class Planner:
         shape = shape_of(op.operands[0].type)
         live = [at for at, size in enumerate(shape) if size != 1]
         _, index, ranges = _frame(shape)
-        loads = [node for node in walk([self.elements.read(op.operands[0], index, (), ranges)]) if node.kind == "load"]
+        loads = [
+            node
+            for node in walk([self.elements.read(op.operands[0], index, (), ranges)])
+            if node.kind == "load"
+        ]
 
         def scattered(at: int) -> int:
             name = str(index[at])
-            return sum(load.exprs[0].stride(name) not in (0, 1) or depends_on(load.children, name) for load in loads)
+            return sum(
+                load.exprs[0].stride(name) not in (0, 1) or depends_on(load.children, name) for load in loads
+            )
 
         long = [at for at in live if not (shape[at].is_constant and shape[at].offset < _SHORT)]
         kept = [at for at in live if at not in op.axes]
@@ -240,11 +252,16 @@ class Planner:
         """A short last axis, combined in the order that `vec.reduce` would."""
         shape = shape_of(op.operands[0].type)
         _, index, ranges = _frame(tuple(size if at in kept else ONE for at, size in enumerate(shape)))
-        points = (tuple(expr(k) if at not in kept and shape[at] != 1 else i for at, i in enumerate(index)) for k in range(length))
+        points = (
+            tuple(expr(k) if at not in kept and shape[at] != 1 else i for at, i in enumerate(index))
+            for k in range(length)
+        )
         nodes = [self.elements.read(op.operands[0], point, (), ranges) for point in points]
         for half in (4, 2, 1):
             nodes = [
-                self.elements.apply(op.kind, node.element, node, nodes[at + half]) if at + half < len(nodes) else node
+                self.elements.apply(op.kind, node.element, node, nodes[at + half])
+                if at + half < len(nodes)
+                else node
                 for at, node in enumerate(nodes[:half])
             ]
         return nodes[0]
@@ -260,13 +277,17 @@ class Planner:
         chunks = SIZES.maximum(SIZES.minimum(most, 16), 1)
         accumulator = Accumulator(op.kind, buffer.element)
         partials = Buffer(accumulator.wide, chunks * accumulator.cells * buffer.size)
-        address = symbol(CHUNK) * accumulator.cells * buffer.size + linearize([index[at] for at in kept], sizes)
+        address = symbol(CHUNK) * accumulator.cells * buffer.size + linearize(
+            [index[at] for at in kept], sizes
+        )
         trailing = len(live) - 1 - live.index(kept[-1]) if kept else len(live)
         node = self.elements.read(op.operands[0], index, (), ranges)
         first = Stage(domain, node, partials, address, kind=op.kind, reduced=trailing, chunks=chunks)
         name, position = f"i{next(self.variables)}", linearize(axes(len(sizes)), sizes)
         partial = self.elements.load(partials, symbol(name) * buffer.size + position)
-        total = self.elements.node("fold", partials.element, (op.kind, ((name, chunks * accumulator.cells),)), (), partial)
+        total = self.elements.node(
+            "fold", partials.element, (op.kind, ((name, chunks * accumulator.cells),)), (), partial
+        )
         if total.element is not buffer.element:
             total = self.elements.apply("cast", buffer.element, total)
         return [first, Stage(sizes, total, buffer, position)]
@@ -277,7 +298,9 @@ class Planner:
         index, ranges = axes(len(domain)), Ranges.of(domain)
         steps = self.store(panels)
         node = self.elements.read(left, index, (), ranges)
-        stride = node.exprs[0].stride(str(index[-1])) if node.kind == "load" and len(node.exprs) == 1 else None
+        stride = (
+            node.exprs[0].stride(str(index[-1])) if node.kind == "load" and len(node.exprs) == 1 else None
+        )
         direct = stride is not None and stride.is_constant and abs(stride.offset) <= 16 and not node.children
         if not direct and left not in self.elements.stored:
             steps += self.store(left)
@@ -287,7 +310,18 @@ class Planner:
         self.elements.stored[op.result] = buffer
         address = ranges.simplify(linearize(index[:2], domain[:2])) * shape_of(op.result.type)[2]
         width = shape_of(panels.type)[-1].offset
-        return [*steps, Stage(domain, node, buffer, address, panels=self.elements.stored[panels], pairs=op.pairs, width=width)]
+        return [
+            *steps,
+            Stage(
+                domain,
+                node,
+                buffer,
+                address,
+                panels=self.elements.stored[panels],
+                pairs=op.pairs,
+                width=width,
+            ),
+        ]
 
     def scan(self, op: arr.ScanOp, homes: dict[SSAValue, Buffer]) -> list[Step]:
         name = f"i{next(self.variables)}"
@@ -336,7 +370,9 @@ def _homes(block: Block, outputs: list[Buffer]) -> dict[SSAValue, Buffer]:
         elif not isinstance(op, arr.GatherOp) or op.result not in homes:
             continue
         source = op.operands[0]
-        moved = isinstance(op, arr.GatherOp) and not op.map.is_reshape(shape_of(op.result.type), shape_of(source.type))
+        moved = isinstance(op, arr.GatherOp) and not op.map.is_reshape(
+            shape_of(op.result.type), shape_of(source.type)
+        )
         if source.has_one_use() and not moved:
             settle(source, homes[op.result])
     return homes

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import func, scf
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from actc.dialects import act, vec
 from actc.dialects.builder import Builder
@@ -39,7 +39,9 @@ def _is_vector(value: Term) -> bool:
 def _splat(value: Term, lanes: int) -> Term:
     if _is_vector(value):
         return value
-    return Term(value.builder, value.builder.add(vec.SplatOp, [value.value], [vector_type(value.element, lanes)])[0])
+    return Term(
+        value.builder, value.builder.add(vec.SplatOp, [value.value], [vector_type(value.element, lanes)])[0]
+    )
 
 
 def _combine(kind: str, value: Term, total: Term) -> Term:
@@ -61,7 +63,7 @@ class _Lanes(Rewriter):
             return self.index(self.linear[value])
         return self.values[value] if value in self.values else self.outer.term(value)
 
-    def vector(self, element: Element) -> list[object]:
+    def vector(self, element: Element) -> list[Attribute]:
         return [vector_type(element, self.lanes)]
 
     def expression(self, value: Expr, indices: Sequence[SSAValue]) -> Expr:
@@ -85,7 +87,10 @@ class _Lanes(Rewriter):
         if stride is None:
             return self.indices.wrapping(value.substitute({_LANE: self.name(self.index(symbol(_LANE)))}))
         operands, (start, step) = self.indices.operands(value.split(_LANE)[1], stride)
-        return Term(self.builder, self.builder.add(vec.IndexOp, values_of(operands), self.vector(I64), value=start, stride=step)[0])  # pyright: ignore[reportArgumentType]
+        return Term(
+            self.builder,
+            self.builder.add(vec.IndexOp, values_of(operands), self.vector(I64), value=start, stride=step)[0],
+        )
 
     def visit(self, op: Operation) -> None:
         if isinstance(op, vec.IndexOp):
@@ -104,13 +109,19 @@ class _Lanes(Rewriter):
         if stride is None:
             operands, (at, stride) = [self.index(address)], (operand(0), ONE)
         else:
-            operands, (at, stride) = self.indices.operands(address.split(_LANE)[1], ONE if uniform else stride)
+            operands, (at, stride) = self.indices.operands(
+                address.split(_LANE)[1], ONE if uniform else stride
+            )
         rest = values_of([memory, mask if uniform else mask & self.mask, *operands])
         if isinstance(op, vec.StoreOp):
-            self.builder.add(vec.StoreOp, [_splat(stored[0], self.lanes).value, *rest], at=at, stride=stride, kind=op.kind)
+            self.builder.add(
+                vec.StoreOp, [_splat(stored[0], self.lanes).value, *rest], at=at, stride=stride, kind=op.kind
+            )
         else:
             types = op.result_types if uniform else self.vector(memory.element)
-            self.values[op.result] = Term(self.builder, self.builder.add(vec.LoadOp, rest, types, at=at, stride=stride)[0])  # pyright: ignore[reportArgumentType]
+            self.values[op.result] = Term(
+                self.builder, self.builder.add(vec.LoadOp, rest, types, at=at, stride=stride)[0]
+            )
 
     def widened(self, values: Sequence[Term]) -> list[Term]:
         return [_splat(value, self.lanes) for value in values]
@@ -120,11 +131,20 @@ class _Lanes(Rewriter):
             if any(map(_is_vector, operands[:3])):
                 raise CompileError("a loop inside vec.loop must have the same bounds in every lane")
             bounds = (operands[0], operands[1], operands[2])
-            return term.loop(bounds, self.widened(operands[3:]), lambda *inner: self.widened(self.inline(op.body.block, inner)))
+            return term.loop(
+                bounds,
+                self.widened(operands[3:]),
+                lambda *inner: self.widened(self.inline(op.body.block, inner)),
+            )
         if isinstance(op, act.RareOp) and any(map(_is_vector, operands)):
             condition, *rest = self.widened(operands)
             count = len(op.results)
-            return term.rarely(condition, rest[:count], lambda *inner: self.widened(self.inline(op.body, inner)), *rest[count:])
+            return term.rarely(
+                condition,
+                rest[:count],
+                lambda *inner: self.widened(self.inline(op.body, inner)),
+                *rest[count:],
+            )
         if op.regions and not isinstance(op, act.RareOp):
             raise CompileError(f"{op.name} cannot stand inside vec.loop")
         return self.copy(op, operands)
@@ -133,7 +153,9 @@ class _Lanes(Rewriter):
 def _interleaving(op: vec.LoopOp, registers: int | None) -> int:
     """How many of a loop's `registers` to work on at once, to hide the latency of a long chain."""
     ops = body_ops(op.body)
-    work = [inner.result for inner in ops if isinstance(inner, act.ElementwiseOp) and inner.primitive != "bitcast"]
+    work = [
+        inner.result for inner in ops if isinstance(inner, act.ElementwiseOp) and inner.primitive != "bitcast"
+    ]
     length = sum(1 + (element_of(value.type).bits > 32) for value in work)
     if any(isinstance(inner, act.RareOp) for inner in ops):
         return 2 if length < 100 else 1
@@ -165,7 +187,9 @@ class _Vectorizer(Rewriter):
             main, tail = self.register * _interleaving(op, count and count // self.register), self.register
         totals = [
             _splat(constant(self.builder, neutral(kind, element), element), main)
-            for kind, element in zip(op.kinds, (Term(self.builder, r).element for r in op.results), strict=True)
+            for kind, element in zip(
+                op.kinds, (Term(self.builder, r).element for r in op.results), strict=True
+            )
         ]
         long = sum(1 for _ in op.walk()) > _LONG_BODY and not op.lanes
         middle = begin if long else begin + ((end - begin) & -main)
@@ -176,16 +200,24 @@ class _Vectorizer(Rewriter):
             for total, result, kind in zip(totals, op.results, op.kinds, strict=True)
         ]
 
-    def strip(self, op: vec.LoopOp, begin: Term, end: Term, lanes: int, masked: bool, totals: list[Term]) -> list[Term]:
+    def strip(
+        self, op: vec.LoopOp, begin: Term, end: Term, lanes: int, masked: bool, totals: list[Term]
+    ) -> list[Term]:
         def step(index: Term, *carried: Term) -> list[Term]:
             mask = constant(self.builder, True, BOOL)
             if masked:
-                mask = Term(self.builder, self.builder.add(vec.FirstLanesOp, [(end - index).value], [vector_type(BOOL, lanes)])[0])
+                mask = Term(
+                    self.builder,
+                    self.builder.add(vec.FirstLanesOp, [(end - index).value], [vector_type(BOOL, lanes)])[0],
+                )
             body = _Lanes(self, lanes, mask)
             body.linear[op.body.args[0]] = body.name(index) + symbol(_LANE) * expr(1)
             values = body.inline(op.body, [index])
             pairs = zip(op.kinds, values, carried, strict=True)
-            return [_splat(select(mask, _combine(kind, value, total), total), lanes) for kind, value, total in pairs]
+            return [
+                _splat(select(mask, _combine(kind, value, total), total), lanes)
+                for kind, value, total in pairs
+            ]
 
         span = (end - begin).constant if end.value is not begin.value else 0
         if span is not None and span <= lanes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from actc.dialects.act import OPERATIONS
-from actc.frontend.kernel import Elementwise, builtin
+from actc.frontend.elementwise import Elementwise, builtin
 from actc.frontend.rules.elementwise import pointwise
 from actc.primitives import activations, piecewise
 from actc.primitives.arithmetic import select
@@ -71,4 +71,6 @@ def celu(x: Any, alpha: Any = 1.0) -> Any:
 @builtin
 def selu(x: Any) -> Any:
     """1.0507 * elu(x, 1.6733), with the constants of Klambauer et al. (2017)."""
-    return pointwise(lambda x: select(x > 0, _SELU_SCALE * x, activations.elu(x, _SELU_SCALE * _SELU_ALPHA)), [x])
+    return pointwise(
+        lambda x: select(x > 0, _SELU_SCALE * x, activations.elu(x, _SELU_SCALE * _SELU_ALPHA)), [x]
+    )

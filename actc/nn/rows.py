@@ -52,18 +52,28 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     """The mean of -log_softmax(logits) at each row's label. Classes are along the last axis."""
     logits, labels = _as_floats(logits), lift(labels)
     if labels.shape != logits.shape[:-1]:
-        raise ValueError(located(f"logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, not {labels.shape}"))
+        raise ValueError(
+            located(
+                f"logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, not {labels.shape}"
+            )
+        )
     top, _, total = _shifted(logits, -1)
     # A negative label is an error, not a count from the end.
-    labels = np.where(labels < 0, logits.shape[-1], labels.astype(int)) if labels.dtype.kind == "i" else labels
+    labels = (
+        np.where(labels < 0, logits.shape[-1], labels.astype(int)) if labels.dtype.kind == "i" else labels
+    )
     return np.mean(np.log(total) - (np.take_along_axis(logits, labels[..., None], -1) - top))
 
 
 def _rescaled(x: Any, eps: Any) -> tuple[Any, Any]:
     """x and eps, scaled by a power of two for each row so that squares stay in range."""
     x = _as_floats(x)
-    limit, factor, least = (2.0**400, 2.0**600, 2.0**-1000) if x.dtype == np.float64 else (2.0**36, 2.0**90, 2.0**-120)
-    size = np.maximum(stop_gradient(np.max(abs(x), -1, keepdims=True, initial=0)), np.sqrt(stop_gradient(eps)))
+    limit, factor, least = (
+        (2.0**400, 2.0**600, 2.0**-1000) if x.dtype == np.float64 else (2.0**36, 2.0**90, 2.0**-120)
+    )
+    size = np.maximum(
+        stop_gradient(np.max(abs(x), -1, keepdims=True, initial=0)), np.sqrt(stop_gradient(eps))
+    )
     one = np.ones((), x.dtype)
     scale = np.where(size > limit, one / factor, np.where(size < 1 / limit, one * factor, one))
     return x * scale, eps * scale * scale + np.where(eps > 0, one * least, 0)

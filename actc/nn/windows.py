@@ -26,12 +26,20 @@ def _pair(value: Any, name: str, least: int) -> tuple[int, int]:
 def _windows(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, fill: Any) -> Any:
     """A view with the axes (batch, channel, row, column, window row, window column)."""
     if x.ndim != 4:
-        raise ValueError(located(f"the input must have the shape (batch, channels, height, width), not {x.shape}"))
-    stride, padding, dilation = _pair(stride, "stride", 1), _pair(padding, "padding", 0), _pair(dilation, "dilation", 1)
+        raise ValueError(
+            located(f"the input must have the shape (batch, channels, height, width), not {x.shape}")
+        )
+    stride, padding, dilation = (
+        _pair(stride, "stride", 1),
+        _pair(padding, "padding", 0),
+        _pair(dilation, "dilation", 1),
+    )
     if any(padding):
         x = np.pad(x, ((0, 0), (0, 0), *((p, p) for p in padding)), constant_values=fill)
     span = tuple((k - 1) * d + 1 for k, d in zip(size, dilation, strict=True))
-    return sliding_window_view(x, span, (2, 3))[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+    return sliding_window_view(x, span, (2, 3))[
+        :, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]
+    ]
 
 
 @jit
@@ -47,8 +55,18 @@ def conv2d(
 ) -> Any:
     """Cross-correlate x with w, of shape (filters, channels / groups, height, width)."""
     x, w, groups = lift(x), lift(w), operator.index(groups)
-    if x.ndim != 4 or w.ndim != 4 or groups < 1 or x.shape[1] != w.shape[1] * groups or w.shape[0] % groups != 0:
-        raise ValueError(located(f"an input of shape {x.shape} and weights of shape {w.shape} do not fit, in {groups} groups"))
+    if (
+        x.ndim != 4
+        or w.ndim != 4
+        or groups < 1
+        or x.shape[1] != w.shape[1] * groups
+        or w.shape[0] % groups != 0
+    ):
+        raise ValueError(
+            located(
+                f"an input of shape {x.shape} and weights of shape {w.shape} do not fit, in {groups} groups"
+            )
+        )
     windows = _windows(x, w.shape[2:], stride, padding, dilation, 0)
     batch, filters, plane = x.shape[0], w.shape[0], windows.shape[2:4]
     windows = windows.reshape(batch, groups, w.shape[1], *windows.shape[2:])

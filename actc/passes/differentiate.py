@@ -33,8 +33,8 @@ from actc.passes.rewriter import (
     captures,
     contains,
     inputs_of,
-    rebuild,
     reapply,
+    rebuild,
 )
 from actc.primitives import arrays
 from actc.primitives.record import PRIMITIVES
@@ -152,7 +152,9 @@ class _Differentiator(Rewriter):
                 add(self.pull(op, found, active, resolve))
         return [totals[v] if v in totals else arrays.zeros_like(resolve(v)) for v in sources]
 
-    def pull(self, op: Operation, found: list[Term | None], active: set[SSAValue], resolve: Resolve) -> Cotangents:
+    def pull(
+        self, op: Operation, found: list[Term | None], active: set[SSAValue], resolve: Resolve
+    ) -> Cotangents:
         if isinstance(op, arr.ScanOp):
             return self.pull_scan(op, found, active, resolve)
         operands, results = [resolve(v) for v in op.operands], [resolve(v) for v in op.results]
@@ -191,7 +193,12 @@ class _Differentiator(Rewriter):
         return replay
 
     def pull_custom(
-        self, op: ad.CustomOp, operands: list[Term], cotangents: list[Term], active: set[SSAValue], resolve: Resolve
+        self,
+        op: ad.CustomOp,
+        operands: list[Term],
+        cotangents: list[Term],
+        active: set[SSAValue],
+        resolve: Resolve,
     ) -> list[Term]:
         if not active.isdisjoint(captures(op)):
             raise CompileError(
@@ -202,7 +209,9 @@ class _Differentiator(Rewriter):
         residuals = replay.inline(op.body, operands)[len(op.results) :]
         return replay.inline(op.regions[1].block, [*residuals, *cotangents])
 
-    def pull_scan(self, op: arr.ScanOp, found: list[Term | None], active: set[SSAValue], resolve: Resolve) -> Cotangents:
+    def pull_scan(
+        self, op: arr.ScanOp, found: list[Term | None], active: set[SSAValue], resolve: Resolve
+    ) -> Cotangents:
         count, body = op.carries, op.body
         values = yielded(body)
         floats = [at for at in range(count) if _is_float(op.results[at])]
@@ -216,14 +225,19 @@ class _Differentiator(Rewriter):
             operands = [resolve(value) for value in op.operands]
             with self.differentiating():
                 taped = self.scan(
-                    op.length, operands[:count], operands[count:], lambda c, x: replay.inline(body, c + x), op.reverse
+                    op.length,
+                    operands[:count],
+                    operands[count:],
+                    lambda c, x: replay.inline(body, c + x),
+                    op.reverse,
                 )
             saved = dict(zip(body.args[:count], taped[len(values) :], strict=False))
         else:
             saved = {
                 value: resolve(stack)
                 for value, stack in stacks.items()
-                if value in body.args[:count] or (isinstance(value.owner, arr.ReduceOp) and value.owner.parent is body)
+                if value in body.args[:count]
+                or (isinstance(value.owner, arr.ReduceOp) and value.owner.parent is body)
             }
         saved.update(zip(body.args[count:], map(resolve, op.operands[count:]), strict=True))
 
@@ -231,13 +245,19 @@ class _Differentiator(Rewriter):
             replay = self.replayer(op, resolve)
             replay.values.update(zip(saved, slices, strict=False))
             for inner in body_ops(body):
-                if not isinstance(inner, arr.CheckOp) and not all(result in saved for result in inner.results):
+                if not isinstance(inner, arr.CheckOp) and not all(
+                    result in saved for result in inner.results
+                ):
                     replay.visit(inner)
-            roots = list(zip([values[at] for at in floats + seeded], carried + slices[len(saved) :], strict=True))
+            roots = list(
+                zip([values[at] for at in floats + seeded], carried + slices[len(saved) :], strict=True)
+            )
             sources = [*(body.args[at] for at in floats + sliced), *captured]
             return self.backpropagate(roots, sources, replay.term)
 
-        last = [arrays.zeros_like(resolve(op.results[at])) if (c := found[at]) is None else c for at in floats]
+        last = [
+            arrays.zeros_like(resolve(op.results[at])) if (c := found[at]) is None else c for at in floats
+        ]
         seeds = [term for term in found[count:] if term is not None]
         results = self.scan(op.length, last, [*saved.values(), *seeds], step, not op.reverse)
         direct = [op.operands[at] for at in floats + sliced]
@@ -262,7 +282,9 @@ class _Finisher(Rewriter):
             return self.inline(op.body, operands)[: len(op.results)]
         if isinstance(op, act.ElementwiseOp) and (op.primitive, *op.operands) in self.taped:
             types = [op.result.type, ad.TAPE]
-            value, _ = self.builder.add(ad.PrimitiveForwardOp, values_of(operands), types, primitive=op.primitive)
+            value, _ = self.builder.add(
+                ad.PrimitiveForwardOp, values_of(operands), types, primitive=op.primitive
+            )
             return [Term(self.builder, value)]
         return self.copy(op, operands)
 

@@ -64,7 +64,11 @@ class Product:
 def scaled(term: Term) -> tuple[float, Term]:
     """`(c, x)` for a term that is c x."""
     product = Product.of(term)
-    return (product.coefficient, product.above[0]) if len(product.above) == 1 and not product.below else (1.0, term)
+    return (
+        (product.coefficient, product.above[0])
+        if len(product.above) == 1 and not product.below
+        else (1.0, term)
+    )
 
 
 def ratio(a: Term, b: Term) -> float:

@@ -21,7 +21,7 @@ from actc.dialects.index_map import NEVER, IndexMap
 from actc.dialects.ranges import SIZES, Ranges
 from actc.dialects.symbolic import ZERO, Expr, Shape, axes, expr, operand, product
 from actc.dialects.types import BOOL, I64
-from actc.passes.rewriter import FunctionPass, Rewriter, rebuild, reapply
+from actc.passes.rewriter import FunctionPass, Rewriter, reapply, rebuild
 from actc.primitives import arrays
 from actc.primitives.arithmetic import select
 from actc.primitives.term import Term, apply, constant, splat, terms
@@ -75,9 +75,11 @@ def _compose(first: IndexMap, domain: Shape, count: int, second: IndexMap) -> In
 
 def expands(index_map: IndexMap, domain: Shape, shape: Shape) -> bool:
     """Whether a gather may read an element more than once."""
-    return not SIZES.nonnegative(product(shape) - product(domain)) or any(
-        size != 1 and at not in index_map.used_axes for at, size in enumerate(domain)
-    ) and not index_map.operand_count
+    return (
+        not SIZES.nonnegative(product(shape) - product(domain))
+        or any(size != 1 and at not in index_map.used_axes for at, size in enumerate(domain))
+        and not index_map.operand_count
+    )
 
 
 class Fuser(Rewriter):
@@ -89,7 +91,9 @@ class Fuser(Rewriter):
     def made_by(self, term: Term, kind: type[T], sole: bool = True) -> tuple[T, list[Term]] | None:
         """The op that made a term and its operands. With `sole`, only if it has no other use."""
         op = term.value.owner
-        if not isinstance(op, kind) or (sole and (term.value in self.shared or op.parent is not self.builder.block)):
+        if not isinstance(op, kind) or (
+            sole and (term.value in self.shared or op.parent is not self.builder.block)
+        ):
             return None
         return op, terms(self.builder, op.operands)
 
@@ -129,18 +133,27 @@ class Fuser(Rewriter):
         if op.primitive == "add":
             for base, added in (operands, operands[::-1]):
                 found = self.made_by(added, arr.ScatterOp)
-                if found and found[0].kind == "add" and found[1][0].constant == 0 and found[0].result.type == op.result.type:
+                if (
+                    found
+                    and found[0].kind == "add"
+                    and found[1][0].constant == 0
+                    and found[0].result.type == op.result.type
+                ):
                     return arrays.scatter(splat(base, shape), found[1][1], found[0].map, found[1][2:])
         return reapply(op, operands)
 
-    def tidy(self, index_map: IndexMap, domain: Shape, indices: Sequence[Term]) -> tuple[IndexMap, list[Term]]:
+    def tidy(
+        self, index_map: IndexMap, domain: Shape, indices: Sequence[Term]
+    ) -> tuple[IndexMap, list[Term]]:
         """Fold the index operands that are expressions into the map, and drop unused ones."""
         kept: dict[SSAValue, Expr] = {}
         values: dict[str, Expr] = {}
         for at, index in enumerate(indices):
             if f"v{at}" in index_map.symbols:
                 known = _as_expr(index)
-                values[f"v{at}"] = kept.setdefault(index.value, operand(len(kept))) if known is None else known
+                values[f"v{at}"] = (
+                    kept.setdefault(index.value, operand(len(kept))) if known is None else known
+                )
         return index_map.simplify(domain, values), terms(self.builder, list(kept))
 
     def gather(self, x: Term, domain: Shape, index_map: IndexMap, indices: Sequence[Term] = ()) -> Term:
@@ -157,13 +170,23 @@ class Fuser(Rewriter):
             return splat(x.unbroadcast(), domain)
         plain = not index_map.conditions
         if (known := _as_expr(x)) is not None and plain and not indices:
-            return arrays.iota(self.builder, domain, _compose(index_map, domain, 0, IndexMap((known,))).results[0])
+            return arrays.iota(
+                self.builder, domain, _compose(index_map, domain, 0, IndexMap((known,))).results[0]
+            )
         if index_map.conditions != NEVER and (fused := self.gather_scatter(x, domain, index_map, indices)):
             return fused[0]
         found = self.made_by(x, act.ElementwiseOp)
-        if found and x.shape and plain and not expands(index_map, domain, x.shape) and self.depth < _DEEPEST_PUSH:
+        if (
+            found
+            and x.shape
+            and plain
+            and not expands(index_map, domain, x.shape)
+            and self.depth < _DEEPEST_PUSH
+        ):
             moves = (arr.GatherOp, arr.ScatterOp, arr.IotaOp)
-            if found[0].primitive == "product" or all(isinstance(t.value.owner, moves) or not t.shape for t in found[1]):
+            if found[0].primitive == "product" or all(
+                isinstance(t.value.owner, moves) or not t.shape for t in found[1]
+            ):
                 self.depth += 1
                 operands = [read(term) for term in found[1]]
                 self.depth -= 1
@@ -192,7 +215,9 @@ class Fuser(Rewriter):
         if chain and len(chain) <= _LONGEST_CHAIN and cheap and rest.constant is not None:
             total = arrays.gather(rest, domain, index_map, indices)
             for op, updates, back in reversed(chain):
-                inside = self.gather(constant(self.builder, True, BOOL), domain, IndexMap((), back.conditions), indices)
+                inside = self.gather(
+                    constant(self.builder, True, BOOL), domain, IndexMap((), back.conditions), indices
+                )
                 piece = self.gather(updates, domain, back, indices)
                 total = select(inside, piece if op.kind == "set" else apply(op.kind, total, piece), total)
             return [total]
@@ -202,15 +227,23 @@ class Fuser(Rewriter):
             op, (base, updates, *inner) = found
             composed = _compose(op.map, updates.shape, len(inner), back)
             return [self.scatter(splat(base.unbroadcast(), domain), updates, composed, inner, op.kind)]
-        return [arrays.gather(x, domain, index_map, indices)] if self.made_by(x, arr.ScatterOp, sole=False) else []
+        return (
+            [arrays.gather(x, domain, index_map, indices)]
+            if self.made_by(x, arr.ScatterOp, sole=False)
+            else []
+        )
 
-    def scatter(self, base: Term, updates: Term, index_map: IndexMap, indices: Sequence[Term], kind: str) -> Term:
+    def scatter(
+        self, base: Term, updates: Term, index_map: IndexMap, indices: Sequence[Term], kind: str
+    ) -> Term:
         domain = updates.shape
         index_map, indices = self.tidy(index_map, domain, indices)
         found = self.made_by(updates, arr.ScatterOp)
         if kind == "add" and found and found[0].kind == "add" and self.sums_onto_zero(updates):
             op, (inner_base, inner_updates, *inner) = found
-            base = self.scatter(base, inner_base, index_map, indices, kind) if inner_base.constant != 0 else base
+            base = (
+                self.scatter(base, inner_base, index_map, indices, kind) if inner_base.constant != 0 else base
+            )
             moved = [self.gather(i, inner_updates.shape, op.map, inner) if i.shape else i for i in indices]
             composed = _compose(op.map, inner_updates.shape, len(inner), index_map)
             return self.scatter(base, inner_updates, composed, [*inner, *moved], kind)
@@ -223,7 +256,9 @@ class Fuser(Rewriter):
         back = index_map.inverse(domain, base.shape)
         if back is not None and not back.conditions:
             moved = self.gather(updates, base.shape, back)
-            return moved if kind == "set" or (kind == "add" and base.constant == 0) else apply(kind, base, moved)
+            return (
+                moved if kind == "set" or (kind == "add" and base.constant == 0) else apply(kind, base, moved)
+            )
         return arrays.scatter(base, updates, index_map, indices, kind)
 
     def sums_onto_zero(self, term: Term) -> bool:

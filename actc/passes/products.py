@@ -71,7 +71,12 @@ class _ProductFormer(Fuser):
     def reduce(self, x: Term, kind: str, reduced: Sequence[int]) -> Term:
         factors = x.operands_of("product") or x.operands_of("multiply")
         work = product(x.shape)
-        if kind != "add" or not factors or x.element.bits < 32 or (work.is_constant and work.offset < _LEAST_WORK):
+        if (
+            kind != "add"
+            or not factors
+            or x.element.bits < 32
+            or (work.is_constant and work.offset < _LEAST_WORK)
+        ):
             return super().reduce(x, kind, reduced)
         kept = [at for at in range(len(x.shape)) if at not in reduced]
         varying = [_varies_along(factor) for factor in factors]
@@ -81,7 +86,13 @@ class _ProductFormer(Fuser):
         def merit(side: int) -> tuple[object, ...]:
             columns = product(x.shape[at] for at in own[side])
             wide = not columns.is_constant or columns.offset >= 8
-            return bool(own[side]), self.is_invariant(factors[side]), wide, not _is_windowed(factors[side]), own[side][-1:]
+            return (
+                bool(own[side]),
+                self.is_invariant(factors[side]),
+                wide,
+                not _is_windowed(factors[side]),
+                own[side][-1:],
+            )
 
         packed = max((0, 1), key=merit)
         reused = own[1 - packed] or self.is_invariant(factors[packed])
@@ -94,7 +105,9 @@ class _ProductFormer(Fuser):
         index = (linearize([position[at] for at in group], [x.shape[at] for at in group]) for group in groups)
         return self.gather(result, tuple(x.shape[at] for at in kept), IndexMap(tuple(index)))
 
-    def matmul(self, left: Term, right: Term, groups: Sequence[Sequence[int]], reduced: Sequence[int]) -> Term:
+    def matmul(
+        self, left: Term, right: Term, groups: Sequence[Sequence[int]], reduced: Sequence[int]
+    ) -> Term:
         shape = left.shape
         batches, rows, columns = (product(shape[at] for at in group) for group in groups)
         inner = [at for at in reduced if shape[at] != 1] or list(reduced)
@@ -103,7 +116,9 @@ class _ProductFormer(Fuser):
         def view(term: Term, domain: Shape, group: int, position: Expr, conditions: Shape = ()) -> Term:
             index, ranges = [ZERO] * len(shape), Ranges.of(domain)
             for which, flat in ((groups[0], axis(0)), (groups[group], position)):
-                for at, part in zip(which, ranges.delinearize(flat, [shape[at] for at in which]), strict=True):
+                for at, part in zip(
+                    which, ranges.delinearize(flat, [shape[at] for at in which]), strict=True
+                ):
                     index[at] = part
             for count, at in enumerate(inner):
                 index[at] = axis(2 + count)
@@ -111,7 +126,10 @@ class _ProductFormer(Fuser):
 
         column = axis(1) * self.width + axis(2 + len(depth))
         panels = (batches, SIZES.ceildiv(columns, self.width), *depth, expr(self.width))
-        operands = [view(left, (batches, rows, *depth), 1, axis(1)), view(right, panels, 2, column, (columns - 1 - column,))]
+        operands = [
+            view(left, (batches, rows, *depth), 1, axis(1)),
+            view(right, panels, 2, column, (columns - 1 - column,)),
+        ]
         pairs = left.element is I32 and _fits_16_bits(left) and _fits_16_bits(right)
         if pairs:
             operands = [self.paired(term, 1 + len(depth)) for term in operands]

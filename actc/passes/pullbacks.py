@@ -72,7 +72,13 @@ def _product_of_others(x: Term, reduced: tuple[int, ...]) -> Term:
     count = len(reduced)
     flat = arrays.reshape(turned, (product(turned.shape[:count]), *turned.shape[count:]))
     before, after = (arrays.accumulate(flat, "multiply", 0, True, reverse) for reverse in (False, True))
-    return arrays.transpose(arrays.reshape(before * after, turned.shape), list(map(order.index, range(len(order)))))
+    return arrays.transpose(
+        arrays.reshape(before * after, turned.shape), list(map(order.index, range(len(order))))
+    )
 
 
-ARRAY_PULLBACKS = {arr.GatherOp: gather_pullback, arr.ScatterOp: scatter_pullback, arr.ReduceOp: reduce_pullback}
+ARRAY_PULLBACKS = {
+    arr.GatherOp: gather_pullback,
+    arr.ScatterOp: scatter_pullback,
+    arr.ReduceOp: reduce_pullback,
+}

@@ -51,7 +51,9 @@ class _ScanRewriter(Rewriter):
     def scan(self, op: arr.ScanOp, operands: list[Term]) -> Sequence[Term]:
         raise NotImplementedError
 
-    def for_all_steps(self, op: arr.ScanOp, stacks: dict[SSAValue, Term], wanted: list[SSAValue]) -> list[Term]:
+    def for_all_steps(
+        self, op: arr.ScanOp, stacks: dict[SSAValue, Term], wanted: list[SSAValue]
+    ) -> list[Term]:
         batcher = Batcher(self.builder, op.length)
         batcher.values.update({value: self.term(value) for value in captures(op)} | stacks)
         for inner in _slice(op, wanted, stacks):
@@ -86,7 +88,12 @@ class _ScanRewriter(Rewriter):
 
         carries = operands[: op.carries]
         results = arrays.scan(
-            self.builder, op.length, [carries[at] for at in live], [stacks[v] for v in inputs], step, op.reverse
+            self.builder,
+            op.length,
+            [carries[at] for at in live],
+            [stacks[v] for v in inputs],
+            step,
+            op.reverse,
         )
         for at, result in zip(live, results, strict=False):
             carries[at] = result

@@ -115,7 +115,9 @@ def _one_plus(term: Term) -> Scaled | None:
     constant, rest = found[0], Product.of(found[1])
     names = tuple(getattr(factor.value.owner, "primitive", "") for factor in rest.above)
     relative = rest.coefficient / constant
-    rule = next((rule for (size, wanted), rule in ONE_PLUS.items() if wanted == names and near(relative, size)), None)
+    rule = next(
+        (rule for (size, wanted), rule in ONE_PLUS.items() if wanted == names and near(relative, size)), None
+    )
     if not rule or rest.below or len({f.value for f in rest.above}) > 1:
         return None
     if (x := argument(rest.above[0], names[0])) is None:
@@ -131,7 +133,11 @@ def _kinks(term: Term) -> Scaled | None:
         x = argument(size, "abs") if slope == -1 else None
         for names, wanted, rule in KINKS if x is not None else ():
             sides = [y for name in names for y in operands(side, name)]
-            if x is not None and sign * other_sign == wanted and [y.value for y in sides if y.constant != 0] == [x.value]:
+            if (
+                x is not None
+                and sign * other_sign == wanted
+                and [y.value for y in sides if y.constant != 0] == [x.value]
+            ):
                 return sign, rule(x)
     return None
 
@@ -139,7 +145,11 @@ def _kinks(term: Term) -> Scaled | None:
 def _hyperbolic(term: Term) -> Scaled | None:
     """exp(x) - exp(-x)"""
     powers = [argument(side, "exp") for side in operands(term, "subtract")]
-    return (2, sinh(powers[0])) if powers and powers[0] is not None and powers[1] is not None and ratio(powers[0], powers[1]) == -1 else None
+    return (
+        (2, sinh(powers[0]))
+        if powers and powers[0] is not None and powers[1] is not None and ratio(powers[0], powers[1]) == -1
+        else None
+    )
 
 
 def _below(factor: Term, above: list[Term]) -> Term | None:
@@ -207,7 +217,11 @@ class _Stabilizer(Rewriter):
         return result
 
     def product(self, product: Product) -> Term | None:
-        changed = len(product.above) == 1 and not product.below and any(n.value in self.scalings for n in product.nodes)
+        changed = (
+            len(product.above) == 1
+            and not product.below
+            and any(n.value in self.scalings for n in product.nodes)
+        )
         above, below = list(product.above), list[Term]()
         for factor in product.below:
             instead = _below(factor, above)

@@ -174,9 +174,7 @@ def elu(x: Term, alpha: Term) -> Term:
     return by_sign(x, below_one * (alpha * (1 / lift(x))), x)
 
 
-@elu.slope(
-    lambda x, alpha, slope: select(x > 0, 0, slope), lambda x, alpha, _: select(x > 0, 0, exp(x))
-)
+@elu.slope(lambda x, alpha, slope: select(x > 0, 0, slope), lambda x, alpha, _: select(x > 0, 0, exp(x)))
 def elu_slope(x: Term, alpha: Term) -> Term:
     _, tail = lifted_expm1(above_underflow(x))
     return select(x > 0, 1, tail * (alpha * (1 / lift(x))))

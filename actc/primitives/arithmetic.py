@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from actc.dialects.types import BOOL, U32, U64, Element
-from actc.primitives.record import Rule, chained, define, primitive
+from actc.primitives.record import EXACT, ROUNDED, Rule, chained, define, primitive
 from actc.primitives.term import Operand, Term, apply
 
 
@@ -61,29 +61,68 @@ def _undo(name: str) -> Rule:
     return lambda x: inner[0] if (inner := x.operands_of(name)) else None
 
 
-_EXACT = {"max_ulp": 0.0, "derivative_max_ulp": 0.0}
-_ROUNDED = {"max_ulp": 0.5, "derivative_max_ulp": 2.0}
 _FACTORS = [chained(lambda a, b, *_: b), chained(lambda a, b, *_: a)]
 
-# fmt: off
-define("add", 2, "number", "a + b", pullbacks=[_passed, _passed], evaluate=np.add, **_ROUNDED,
-       fold=lambda a, b: b if _is_neutral_addend(a) else a if _is_neutral_addend(b) else None)
-define("subtract", 2, "number", "a - b", pullbacks=[_passed, lambda cotangent, *_: -cotangent],
-       evaluate=np.subtract, fold=lambda a, b: a if _is_neutral_addend(b, 1) else None, **_ROUNDED)
-define("multiply", 2, "number", "a * b", pullbacks=_FACTORS, evaluate=np.multiply,
-       fold=_fold_product, **_ROUNDED)
-define("divide", 2, "float", "a / b", evaluate=np.divide, fold=_fold_quotient, cost=6, **_ROUNDED,
-       pullbacks=[chained(lambda a, b, y: 1 / b), lambda ct, a, b, y: scale(scale(ct, y), -(1 / b))])
-define("negative", 1, "number", "-x", pullbacks=[lambda cotangent, *_: -cotangent],
-       evaluate=np.negative, fold=_undo("negative"), **_EXACT,
-       expand=lambda x: flip_sign(x, x.like(-0.0)) if x.element.is_float else 0 - x)
-fma = define("fma", 3, "float", "a * b + c, rounded once", pullbacks=[*_FACTORS, _passed], **_ROUNDED)
-sqrt = define("sqrt", 1, "float", "The square root", evaluate=np.sqrt, cost=8, **_ROUNDED,
-              pullbacks=[chained(lambda x, y: 0.5 / y)])
-rint = define("rint", 1, "float", "The nearest integer, ties to even", **_EXACT)
-floor = define("floor", 1, "float", "The integer at or below x", **_EXACT)
-ceil = define("ceil", 1, "float", "The integer at or above x", **_EXACT)
-trunc = define("trunc", 1, "float", "The integer next to x towards zero", **_EXACT)
+define(
+    "add",
+    2,
+    "number",
+    "a + b",
+    pullbacks=[_passed, _passed],
+    evaluate=np.add,
+    **ROUNDED,
+    fold=lambda a, b: b if _is_neutral_addend(a) else a if _is_neutral_addend(b) else None,
+)
+define(
+    "subtract",
+    2,
+    "number",
+    "a - b",
+    pullbacks=[_passed, lambda cotangent, *_: -cotangent],
+    evaluate=np.subtract,
+    fold=lambda a, b: a if _is_neutral_addend(b, 1) else None,
+    **ROUNDED,
+)
+define(
+    "multiply", 2, "number", "a * b", pullbacks=_FACTORS, evaluate=np.multiply, fold=_fold_product, **ROUNDED
+)
+define(
+    "divide",
+    2,
+    "float",
+    "a / b",
+    evaluate=np.divide,
+    fold=_fold_quotient,
+    cost=6,
+    **ROUNDED,
+    pullbacks=[chained(lambda a, b, y: 1 / b), lambda ct, a, b, y: scale(scale(ct, y), -(1 / b))],
+)
+define(
+    "negative",
+    1,
+    "number",
+    "-x",
+    pullbacks=[lambda cotangent, *_: -cotangent],
+    evaluate=np.negative,
+    fold=_undo("negative"),
+    **EXACT,
+    expand=lambda x: flip_sign(x, x.like(-0.0)) if x.element.is_float else 0 - x,
+)
+fma = define("fma", 3, "float", "a * b + c, rounded once", pullbacks=[*_FACTORS, _passed], **ROUNDED)
+sqrt = define(
+    "sqrt",
+    1,
+    "float",
+    "The square root",
+    evaluate=np.sqrt,
+    cost=8,
+    **ROUNDED,
+    pullbacks=[chained(lambda x, y: 0.5 / y)],
+)
+rint = define("rint", 1, "float", "The nearest integer, ties to even", **EXACT)
+floor = define("floor", 1, "float", "The integer at or below x", **EXACT)
+ceil = define("ceil", 1, "float", "The integer at or above x", **EXACT)
+trunc = define("trunc", 1, "float", "The integer next to x towards zero", **EXACT)
 
 define("less", 2, "number?", "a < b", evaluate=np.less)
 define("less_equal", 2, "number?", "a <= b", evaluate=np.less_equal)
@@ -96,18 +135,38 @@ define("not", 1, "bits", "~x", evaluate=np.invert, fold=_undo("not"))
 define("shift_left", 2, "integer", "a << b", evaluate=np.left_shift)
 define("shift_right", 2, "integer", "a >> b", evaluate=np.right_shift)
 define("bitcast", 1, "bitcast", "The same bits as another type")
-define("dot_pairs", 2, "integer", "The dot product of two i32, each read as a pair of i16")
+define("dot_pairs", 3, "integer", "c plus the dot product of a and b, each read as two i16")
 
-larger = define("larger", 2, "number", "a if a > b else b, so b if either is NaN",
-                pullbacks=[lambda ct, a, b, y: select(a > b, ct, 0), lambda ct, a, b, y: select(a > b, 0, ct)])
-smaller = define("smaller", 2, "number", "a if a < b else b, so b if either is NaN",
-                 pullbacks=[lambda ct, a, b, y: select(a < b, ct, 0), lambda ct, a, b, y: select(a < b, 0, ct)])
-by_sign = define("by_sign", 3, "float", "a if the sign bit of x is set, else b",
-                 pullbacks=[None, lambda ct, x, *_: by_sign(x, ct, 0), lambda ct, x, *_: by_sign(x, 0, ct)])
-_select = define("select", 3, "select", "a where the condition holds, else b", fold=_fold_select,
-                 pullbacks=[None, lambda ct, c, *_: select(c, ct, 0), lambda ct, c, *_: select(c, 0, ct)],
-                 expand=lambda c, a, b: c & a | ~c & b if a.element is BOOL else None)
-# fmt: on
+larger = define(
+    "larger",
+    2,
+    "number",
+    "a if a > b else b, so b if either is NaN",
+    pullbacks=[lambda ct, a, b, y: select(a > b, ct, 0), lambda ct, a, b, y: select(a > b, 0, ct)],
+)
+smaller = define(
+    "smaller",
+    2,
+    "number",
+    "a if a < b else b, so b if either is NaN",
+    pullbacks=[lambda ct, a, b, y: select(a < b, ct, 0), lambda ct, a, b, y: select(a < b, 0, ct)],
+)
+by_sign = define(
+    "by_sign",
+    3,
+    "float",
+    "a if the sign bit of x is set, else b",
+    pullbacks=[None, lambda ct, x, *_: by_sign(x, ct, 0), lambda ct, x, *_: by_sign(x, 0, ct)],
+)
+_select = define(
+    "select",
+    3,
+    "select",
+    "a where the condition holds, else b",
+    fold=_fold_select,
+    pullbacks=[None, lambda ct, c, *_: select(c, ct, 0), lambda ct, c, *_: select(c, 0, ct)],
+    expand=lambda c, a, b: c & a | ~c & b if a.element is BOOL else None,
+)
 
 
 def select(condition: Term, a: Operand, b: Operand) -> Term:
@@ -125,7 +184,7 @@ def scale(a: Term, b: Term) -> Term:
 
 
 @primitive(
-    pullbacks=[lambda ct, a, b, y: product(ct, b), lambda ct, a, b, y: product(a, ct)],
+    pullbacks=[lambda ct, a, b, y: apply("product", ct, b), lambda ct, a, b, y: apply("product", a, ct)],
     signature="number",
     fold=_fold_product,
 )
@@ -167,7 +226,7 @@ def keep_nan(x: Term, value: Term) -> Term:
     return select(x.differs(x), math.nan, value)
 
 
-@primitive(lambda x, y: sign(x), signature="number", name="abs", kink="0 at 0", **_EXACT)
+@primitive(lambda x, y: sign(x), signature="number", name="abs", kink="0 at 0", **EXACT)
 def absolute(x: Term) -> Term:
     """|x|"""
     if x.element.is_float:
@@ -175,7 +234,7 @@ def absolute(x: Term) -> Term:
     return larger(x, -x) if x.element.kind == "i" else x
 
 
-@primitive(signature="number", cost=4, **_EXACT)
+@primitive(signature="number", cost=4, **EXACT)
 def sign(x: Term) -> Term:
     """-1, 0 or 1"""
     if x.element.kind == "u":
@@ -183,13 +242,13 @@ def sign(x: Term) -> Term:
     return select(x > 0, 1, select(x < 0, -1, abs(x)))
 
 
-@primitive(lambda a, b, y: sign(a) * copysign(b.like(1), b), cost=3, **_EXACT)
+@primitive(lambda a, b, y: sign(a) * apply("copysign", b.like(1), b), cost=3, **EXACT)
 def copysign(a: Term, b: Term) -> Term:
     """|a| with the sign of b"""
     return (bits(abs(a)) | bits(b) & _sign_bit(b)).bitcast(a.element)
 
 
-@primitive(cost=5, **_EXACT)
+@primitive(cost=5, **EXACT)
 def round_half_away(x: Term) -> Term:
     """The nearest integer, ties away from zero"""
     whole = trunc(x)

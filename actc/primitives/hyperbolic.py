@@ -41,7 +41,7 @@ def tanh_slope(x: Term) -> Term:
     return tail * (-4 * lift(x)) / one_plus_squared(tail, -1)
 
 
-@function(lambda x, y: cosh(x), cost=50)
+@function(lambda x, y: apply("cosh", x), cost=50)
 def sinh(x: Term) -> Term:
     """The hyperbolic sine"""
     size = abs(x)
@@ -57,7 +57,7 @@ def cosh(x: Term) -> Term:
     return half + 0.25 / half
 
 
-@function(lambda x, y: 1 / apply("hypot", x, 1) , cost=60)
+@function(lambda x, y: 1 / apply("hypot", x, 1), cost=60)
 def arcsinh(x: Term) -> Term:
     """The inverse hyperbolic sine"""
     size = abs(x)

@@ -7,10 +7,8 @@ from __future__ import annotations
 
 from actc.dialects.types import BOOL
 from actc.primitives.arithmetic import fma, keep_nan, larger, scale, select, sign, smaller
-from actc.primitives.record import Primitive, activation, primitive
+from actc.primitives.record import EXACT, Primitive, activation, primitive
 from actc.primitives.term import Operand, Term
-
-_EXACT = {"max_ulp": 0.0, "derivative_max_ulp": 0.0}
 
 
 def _share(cotangent: Term, loses: Term, ties: Term) -> Term:
@@ -34,7 +32,7 @@ def _extreme(pick: Primitive, a: Term, b: Term) -> Term:
     signature="any",
     cost=3,
     kink="ties share evenly",
-    **_EXACT,
+    **EXACT,
 )
 def maximum(a: Term, b: Term) -> Term:
     """The larger, or NaN if either is"""
@@ -49,7 +47,7 @@ def maximum(a: Term, b: Term) -> Term:
     signature="any",
     cost=3,
     kink="ties share evenly",
-    **_EXACT,
+    **EXACT,
 )
 def minimum(a: Term, b: Term) -> Term:
     """The smaller, or NaN if either is"""
@@ -65,7 +63,7 @@ def minimum(a: Term, b: Term) -> Term:
     signature="number",
     cost=2,
     kink="1 at both bounds",
-    **_EXACT,
+    **EXACT,
 )
 def clip(x: Term, low: Term, high: Term) -> Term:
     """x, limited to [low, high]"""
@@ -144,7 +142,7 @@ def softsign_slope(x: Term) -> Term:
     return 1 / total / total
 
 
-@primitive(cost=3, **_EXACT)
+@primitive(cost=3, **EXACT)
 def bump(x: Term, limit: Term) -> Term:
     """0 where |x| >= limit, and else 1"""
     return select(abs(x) >= limit, 0, x.like(1))
@@ -155,7 +153,7 @@ def bump(x: Term, limit: Term) -> Term:
     lambda x, limit, y: (1 - bump(x, limit)) * sign(x),
     cost=4,
     kink="0 at both bounds",
-    **_EXACT,
+    **EXACT,
 )
 def clip_abs(x: Term, limit: Term) -> Term:
     """x, limited to [-limit, limit]"""

@@ -13,7 +13,7 @@ from actc.primitives.floats import bias, by_width, polynomial, power_of_two, rou
 from actc.primitives.logarithm import log, pair_log
 from actc.primitives.piecewise import maximum
 from actc.primitives.record import chained, function, primitive
-from actc.primitives.term import Term, repeat
+from actc.primitives.term import Term, apply, repeat
 
 
 def whole_exponent(y: Term) -> int | None:
@@ -87,7 +87,7 @@ def _mixed_partial(x: Term, y: Term, _: Term) -> Term:
     return scale(power(x, y - 1), 1 + y * log(x))
 
 
-@primitive(lambda x, y, _: scale(y, power_slope(x, y - 1)), _mixed_partial, cost=100)
+@primitive(lambda x, y, _: scale(y, apply("power_slope", x, y - 1)), _mixed_partial, cost=100)
 def power_slope(x: Term, y: Term) -> Term:
     """y x^(y - 1)"""
     if x.element is F32:
@@ -122,7 +122,13 @@ def balance(a: Term, b: Term) -> Term:
     return select(size > 2.0**300, 2.0**-600, select(size < 2.0**-300, a.like(2.0**600), 1))
 
 
-@function(cost=30, pullbacks=[chained(lambda a, b, y: cosine(a, b)), chained(lambda a, b, y: cosine(b, a))])
+@function(
+    cost=30,
+    pullbacks=[
+        chained(lambda a, b, y: apply("cosine", a, b)),
+        chained(lambda a, b, y: apply("cosine", b, a)),
+    ],
+)
 def hypot(a: Term, b: Term) -> Term:
     """sqrt(a^2 + b^2)"""
     factor = wide(a).like(1) if a.element is F32 else balance(a, b)
@@ -132,8 +138,8 @@ def hypot(a: Term, b: Term) -> Term:
 
 
 @primitive(
-    lambda a, b, _: cosine(b, a) * cosine(b, a) / hypot(a, b),
-    lambda a, b, value: -value * cosine(b, a) / hypot(a, b),
+    lambda a, b, _: apply("cosine", b, a) * apply("cosine", b, a) / hypot(a, b),
+    lambda a, b, value: -value * apply("cosine", b, a) / hypot(a, b),
     cost=36,
 )
 def cosine(a: Term, b: Term) -> Term:

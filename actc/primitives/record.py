@@ -49,6 +49,8 @@ class Primitive:
 
 
 PRIMITIVES: dict[str, Primitive] = {}
+EXACT: dict[str, Any] = {"max_ulp": 0.0, "derivative_max_ulp": 0.0}
+ROUNDED: dict[str, Any] = {"max_ulp": 0.5, "derivative_max_ulp": 8.0}
 
 
 def chained(partial: Rule | None) -> Rule | None:

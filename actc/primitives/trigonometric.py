@@ -27,7 +27,7 @@ from actc.primitives.coefficients import PI
 from actc.primitives.floats import by_width, odd_polynomial, polynomial, rounder, two_sum, wide
 from actc.primitives.power import balance
 from actc.primitives.record import function, primitive
-from actc.primitives.term import Term, lookup, rarely
+from actc.primitives.term import Term, apply, lookup, rarely
 
 
 def _reduce_large(x: Term) -> list[Term]:
@@ -77,7 +77,7 @@ def _sine(x: Term, quarter_turns: int) -> Term:
     return by_sign(_bit_as_sign(rounded, 1), -value, value)
 
 
-@function(lambda x, y: cos(x), cost=40)
+@function(lambda x, y: apply("cos", x), cost=40)
 def sin(x: Term) -> Term:
     """The sine"""
     return select(x.equals(0), x, _sine(x, 0))
@@ -136,13 +136,15 @@ def _first_quadrant(rise: Term, run: Term) -> Term:
     return select(steep, _from(PI / 2, angle), angle)
 
 
-@function(lambda x, y: arctan2_slope(x, 1), cost=28)
+@function(lambda x, y: apply("arctan2_slope", x, 1), cost=28)
 def arctan(x: Term) -> Term:
     """The inverse tangent"""
     return copysign(_first_quadrant(abs(x), x.like(1)), x)
 
 
-@function(lambda y, x, _: arctan2_slope(y, x), lambda y, x, _: -arctan2_slope(x, y), cost=34)
+@function(
+    lambda y, x, _: apply("arctan2_slope", y, x), lambda y, x, _: -apply("arctan2_slope", x, y), cost=34
+)
 def arctan2(y: Term, x: Term) -> Term:
     """The angle of the point (x, y)"""
     angle = _first_quadrant(abs(y), abs(x))
@@ -150,8 +152,8 @@ def arctan2(y: Term, x: Term) -> Term:
 
 
 @primitive(
-    lambda y, x, slope: -2 * slope * arctan2_slope(x, y),
-    lambda y, x, slope: (arctan2_slope(x, y) - slope) * (arctan2_slope(x, y) + slope),
+    lambda y, x, slope: -2 * slope * apply("arctan2_slope", x, y),
+    lambda y, x, slope: (apply("arctan2_slope", x, y) - slope) * (apply("arctan2_slope", x, y) + slope),
     cost=25,
 )
 def arctan2_slope(y: Term, x: Term) -> Term:

@@ -34,9 +34,18 @@ def from_torch(module: Any) -> Network:
         raise TypeError(f"from_torch takes a torch.nn.RNN, LSTM or GRU, not {type(module).__name__}")
     for option in ("proj_size", "dropout"):
         if getattr(module, option):
-            raise ValueError(f"actc.rnn has no {option}, and the module has {option}={getattr(module, option)}")
+            raise ValueError(
+                f"actc.rnn has no {option}, and the module has {option}={getattr(module, option)}"
+            )
     direction, ways = ("bidirectional", 2) if module.bidirectional else ("forward", 1)
-    net = Network(cell, module.input_size, module.hidden_size, module.num_layers, direction, batch_first=module.batch_first)
+    net = Network(
+        cell,
+        module.input_size,
+        module.hidden_size,
+        module.num_layers,
+        direction,
+        batch_first=module.batch_first,
+    )
 
     def copied(weight: Any) -> np.ndarray:
         weight = weight.detach().cpu()

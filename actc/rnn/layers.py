@@ -35,13 +35,18 @@ class Layout:
     batch_first: bool = False
 
 
-def _run_cell(layout: Layout, params: Any, x: Any, start: tuple[Any, ...], valid: Any, reverse: bool) -> tuple[Any, Any]:
+def _run_cell(
+    layout: Layout, params: Any, x: Any, start: tuple[Any, ...], valid: Any, reverse: bool
+) -> tuple[Any, Any]:
     cell = layout.cell
 
     def step(state: tuple[Any, ...], inputs: Any) -> tuple[Any, Any]:
         row, live = inputs
         new, y = inline(cell.step, (params, state if cell.states > 1 else state[0], row))
-        new = tuple(part.astype(old.dtype) for part, old in zip(new if type(new) in (tuple, list) else (new,), state, strict=True))
+        new = tuple(
+            part.astype(old.dtype)
+            for part, old in zip(new if type(new) in (tuple, list) else (new,), state, strict=True)
+        )
         if live is None:
             return new, y
         return tuple(np.where(live, a, b) for a, b in zip(new, state, strict=True)), np.where(live, y, 0)
@@ -49,34 +54,52 @@ def _run_cell(layout: Layout, params: Any, x: Any, start: tuple[Any, ...], valid
     return scan(step, start, (x, valid), reverse)
 
 
-def run_layers(layout: Layout, params: Any, x: Any, state: tuple[Any, ...] | None, lengths: Any) -> tuple[Any, tuple[Any, ...]]:
+def run_layers(
+    layout: Layout, params: Any, x: Any, state: tuple[Any, ...] | None, lengths: Any
+) -> tuple[Any, tuple[Any, ...]]:
     x = np.swapaxes(x, 0, 1) if layout.batch_first else x
     reversals, valid = REVERSALS[layout.direction], None
     floats = (leaf.dtype for leaf in trees.flatten(params)[0] if dtypes.is_float(leaf.dtype))
     x = x.astype(dtypes.promote(x.dtype, *floats), copy=False)
     if lengths is not None:
         in_range: Any = np.all((lengths >= 0) & (lengths <= x.shape[0]))
-        current().check(in_range.term, ValueError, located("lengths must be from 0 to the number of time steps"))
+        current().check(
+            in_range.term, ValueError, located("lengths must be from 0 to the number of time steps")
+        )
         valid = (call(np.arange, (x.shape[0],), {})[:, None] < lengths)[..., None]
         x = np.where(valid, x, 0)  # Padding may be NaN, which a product would pass to the gradients.
     outputs, finals = [x] * len(reversals), list[tuple[Any, ...]]()
     for layer in params:
         for at, reverse in enumerate(reversals):
             zeros = np.zeros_like(x, shape=(x.shape[1], layout.hidden_size))
-            start = (zeros,) * layout.cell.states if state is None else tuple(part[len(finals)].astype(x.dtype) for part in state)
+            start = (
+                (zeros,) * layout.cell.states
+                if state is None
+                else tuple(part[len(finals)].astype(x.dtype) for part in state)
+            )
             final, outputs[at] = _run_cell(layout, layer[at], outputs[at], start, valid, reverse)
             finals.append(final)
         if layout.direction == "bidirectional":
             outputs = [np.concatenate(outputs, -1)] * 2
-    y = outputs[0] + outputs[1] if layout.direction == "sum" else np.concatenate(outputs, -1) if layout.direction == "concat" else outputs[0]
-    return np.swapaxes(y, 0, 1) if layout.batch_first else y, tuple(np.stack(parts) for parts in zip(*finals, strict=True))
+    y = (
+        outputs[0] + outputs[1]
+        if layout.direction == "sum"
+        else np.concatenate(outputs, -1)
+        if layout.direction == "concat"
+        else outputs[0]
+    )
+    return np.swapaxes(y, 0, 1) if layout.batch_first else y, tuple(
+        np.stack(parts) for parts in zip(*finals, strict=True)
+    )
 
 
 class SequenceKernel(Kernel):
     """For functions of `(layout, params, x, state, lengths)`: time and batch are always symbolic."""
 
     def _new_program(self, arguments: Arguments, family: Any, shapes: dict[int, tuple[int, ...]]) -> Program:
-        layout, _, x, state, lengths = trees.unflatten(arguments.structure, range(len(arguments.leaves)))[0][:5]
+        layout, _, x, state, lengths = trees.unflatten(arguments.structure, range(len(arguments.leaves)))[0][
+            :5
+        ]
         dims = {at: [expr(size) for size in shape] for at, shape in shapes.items()}
         names = ("batch", "time") if arguments.leaves[layout].value.batch_first else ("time", "batch")
         dims[x][:2] = map(symbol, names)

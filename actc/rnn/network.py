@@ -6,6 +6,7 @@ import copy
 import operator
 import os
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,10 +53,15 @@ class Network:
             raise ValueError(f"input_size, hidden_size and num_layers must be at least 1, not {sizes}")
         self.cell, self.direction, self.batch_first = cell, direction, bool(batch_first)
         self.input_size, self.hidden_size, self.num_layers = sizes
-        self._layout = Layout(cell if isinstance(cell, Cell) else CELLS[cell], self.hidden_size, direction, self.batch_first)
+        self._layout = Layout(
+            cell if isinstance(cell, Cell) else CELLS[cell], self.hidden_size, direction, self.batch_first
+        )
         rng, bound = np.random.default_rng(seed), hidden_size**-0.5
         self._params: list[list[Params]] = [
-            [{name: rng.uniform(-bound, bound, shape).astype(np.float32) for name, shape in shapes.items()} for shapes in layer]
+            [
+                {name: rng.uniform(-bound, bound, shape).astype(np.float32) for name, shape in shapes.items()}
+                for shapes in layer
+            ]
             for layer in self._shapes()
         ]
 
@@ -67,16 +73,24 @@ class Network:
     def _shapes(self) -> list[list[dict[str, tuple[int, ...]]]]:
         above = self.hidden_size * (2 if self.direction == "bidirectional" else 1)
         inputs = [self.input_size, *[above] * (self.num_layers - 1)]
-        return [[self._layout.cell.shapes(size, self.hidden_size)] * len(REVERSALS[self.direction]) for size in inputs]
+        return [
+            [self._layout.cell.shapes(size, self.hidden_size)] * len(REVERSALS[self.direction])
+            for size in inputs
+        ]
+
+    @cached_property
+    def _flat_shapes(self) -> tuple[list[tuple[int, ...]], trees.Structure]:
+        return trees.flatten(self._shapes(), lambda node: type(node) is tuple)
 
     def _checked_params(self, params: Any) -> list[list[Params]]:
-        shapes, structure = trees.flatten(self._shapes(), lambda node: type(node) is tuple)
+        shapes, structure = self._flat_shapes
         found = trees.leaves_like(structure, params)
         if found is None:
             raise ValueError(located(f"params must have the structure {trees.describe(structure)}"))
         found = [as_array(array) for array in found]
-        for name, array, shape in zip(trees.leaf_names(structure, "params"), found, shapes, strict=True):
+        for at, (array, shape) in enumerate(zip(found, shapes, strict=True)):
             if array.shape != shape:
+                name = trees.leaf_names(structure, "params")[at]
                 raise ValueError(located(f"{name} must have the shape {shape}, not {array.shape}"))
         return trees.unflatten(structure, found)
 
@@ -90,11 +104,19 @@ class Network:
             state = tuple(map(as_array, state if count > 1 and type(state) in (tuple, list) else [state]))
             shape = (self.num_layers * len(REVERSALS[self.direction]), batch, self.hidden_size)
             if len(state) != count or any(part.shape != shape for part in state):
-                raise ValueError(located(f"state must be {count} arrays of the shape {shape}, not {[part.shape for part in state]}"))
+                raise ValueError(
+                    located(
+                        f"state must be {count} arrays of the shape {shape}, not {[part.shape for part in state]}"
+                    )
+                )
         if lengths is not None:
             lengths = as_array(lengths)
             if lengths.shape != (batch,) or lengths.dtype.kind not in "iu":
-                raise ValueError(located(f"lengths must be {batch} integers, not {lengths.dtype} of the shape {lengths.shape}"))
+                raise ValueError(
+                    located(
+                        f"lengths must be {batch} integers, not {lengths.dtype} of the shape {lengths.shape}"
+                    )
+                )
         return x, state, lengths
 
     def with_params(self, params: Any) -> Network:
@@ -111,13 +133,21 @@ class Network:
         """As calling the network, but pure in its weights, so that `grad` and `jit` work on it."""
         params, (x, state, lengths) = self._checked_params(params), self._checked_inputs(x, state, lengths)
         if tracing.trace is None and x.shape[0] * x.shape[1] * self.hidden_size > _SPAN_ELEMENTS:
-            y, state = _in_spans(replace(self._layout, batch_first=False), params, x.swapaxes(0, int(self.batch_first)), state, lengths)
+            y, state = _in_spans(
+                replace(self._layout, batch_first=False),
+                params,
+                x.swapaxes(0, int(self.batch_first)),
+                state,
+                lengths,
+            )
             y = y.swapaxes(0, int(self.batch_first))
         else:
             y, state = layers_kernel(self._layout, params, x, state, lengths)
         return y, state if len(state) > 1 else state[0]
 
-    def quantize(self, calibration_x: Any, per_channel: bool = True, rounding: str = "nearest") -> QuantizedNetwork:
+    def quantize(
+        self, calibration_x: Any, per_channel: bool = True, rounding: str = "nearest"
+    ) -> QuantizedNetwork:
         """An int8 copy of an LSTM, for inference, with its scales taken from sample input."""
         from actc.rnn.quantized import calibrate
 
@@ -134,26 +164,39 @@ class Network:
         return f"{type(self).__name__}({cell!r}, {self.input_size}, {self.hidden_size}, {self.num_layers}, {self.direction!r})"
 
 
-def _in_spans(layout: Layout, params: Any, x: np.ndarray, state: Any, lengths: Any) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+def _in_spans(
+    layout: Layout, params: Any, x: np.ndarray, state: Any, lengths: Any
+) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
     """Run each one-way stack of layers over one span of time after another."""
     steps, batch = x.shape[:2]
     if lengths is not None and not ((lengths >= 0) & (lengths <= steps)).all():
         raise ValueError(located("lengths must be from 0 to the number of time steps"))
     span, ways = max(1, _SPAN_ELEMENTS // (batch * layout.hidden_size)), REVERSALS[layout.direction]
-    stacks = [[at] for at in range(len(params))] if layout.direction == "bidirectional" else [list(range(len(params)))]
+    stacks = (
+        [[at] for at in range(len(params))]
+        if layout.direction == "bidirectional"
+        else [list(range(len(params)))]
+    )
     finals: dict[int, tuple[np.ndarray, ...]] = {}
     for layers in stacks:
         y: Any = None
         for way, reverse in enumerate(ways):
             rows = [layer * len(ways) + way for layer in layers]
-            one_way, weights = replace(layout, direction="reverse" if reverse else "forward"), [[params[at][way]] for at in layers]
+            one_way, weights = (
+                replace(layout, direction="reverse" if reverse else "forward"),
+                [[params[at][way]] for at in layers],
+            )
             carried = state and tuple(part[rows] for part in state)
             for start in range(0, steps, span)[:: -1 if reverse else 1]:
                 part = x[start : start + span]
                 left = None if lengths is None else np.clip(lengths.astype(np.int64) - start, 0, len(part))
                 found, carried = layers_kernel(one_way, weights, part, carried, left)
                 width, joined = found.shape[2], layout.direction != "sum"
-                y = np.zeros((steps, batch, width * (len(ways) if joined else 1)), found.dtype) if y is None else y
+                y = (
+                    np.zeros((steps, batch, width * (len(ways) if joined else 1)), found.dtype)
+                    if y is None
+                    else y
+                )
                 y[start : start + span, :, way * width * joined :][:, :, :width] += found
             finals |= {row: tuple(part[at] for part in carried) for at, row in enumerate(rows)}
         x = y

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from actc.frontend.kernel import elementwise
+from actc.frontend.elementwise import elementwise
 from actc.rnn.cells import CELLS, Cell, Params, lstm_gates
 from actc.rnn.network import Network, as_array
 
@@ -33,13 +33,20 @@ def _gates(x: Any, weights: Any, quantization: Any, weight_scale: Any, down: Any
 
 def _step(p: Params, state: Any, x: Any) -> tuple[Any, Any]:
     from_x = _gates(x, p["w"], p["x_quantization"], p["weight_scale"], p["round_down"][0])
-    h, c = lstm_gates(from_x + _gates(state[0], p["u"], p["h_quantization"], p["weight_scale"]) + p["b"], state[1])
+    h, c = lstm_gates(
+        from_x + _gates(state[0], p["u"], p["h_quantization"], p["weight_scale"]) + p["b"], state[1]
+    )
     h = _centred(h, p["h_quantization"], p["round_down"][1]) / p["h_quantization"][0]
     return (h, c), h
 
 
 def _shapes(inputs: int, hidden: int) -> dict[str, tuple[int, ...]]:
-    extra = {"weight_scale": (4 * hidden,), "x_quantization": (2,), "h_quantization": (2,), "round_down": (2,)}
+    extra = {
+        "weight_scale": (4 * hidden,),
+        "x_quantization": (2,),
+        "h_quantization": (2,),
+        "round_down": (2,),
+    }
     return CELLS["lstm"].shapes(inputs, hidden) | extra
 
 
@@ -54,7 +61,7 @@ class QuantizedNetwork(Network):
 
     output_quantization: tuple[float, float]
 
-    def __init__(self, cell: str, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, cell: str | Cell, *args: Any, **kwargs: Any) -> None:
         super().__init__(cell, *args, **kwargs)
         self._layout = replace(self._layout, cell=_CELL)
 
@@ -63,17 +70,24 @@ class QuantizedNetwork(Network):
         scale, shift = self._params[0][0]["x_quantization"].tolist()
         return scale, shift
 
-    def __call__(self, x: Any, state: Any = None, lengths: Any = None, dequantize: bool = True) -> tuple[Any, Any]:
+    def __call__(
+        self, x: Any, state: Any = None, lengths: Any = None, dequantize: bool = True
+    ) -> tuple[Any, Any]:
         """Takes float32, or uint8 in `input_quantization`. Without `dequantize`, gives uint8."""
         x, params = as_array(x), self.params
         if x.dtype == np.uint8:
             x = _to_float(x, *self.input_quantization)
-            first = [{**p, "round_down": np.array([False, q["round_down"][1]])} for p, q in zip(params[0], self._params[0], strict=True)]
+            first = [
+                {**p, "round_down": np.array([False, q["round_down"][1]])}
+                for p, q in zip(params[0], self._params[0], strict=True)
+            ]
             params = [first, *params[1:]]
         y, state = self.apply(params, x.astype(np.float32, copy=False), state, lengths)
         return y if dequantize else _to_bytes(y, *self.output_quantization), state
 
-    def quantize(self, calibration_x: Any, per_channel: bool = True, rounding: str = "nearest") -> QuantizedNetwork:
+    def quantize(
+        self, calibration_x: Any, per_channel: bool = True, rounding: str = "nearest"
+    ) -> QuantizedNetwork:
         raise ValueError("the network is already quantised")
 
 
@@ -98,13 +112,34 @@ def calibrate(net: Network, sample: Any, per_channel: bool, rounding: str) -> Qu
     inputs, source, params = [sample] * len(net.params[0]), _quantization(sample), list[list[Params]]()
     for depth, layer in enumerate(net.params):
         outputs = [
-            Network("lstm", x.shape[2], net.hidden_size, 1, way, batch_first=net.batch_first).apply([[weights]], x)[0]
-            for x, weights, way in zip(inputs, layer, ["reverse"] if net.direction == "reverse" else ["forward", "reverse"], strict=False)
+            Network("lstm", x.shape[2], net.hidden_size, 1, way, batch_first=net.batch_first).apply(
+                [[weights]], x
+            )[0]
+            for x, weights, way in zip(
+                inputs,
+                layer,
+                ["reverse"] if net.direction == "reverse" else ["forward", "reverse"],
+                strict=False,
+            )
         ]
-        hidden, down = _quantization(*outputs), np.array([rounding == "down" and depth == 0, rounding == "down"])
-        params.append([_weights(p, per_channel) | {"x_quantization": source, "h_quantization": hidden, "round_down": down} for p in layer])
-        inputs, source = [np.concatenate(outputs, -1)] * 2 if net.direction == "bidirectional" else outputs, hidden
-    made = QuantizedNetwork("lstm", net.input_size, net.hidden_size, net.num_layers, net.direction, batch_first=net.batch_first)
+        hidden, down = (
+            _quantization(*outputs),
+            np.array([rounding == "down" and depth == 0, rounding == "down"]),
+        )
+        params.append(
+            [
+                _weights(p, per_channel)
+                | {"x_quantization": source, "h_quantization": hidden, "round_down": down}
+                for p in layer
+            ]
+        )
+        inputs, source = (
+            [np.concatenate(outputs, -1)] * 2 if net.direction == "bidirectional" else outputs,
+            hidden,
+        )
+    made = QuantizedNetwork(
+        "lstm", net.input_size, net.hidden_size, net.num_layers, net.direction, batch_first=net.batch_first
+    )
     made._params = params  # pyright: ignore[reportPrivateUsage]
     scale, shift = (_quantization(final) if net.direction == "sum" else source).tolist()
     made.output_quantization = scale, shift

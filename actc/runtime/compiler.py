@@ -37,9 +37,25 @@ class Compiler:
             with tempfile.TemporaryDirectory(prefix="actc-") as folder:
                 c_file, library = Path(folder, "kernel.c"), Path(folder, "kernel.so")
                 c_file.write_text(source, encoding="utf-8")
-                command = [*self.command, *FLAGS, *flags, "-isystem", str(_INCLUDE), str(c_file), "-o", str(library)]
+                command = [
+                    *self.command,
+                    *FLAGS,
+                    *flags,
+                    "-isystem",
+                    str(_INCLUDE),
+                    str(c_file),
+                    "-o",
+                    str(library),
+                ]
                 command += ["-nostdlib"] if "ziglang" in self.command else ["-lm"]
-                done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False)
+                done = subprocess.run(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    text=True,
+                    errors="replace",
+                    check=False,
+                )
                 if done.returncode == 0 and library.exists():
                     return library.read_bytes()
         except OSError as error:

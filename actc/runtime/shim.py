@@ -40,7 +40,9 @@ def shim() -> Any:
     if object.__basicsize__ != 16 or sys.implementation.name != "cpython":
         raise CompileError("actc needs 64-bit CPython with the GIL")
     here = Path(__file__).parent
-    source = lambda: "\n".join((here / f"{name}.c").read_text() for name in ("pool", "memory", "strided", "shim"))  # noqa: E731
+    source = lambda: "\n".join(
+        (here / f"{name}.c").read_text() for name in ("pool", "memory", "strided", "shim")
+    )  # noqa: E731
     flags = ["-O1", "-pthread", *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])]
     loaded = library.load("shim", flags, source)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))  # Arrays and threads outlive this module.
@@ -105,4 +107,6 @@ def bind(
         numbers += [_bytes_of(output), len(output[1]), *output[1]]
         objects.append(output[0])
     finished = MISSING if finish in (None, tuple) else finish
-    return shim().actc_bind((pack(numbers), tuple(objects), tuple(captured), tuple(guards), finished, fail, code))
+    return shim().actc_bind(
+        (pack(numbers), tuple(objects), tuple(captured), tuple(guards), finished, fail, code)
+    )

@@ -33,7 +33,9 @@ def empty_like(dtype: np.dtype, shape: tuple[int, ...], inputs: Sequence[np.ndar
     return array if order == sorted(order) else array.transpose(np.argsort(order))
 
 
-def run(code: Library, inputs: Sequence[np.ndarray], scalars: Sequence[bool], outputs: Sequence[np.ndarray]) -> int:
+def run(
+    code: Library, inputs: Sequence[np.ndarray], scalars: Sequence[bool], outputs: Sequence[np.ndarray]
+) -> int:
     """Fill `outputs`, which may overlap the inputs, and give the kernel's status."""
     shape = outputs[0].shape
     if 0 in shape:
@@ -42,13 +44,17 @@ def run(code: Library, inputs: Sequence[np.ndarray], scalars: Sequence[bool], ou
     for given in inputs:
         x = np.broadcast_to(given, shape)
         shared = [y for y in outputs if np.may_share_memory(x, y)]
-        exact = all((_address(x), x.strides, x.itemsize) == (_address(y), y.strides, y.itemsize) for y in shared)
+        exact = all(
+            (_address(x), x.strides, x.itemsize) == (_address(y), y.strides, y.itemsize) for y in shared
+        )
         arrays.append(x if exact else np.broadcast_to(given.copy(), shape))
         aliased.append(bool(shared) and exact)
     arrays += outputs
     sizes, strides = [1], [[0] for _ in arrays]
     for at in (at for at in _slowest_first(outputs[0]) if shape[at] > 1):
-        joins = sizes == [1] or all(s[-1] == x.strides[at] * shape[at] for s, x in zip(strides, arrays, strict=True))
+        joins = sizes == [1] or all(
+            s[-1] == x.strides[at] * shape[at] for s, x in zip(strides, arrays, strict=True)
+        )
         sizes.append(shape[at] * (sizes.pop() if joins else 1))
         for steps, x in zip(strides, arrays, strict=True):
             steps[len(sizes) - 1 :] = [x.strides[at]]
@@ -56,11 +62,28 @@ def run(code: Library, inputs: Sequence[np.ndarray], scalars: Sequence[bool], ou
     workers = threads.get_num_threads()
     each = len(arrays) * _BLOCK * 8 + (shim.workspace_size(code, [_BLOCK], 1) + 63) // 64 * 64
     scratch = np.empty(each * workers, np.uint8)
-    numbers = [code.address("actc_run"), _address(scratch), each, math.prod(shape), _COST, 0, len(sizes), len(arrays), *_padded(sizes)]
+    numbers = [
+        code.address("actc_run"),
+        _address(scratch),
+        each,
+        math.prod(shape),
+        _COST,
+        0,
+        len(sizes),
+        len(arrays),
+        *_padded(sizes),
+    ]
     for at, (x, steps) in enumerate(zip(arrays, strides, strict=True)):
         is_input = at < len(inputs)
         must_buffer = not x.flags.aligned or (is_input and aliased[at])
-        numbers += [_address(x), x.itemsize, not is_input, is_input and scalars[at], must_buffer, *_padded(steps)]
+        numbers += [
+            _address(x),
+            x.itemsize,
+            not is_input,
+            is_input and scalars[at],
+            must_buffer,
+            *_padded(steps),
+        ]
     walk = np.array(numbers, np.int64)
     shim.shim().walk(_address(walk), workers)
     return int(walk[5])

@@ -40,7 +40,9 @@ def find_function(text: str) -> Any:
         sys.path.insert(0, "")
         found = getattr(importlib.import_module(source), name, None)
     if not callable(found):
-        raise ValueError(f"{text!r} is not a function; give FILE.py:NAME, or a name in actc.nn, actc.math or NumPy")
+        raise ValueError(
+            f"{text!r} is not a function; give FILE.py:NAME, or a name in actc.nn, actc.math or NumPy"
+        )
     return found
 
 
@@ -48,7 +50,9 @@ def parse_spec(text: str) -> actc.Spec:
     match = re.fullmatch(r"\s*(\w+)\s*(?:\[([^\]]*)\])?\s*", text)
     dtype = match and _DTYPES.get(match[1], match[1])
     if not match or dtype not in _DTYPES.values():
-        raise ValueError(f"{text!r} is not an array type such as 'f32[n,768]'; the types are {', '.join(_DTYPES)}")
+        raise ValueError(
+            f"{text!r} is not an array type such as 'f32[n,768]'; the types are {', '.join(_DTYPES)}"
+        )
     sizes = [size.strip() for size in (match[2] or "").split(",") if size.strip()]
     return actc.Spec([int(size) if size.isdigit() else size for size in sizes], dtype)
 
@@ -70,12 +74,16 @@ def _info(options: argparse.Namespace) -> None:
     sizes = [status.st_size for _, status in cache.entries()]
     print(f"actc      {actc.__version__}\nCPU       {cpu}\ntarget    {choose_target().name}")
     print(f"threads   {actc.get_num_threads()}\ncompiler  {compiler}")
-    print(f"cache     {cache.folder()}: {len(sizes)} files, {sum(sizes) / 2**20:.1f} of {cache.size_limit() / 2**20:g} MiB")
+    print(
+        f"cache     {cache.folder()}: {len(sizes)} files, {sum(sizes) / 2**20:.1f} of {cache.size_limit() / 2**20:g} MiB"
+    )
 
 
 def _accuracy(options: argparse.Namespace) -> None:
     reference = find_function(options.reference) if options.reference else None
-    report = actc.accuracy(find_function(options.function), reference, dtype=options.dtype, stride=options.stride)
+    report = actc.accuracy(
+        find_function(options.function), reference, dtype=options.dtype, stride=options.stride
+    )
     print(report, flush=True)
     print(report.derivative)
     if options.plot:
@@ -98,18 +106,32 @@ def _command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="actc", description=actc.__doc__)
     parser.add_argument("--version", action="version", version=f"actc {actc.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("demo", help="compile an activation and train a network with it").set_defaults(run=_demo)
+    commands.add_parser("demo", help="compile an activation and train a network with it").set_defaults(
+        run=_demo
+    )
     commands.add_parser("info", help="show the CPU, target, compiler and cache").set_defaults(run=_info)
     accuracy = commands.add_parser("accuracy", help="measure the error of a function and its derivative")
-    accuracy.add_argument("function", metavar="FUNCTION", help="FILE.py:NAME, or a name in actc.nn, actc.math or NumPy")
-    accuracy.add_argument("--reference", metavar="FUNCTION", help="of float64 arrays; by default, the function itself in float64")
+    accuracy.add_argument(
+        "function", metavar="FUNCTION", help="FILE.py:NAME, or a name in actc.nn, actc.math or NumPy"
+    )
+    accuracy.add_argument(
+        "--reference",
+        metavar="FUNCTION",
+        help="of float64 arrays; by default, the function itself in float64",
+    )
     accuracy.add_argument("--dtype", default="float32", choices=("float32", "float16", "bfloat16"))
     accuracy.add_argument("--stride", type=int, default=1, help="take every STRIDE-th bit pattern")
     accuracy.add_argument("--plot", metavar="FILE", help="draw error against input")
     accuracy.set_defaults(run=_accuracy)
     export = commands.add_parser("export", help="write a function as a C file and its header")
     export.add_argument("function", metavar="FILE.py:NAME")
-    export.add_argument("--arg", action="append", default=[], metavar="TYPE", help="one for each argument, such as 'f32[n,768]'")
+    export.add_argument(
+        "--arg",
+        action="append",
+        default=[],
+        metavar="TYPE",
+        help="one for each argument, such as 'f32[n,768]'",
+    )
     export.add_argument("-o", "--output", default=".", metavar="FOLDER")
     export.add_argument("--name", help="of the C function and the files; by default, NAME")
     export.add_argument("--target", help="by default, the best that this CPU has")

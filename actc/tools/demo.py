@@ -35,7 +35,10 @@ def _train(rng: np.random.Generator) -> None:
     angle = 2 * radius + labels * (2 * np.pi / 3) + rng.normal(0, 0.15, 512)
     points = np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1).astype(np.float32)
     shapes = {"w1": (2, 64), "b1": (64,), "w2": (64, 3)}
-    weights = {name: rng.normal(0, 0.1 if name == "w2" else 1.5, shape).astype(np.float32) for name, shape in shapes.items()}
+    weights = {
+        name: rng.normal(0, 0.1 if name == "w2" else 1.5, shape).astype(np.float32)
+        for name, shape in shapes.items()
+    }
     velocity = dict.fromkeys(weights, 0.0)
     print("Training a network with it to tell three spirals apart:")
     for step in range(601):
@@ -56,5 +59,10 @@ def main() -> None:
     _train(rng)
     report = actc.accuracy(mish, exact_mish, stride=4099)
     print(f"Error: at most {report.max_ulp:.2f} ULP on {report.count:,} inputs across all of float32.")
-    ours, theirs = (min(timeit.repeat(lambda f=f: f(x), number=5, repeat=20)) / 5 / x.size * 1e9 for f in (mish, numpy_mish))
-    print(f"Speed: {ours:.2f} ns an element (threads: {actc.get_num_threads()}); NumPy takes {theirs:.2f}, or {theirs / ours:.1f} times as long.")
+    ours, theirs = (
+        min(timeit.repeat(lambda f=f: f(x), number=5, repeat=20)) / 5 / x.size * 1e9
+        for f in (mish, numpy_mish)
+    )
+    print(
+        f"Speed: {ours:.2f} ns an element (threads: {actc.get_num_threads()}); NumPy takes {theirs:.2f}, or {theirs / ours:.1f} times as long."
+    )

@@ -29,7 +29,9 @@ def read_pipeline(text: str) -> list[ModulePass]:
     """Every pass runs on all functions, so MLIR's nesting only needs to balance."""
     flat, opened = re.subn(r"\b(?:builtin\.module|func\.func|any)\s*\(", "", text)
     if flat.count(")") != opened or "(" in flat:
-        raise Diagnostic(f"the pipeline {text!r} has parentheses that are not those of builtin.module or func.func")
+        raise Diagnostic(
+            f"the pipeline {text!r} has parentheses that are not those of builtin.module or func.func"
+        )
     flat = re.sub(r"\s*(?=\{)", "", re.sub(r"\s*,\s*", ",", flat.replace(")", "").strip())).strip(",")
     try:
         specs = list(parse_pipeline(flat))
@@ -38,7 +40,9 @@ def read_pipeline(text: str) -> list[ModulePass]:
                 raise Diagnostic(f"there is no pass {spec.name!r}; the passes are {', '.join(PASSES)}")
         return [PASSES[spec.name].from_pass_spec(spec) for spec in specs]
     except (ArgSpecParseError, ValueError, TypeError) as error:
-        raise Diagnostic(f"the pipeline {text!r} is malformed: {str(error).strip().splitlines()[-1].strip()}") from None
+        raise Diagnostic(
+            f"the pipeline {text!r} is malformed: {str(error).strip().splitlines()[-1].strip()}"
+        ) from None
 
 
 def _steps(passes: Sequence[ModulePass], module: ModuleOp) -> Iterator[ModulePass]:
@@ -57,24 +61,33 @@ def process(text: str, passes: Sequence[ModulePass], options: argparse.Namespace
         for step in _steps(passes, module):
             verify(module, positions)
             if options.print_between_passes:
-                print(f"// -----// IR Dump After {step.name} //----- //\n{kernel.to_text(module)}", file=sys.stderr)
+                print(
+                    f"// -----// IR Dump After {step.name} //----- //\n{kernel.to_text(module)}",
+                    file=sys.stderr,
+                )
         if options.target == "mlir":
             return kernel.to_text(module, options.print_op_generic)
-        public = [f for f in functions(module) if f.sym_visibility is None or f.sym_visibility.data == "public"]
+        public = [
+            f for f in functions(module) if f.sym_visibility is None or f.sym_visibility.data == "public"
+        ]
         if len(public) != 1:
             raise Diagnostic(f"C is printed for one public function, but there are {len(public)}", start)
         return CKernel(public[0]).source()
     except Diagnostic as error:
         raise Diagnostic(error.message, error.position or start) from None
     except Exception as error:  # IR that verifies may still be at the wrong stage for a pass.
-        cause = first_line(error) if isinstance(error, ActcError) else f"the pipeline cannot handle this IR ({first_line(error)})"
+        cause = (
+            first_line(error)
+            if isinstance(error, ActcError)
+            else f"the pipeline cannot handle this IR ({first_line(error)})"
+        )
         raise Diagnostic(cause, start) from None
 
 
 def _expectations(text: str) -> dict[int, str]:
     """For `--verify-diagnostics`: the text expected of an error on each line."""
     return {
-        number + int({"below": 1, "above": -1, "": 0}.get(where, where)): message
+        number + int({"below": "1", "above": "-1", "": "0"}.get(where) or where): message
         for number, line in enumerate(text.split("\n"), 1)
         for where, message in _EXPECTED.findall(line)
     }
@@ -97,7 +110,10 @@ def run(name: str, text: str, options: argparse.Namespace) -> tuple[str, list[st
                 del expected[len(before)]
             else:
                 errors.append(f"{name}:{skipped + len(before)}:{len(before[-1]) + 1}: error: {error.message}")
-        errors += [f"{name}:{skipped + line}:1: error: expected error {{{{{m}}}}} was not produced" for line, m in expected.items()]
+        errors += [
+            f"{name}:{skipped + line}:1: error: expected error {{{{{m}}}}} was not produced"
+            for line, m in expected.items()
+        ]
         skipped += chunk.count("\n")
     return "// -----\n".join(outputs), errors
 
@@ -110,14 +126,37 @@ def _command_line() -> argparse.ArgumentParser:
         epilog=f"passes:\n{listing}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="IR text, or - for standard input")
-    parser.add_argument("-p", "--pass-pipeline", default="", metavar="PIPELINE", help="a,b{option=1} or builtin.module(a,func.func(b))")
+    parser.add_argument(
+        "file", nargs="?", default="-", metavar="FILE", help="IR text, or - for standard input"
+    )
+    parser.add_argument(
+        "-p",
+        "--pass-pipeline",
+        default="",
+        metavar="PIPELINE",
+        help="a,b{option=1} or builtin.module(a,func.func(b))",
+    )
     parser.add_argument("-t", "--target", choices=("mlir", "c"), default="mlir", help="what to print")
-    parser.add_argument("-o", "--output", default="-", metavar="FILE", help="written only if there is no error")
-    parser.add_argument("--split-input-file", action="store_true", help="treat each part between `// -----` lines by itself")
-    parser.add_argument("--verify-diagnostics", action="store_true", help="match errors with `expected-error {{...}}` comments")
-    parser.add_argument("--print-between-passes", "--mlir-print-ir-after-all", action="store_true", help="print the IR to standard error after each pass")
-    parser.add_argument("--print-op-generic", "--mlir-print-op-generic", action="store_true", help="print MLIR's generic form")
+    parser.add_argument(
+        "-o", "--output", default="-", metavar="FILE", help="written only if there is no error"
+    )
+    parser.add_argument(
+        "--split-input-file", action="store_true", help="treat each part between `// -----` lines by itself"
+    )
+    parser.add_argument(
+        "--verify-diagnostics",
+        action="store_true",
+        help="match errors with `expected-error {{...}}` comments",
+    )
+    parser.add_argument(
+        "--print-between-passes",
+        "--mlir-print-ir-after-all",
+        action="store_true",
+        help="print the IR to standard error after each pass",
+    )
+    parser.add_argument(
+        "--print-op-generic", "--mlir-print-op-generic", action="store_true", help="print MLIR's generic form"
+    )
     return parser
 
 

@@ -72,10 +72,13 @@ def verify(op: Operation, positions: dict[Operation, int], visible: set[SSAValue
     """xDSL's verifiers, and dominance, which they do not check."""
     visible = set() if visible is None else visible
     if not visible.issuperset(op.operands):
-        raise Diagnostic(f"an operand of {op.name} is used before its definition, or outside its region", positions.get(op, 0))
+        raise Diagnostic(
+            f"an operand of {op.name} is used before its definition, or outside its region",
+            positions.get(op, 0),
+        )
     blocks: list[Block] = [block for region in op.regions for block in region.blocks]
     for block in blocks:
-        inside = set(block.args) | (set() if op.has_trait(IsolatedFromAbove) else visible)
+        inside: set[SSAValue] = {*block.args, *(() if op.has_trait(IsolatedFromAbove) else visible)}
         for inner in block.ops:
             verify(inner, positions, inside)
             inside.update(inner.results)

@@ -19,12 +19,13 @@ import torch
 from actc.frontend import dtypes, trees
 from actc.frontend.arguments import Spec
 from actc.frontend.bridge import as_kernel, find_program, reverse_kernel, unread_arguments
-from actc.frontend.kernel import Elementwise, Kernel
+from actc.frontend.elementwise import Elementwise
+from actc.frontend.kernel import Kernel
 from actc.frontend.transforms import vmap
 
 Tensor = torch.Tensor
 _wrappers: weakref.WeakValueDictionary[str, Wrapped] = weakref.WeakValueDictionary()
-_functorch: Any = torch._C  # pyright: ignore
+_internals: Any = torch._C  # pyright: ignore
 
 
 @cache
@@ -39,7 +40,11 @@ def _as_array(tensor: Tensor) -> np.ndarray:
 
 
 def _as_tensor(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if array.dtype.kind == "V" else torch.from_numpy(array)
+    return (
+        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if array.dtype.kind == "V"
+        else torch.from_numpy(array)
+    )
 
 
 class _Call:
@@ -55,13 +60,20 @@ class _Call:
 
     def arguments(self, arrays: Sequence[Any], numbers: Sequence[float]) -> list[Any]:
         supplies = {"t": iter(arrays), "f": iter(numbers)}
-        return [next(supplies[part]) if part in supplies else value for part, value in zip(self.layout, self.literals, strict=True)]
+        return [
+            next(supplies[part]) if part in supplies else value
+            for part, value in zip(self.layout, self.literals, strict=True)
+        ]
 
     def specs(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> list[Any]:
-        return self.arguments([Spec([int(size) for size in x.shape], _numpy_dtype(x.dtype)) for x in tensors], numbers)
+        return self.arguments(
+            [Spec([int(size) for size in x.shape], _numpy_dtype(x.dtype)) for x in tensors], numbers
+        )
 
     def run(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
-        leaves, self.structure = trees.flatten(self.kernel(*self.arguments([_as_array(x) for x in tensors], numbers)))
+        leaves, self.structure = trees.flatten(
+            self.kernel(*self.arguments([_as_array(x) for x in tensors], numbers))
+        )
         return [_as_tensor(leaf) for leaf in leaves]
 
     def step(self, name: str) -> _Call:
@@ -70,9 +82,15 @@ class _Call:
             kind, marks, *results = name.split(":")
             chosen = [at for at, mark in zip(self.places, marks, strict=True) if mark == "1"]
             if kind == "vmap":
-                kernel, layout = vmap(self.kernel, tuple(0 if at in chosen else None for at in range(len(self.layout)))), self.layout
+                kernel, layout = (
+                    vmap(self.kernel, tuple(0 if at in chosen else None for at in range(len(self.layout)))),
+                    self.layout,
+                )
             else:
-                kernel, layout = reverse_kernel(self.kernel, len(self.layout), chosen), self.layout + ["t"] * int(results[0])
+                kernel, layout = (
+                    reverse_kernel(self.kernel, len(self.layout), chosen),
+                    self.layout + ["t"] * int(results[0]),
+                )
             self.steps[name] = _Call(f"{self.key}\n{name}", kernel, layout)
         return self.steps[name]
 
@@ -92,7 +110,14 @@ def _marks(flags: Sequence[Any]) -> str:
     return "".join("1" if flag else "0" for flag in flags)
 
 
-def _save(ctx: Any, key: str, tensors: Sequence[Tensor], numbers: Sequence[float], outputs: Sequence[Tensor], wanted: Sequence[bool]) -> None:
+def _save(
+    ctx: Any,
+    key: str,
+    tensors: Sequence[Tensor],
+    numbers: Sequence[float],
+    outputs: Sequence[Tensor],
+    wanted: Sequence[bool],
+) -> None:
     ctx.key, ctx.numbers, ctx.wanted = f"{key}\nreverse:{_marks(wanted)}:{len(outputs)}", numbers, wanted
     ctx.wrapper, ctx.layouts = _wrappers[key.partition("\n")[0]], [(x.shape, x.dtype) for x in tensors]
     ctx.mark_non_differentiable(*(y for y in outputs if not y.is_floating_point()))
@@ -102,15 +127,23 @@ def _save(ctx: Any, key: str, tensors: Sequence[Tensor], numbers: Sequence[float
         if signature not in reverse.unread:
             # What is unread may depend on sizes, so it is only trusted of elementwise kernels.
             specs = reverse.specs([*tensors, *outputs], numbers)
-            reverse.unread[signature] = unread_arguments(reverse.kernel, specs) if isinstance(reverse.kernel, Elementwise) else set()
+            reverse.unread[signature] = (
+                unread_arguments(reverse.kernel, specs) if isinstance(reverse.kernel, Elementwise) else set()
+            )
         unread = {index for index, at in enumerate(reverse.places) if at in reverse.unread[signature]}
     ctx.save_for_backward(*(None if at in unread else x for at, x in enumerate(tensors)))
 
 
 def _gradients(ctx: Any, cotangents: Sequence[Tensor]) -> list[Tensor | None]:
-    saved = [torch.empty(shape, dtype=dtype) if x is None else x for x, (shape, dtype) in zip(ctx.saved_tensors, ctx.layouts, strict=True)]
+    saved = [
+        torch.empty(shape, dtype=dtype) if x is None else x
+        for x, (shape, dtype) in zip(ctx.saved_tensors, ctx.layouts, strict=True)
+    ]
     found = iter(_dispatch(ctx.key, [*saved, *cotangents], ctx.numbers))
-    return [next(found).sum_to_size(x.shape) if wanted else None for x, wanted in zip(saved, ctx.wanted, strict=True)]
+    return [
+        next(found).sum_to_size(x.shape) if wanted else None
+        for x, wanted in zip(saved, ctx.wanted, strict=True)
+    ]
 
 
 class _Eager(torch.autograd.Function):
@@ -138,13 +171,22 @@ class _Functional(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        _save(ctx, inputs[0], inputs[2:], inputs[1], output, [x.is_floating_point() and x.requires_grad for x in inputs[2:]])
+        _save(
+            ctx,
+            inputs[0],
+            inputs[2:],
+            inputs[1],
+            output,
+            [x.is_floating_point() and x.requires_grad for x in inputs[2:]],
+        )
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, key: str, numbers: Any, *tensors: Tensor) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         moved = [x if at is None else x.movedim(at, 0) for x, at in zip(tensors, in_dims[2:], strict=True)]
         outputs = _dispatch(f"{key}\nvmap:{_marks([at is not None for at in in_dims[2:]])}", moved, numbers)
-        _resolve(key).structure = _resolve(f"{key}\nvmap:{_marks([at is not None for at in in_dims[2:]])}").structure
+        _resolve(key).structure = _resolve(
+            f"{key}\nvmap:{_marks([at is not None for at in in_dims[2:]])}"
+        ).structure
         return tuple(outputs), (0,) * len(outputs)
 
 
@@ -154,10 +196,17 @@ def _operator(key: str, tensors: list[Tensor], numbers: list[float]) -> list[Ten
 
 def _fake_operator(key: str, tensors: list[Tensor], numbers: list[float]) -> list[Tensor]:
     call = _resolve(key)
-    whole = torch.broadcast_shapes(*(x.shape for x in tensors)) if isinstance(call.kernel, Elementwise) else None
+    whole = (
+        torch.broadcast_shapes(*(x.shape for x in tensors)) if isinstance(call.kernel, Elementwise) else None
+    )
     examples = tensors if whole is None else [x.new_empty(()) for x in tensors]
-    results = find_program(call.kernel, call.specs(examples, [float(number) for number in numbers]))[2]
-    return [tensors[0].new_empty(spec.shape if whole is None else whole, dtype=getattr(torch, spec.dtype.name)) for spec in results]  # pyright: ignore
+    results: list[Any] = find_program(
+        call.kernel, call.specs(examples, [float(number) for number in numbers])
+    )[2]
+    return [
+        tensors[0].new_empty(spec.shape if whole is None else whole, dtype=getattr(torch, spec.dtype.name))
+        for spec in results
+    ]  # pyright: ignore
 
 
 def _save_for_operator(ctx: Any, inputs: Any, output: Any) -> None:
@@ -177,12 +226,14 @@ torch.library.register_autograd(
 
 
 def _dispatch(key: str, tensors: list[Tensor], numbers: list[float]) -> Sequence[Tensor]:
-    plain = not torch.compiler.is_compiling() and not torch.jit.is_tracing()
+    plain = not torch.compiler.is_compiling() and not _internals._get_tracing_state()
     if not plain or not all(type(x) is Tensor or type(x) is torch.nn.Parameter for x in tensors):
         return torch.ops.actc.call(key, tensors, numbers)  # pyright: ignore
-    if _functorch._are_functorch_transforms_active():
+    if _internals._are_functorch_transforms_active():
         return _Functional.apply(key, tuple(numbers), *tensors)  # pyright: ignore[reportReturnType]
-    if torch.autograd.forward_ad._current_level >= 0 or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):  # pyright: ignore
+    if torch.autograd.forward_ad._current_level >= 0 or (
+        torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    ):  # pyright: ignore
         return _Eager.apply(key, numbers, *tensors)  # pyright: ignore[reportReturnType]
     return _resolve(key).run(tensors, numbers)
 
@@ -200,15 +251,21 @@ class Wrapped:
         layout: list[str] = []
         for x in args:
             if isinstance(x, Tensor) and x.device.type != "cpu":
-                raise ValueError(f"actc runs on the CPU, but a tensor is on the device {x.device}; move it with .cpu()")
+                raise ValueError(
+                    f"actc runs on the CPU, but a tensor is on the device {x.device}; move it with .cpu()"
+                )
             if not isinstance(x, Tensor | float | int | str | None):
-                raise TypeError(f"a wrapped function takes tensors and Python numbers, not {type(x).__name__}")
+                raise TypeError(
+                    f"a wrapped function takes tensors and Python numbers, not {type(x).__name__}"
+                )
             layout.append("t" if isinstance(x, Tensor) else "f" if isinstance(x, float) else repr(x))
         return self.name + "\n" + "\t".join(layout)
 
     def __call__(self, *args: Any) -> Any:
         key = self.key(*args)
-        outputs = _dispatch(key, [x for x in args if isinstance(x, Tensor)], [x for x in args if isinstance(x, float)])
+        outputs = _dispatch(
+            key, [x for x in args if isinstance(x, Tensor)], [x for x in args if isinstance(x, float)]
+        )
         if torch.compiler.is_compiling() or (structure := _resolve(key).structure) is None:
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
         return trees.unflatten(structure, outputs)

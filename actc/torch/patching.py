@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from actc import nn
-from actc.frontend.kernel import elementwise, jit
+from actc.frontend.elementwise import elementwise
+from actc.frontend.kernel import jit
 from actc.rnn.cells import CELLS
 from actc.rnn.conversion import CELL_OF_MODE, convert_weights
 from actc.rnn.layers import Layout, run_layers
@@ -40,10 +41,14 @@ def _quick_gelu(x: Any) -> Any:
     return nn.silu(1.702 * x) / 1.702
 
 
-def _recurrent(mode: str, ways: int, batch_first: bool, biased: bool, x: Any, h: Any, c: Any, *weights: Any) -> Any:
+def _recurrent(
+    mode: str, ways: int, batch_first: bool, biased: bool, x: Any, h: Any, c: Any, *weights: Any
+) -> Any:
     cell, each = CELL_OF_MODE[mode], 4 if biased else 2
     flat = [convert_weights(cell, *weights[at : at + each]) for at in range(0, len(weights), each)]
-    layout = Layout(CELLS[cell], weights[1].shape[1], "bidirectional" if ways == 2 else "forward", batch_first)
+    layout = Layout(
+        CELLS[cell], weights[1].shape[1], "bidirectional" if ways == 2 else "forward", batch_first
+    )
     state = None if h is None else (h,) if c is None else (h, c)
     y, final = run_layers(layout, [flat[at : at + ways] for at in range(0, len(flat), ways)], x, state, None)
     return y, *final
@@ -127,7 +132,9 @@ def _rnn(module: Any, input: Any, hx: Any = None) -> Any:
     module.check_input(input, None)
     if hx is not None:
         module.check_forward_args(input, hx, None)
-    y, *final = _KERNELS["recurrent"](module.mode, 1 + module.bidirectional, module.batch_first, module.bias, input, *states, *weights)
+    y, *final = _KERNELS["recurrent"](
+        module.mode, 1 + module.bidirectional, module.batch_first, module.bias, input, *states, *weights
+    )
     return y, tuple(final) if module.mode == "LSTM" else final[0]
 
 
@@ -140,11 +147,15 @@ def _rms_norm_variant(kind: type) -> str | None:
             probe = kind(8, eps=0.25)
             probe.weight.copy_(weight)
             found, plain = probe(x), x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 0.25)
-            simple = kind.forward.__code__.co_argcount == 2 and set(vars(probe)) - set(vars(torch.nn.Module())) <= {"eps", "variance_epsilon"}
+            simple = kind.forward.__code__.co_argcount == 2 and set(vars(probe)) - set(
+                vars(torch.nn.Module())
+            ) <= {"eps", "variance_epsilon"}
     except Exception:  # It takes other arguments, so it is some other norm.
         return None
     variants = {"rms_norm": plain * weight, "offset_rms_norm": plain * (1 + weight)}
-    return next((name for name, y in variants.items() if simple and torch.allclose(found, y, atol=1e-5)), None)
+    return next(
+        (name for name, y in variants.items() if simple and torch.allclose(found, y, atol=1e-5)), None
+    )
 
 
 def _forward_for(module: Any) -> Forward | None:
@@ -157,7 +168,13 @@ def _forward_for(module: Any) -> Forward | None:
     if own and name in ("LayerNorm", "RMSNorm") and len(module.normalized_shape) == 1:
         return partial(_norm, "layer_norm" if name == "LayerNorm" else "rms_norm")
     if own:
-        return _prelu if name == "PReLU" else _rnn if name in ("RNN", "LSTM", "GRU") and not module.proj_size else None
+        return (
+            _prelu
+            if name == "PReLU"
+            else _rnn
+            if name in ("RNN", "LSTM", "GRU") and not module.proj_size
+            else None
+        )
     variant = name.endswith(("RMSNorm", "T5LayerNorm")) and _rms_norm_variant(kind)
     return partial(_norm, variant) if variant else None
 

@@ -34,7 +34,9 @@ def test_planted_faults_are_found_and_shrunk(fault, monkeypatch, tmp_path):
     else:
         monkeypatch.setattr(PRIMITIVES["sin"], "pullbacks", [lambda cotangent, x, y: cotangent * y])
         wanted = {"join"}
-    candidates = (p for p in map(programs.generate, range(1000, 3000)) if wanted <= {step[0] for step in p.steps})
+    candidates = (
+        p for p in map(programs.generate, range(1000, 3000)) if wanted <= {step[0] for step in p.steps}
+    )
     assert len(programs.shrink(next(filter(programs.failure, candidates))).steps) <= 4
 
 
@@ -49,7 +51,11 @@ def test_mutated_ir_and_pipelines_get_diagnostics(tmp_path, capsys):
         for _ in range(chooser.randint(0, 2)):
             tokens[chooser.randrange(len(tokens))] = chooser.choice([*tokens, "", "-1", "9" * 30, "é"])
         path.write_text("".join(tokens), encoding="utf-8")
-        pipeline = ",".join(chooser.choices([*opt.PASSES, "compile{target=1}", "vectorize{lanes=3}", "cse{", "func.func("], k=2))
+        pipeline = ",".join(
+            chooser.choices(
+                [*opt.PASSES, "compile{target=1}", "vectorize{lanes=3}", "cse{", "func.func("], k=2
+            )
+        )
         status = run_opt(path, f"--pass-pipeline={pipeline}", "-t", chooser.choice(["mlir", "mlir", "c"]))
         assert status == 0 or re.match(r".*in\.mlir:\d+:\d+: error: \S", capsys.readouterr().err)
         rejected += status

@@ -38,10 +38,16 @@ def check_gradients(function, *args, oracle=None, tolerance=2e-3):
     directions = [floats(rng, *args[at].shape, dtype=args[at].dtype) for at in places]
 
     def of_floats(f, given):
-        return lambda *chosen: f(*(chosen[places.index(at)] if at in places else x for at, x in enumerate(given)))
+        return lambda *chosen: f(
+            *(chosen[places.index(at)] if at in places else x for at, x in enumerate(given))
+        )
 
     def moved(step):
-        return np.asarray(of_floats(oracle, args)(*(widen(args[at]) + step * widen(d) for at, d in zip(places, directions, strict=True))))
+        return np.asarray(
+            of_floats(oracle, args)(
+                *(widen(args[at]) + step * widen(d) for at, d in zip(places, directions, strict=True))
+            )
+        )
 
     slope = (moved(1e-6) - moved(-1e-6)) / 2e-6
     cotangent = floats(rng, *slope.shape)

@@ -110,7 +110,11 @@ _ELU = (
     lambda x: np.where(x > 0, 1, exp_below(x)),
     lambda x: x if x > 0 else mp.expm1(x),
 )
-_LEAKY = (lambda x: np.where(x > 0, x, 0.01 * x), lambda x: step(x, x > 0, 1, 0.01), lambda x: x if x > 0 else x / 100)
+_LEAKY = (
+    lambda x: np.where(x > 0, x, 0.01 * x),
+    lambda x: step(x, x > 0, 1, 0.01),
+    lambda x: x if x > 0 else x / 100,
+)
 
 # fmt: off
 _ACTIVATIONS = {
@@ -171,7 +175,9 @@ ACTIVATIONS = {
 FUNCTIONS = ACTIVATIONS | {
     name: Function(actc.elementwise(answers[0]), *answers, name) for name, answers in _UFUNCS.items()
 }
-FUNCTIONS["rsqrt"] = Function(actc.math.rsqrt, lambda x: 1 / np.sqrt(x), lambda x: -0.5 / np.sqrt(x) / x, mp.rec_sqrt, "rsqrt")
+FUNCTIONS["rsqrt"] = Function(
+    actc.math.rsqrt, lambda x: 1 / np.sqrt(x), lambda x: -0.5 / np.sqrt(x) / x, mp.rec_sqrt, "rsqrt"
+)
 
 
 def precise_value(function, x):

@@ -20,7 +20,12 @@ SPECIAL = np.concatenate([SPECIAL, -SPECIAL])
 
 def doubles(rng, count):
     """Across the whole range, and where functions bend."""
-    sizes = [2 ** rng.uniform(-1070, 1023, count), 2 ** rng.uniform(-30, 10, count), rng.uniform(0, 4, count), rng.uniform(0, 1, count)]
+    sizes = [
+        2 ** rng.uniform(-1070, 1023, count),
+        2 ** rng.uniform(-30, 10, count),
+        rng.uniform(0, 4, count),
+        rng.uniform(0, 1, count),
+    ]
     return np.concatenate(sizes) * rng.choice([-1, 1], 4 * count)
 
 
@@ -40,7 +45,9 @@ def test_the_float64_references_match_mpfr(name, rng):
 def test_float32(name):
     function = FUNCTIONS[name]
     kernels = (function.kernel, actc.derivative(function.kernel))
-    for kernel, reference, bound in zip(kernels, (function.value, function.slope), function.bounds, strict=True):
+    for kernel, reference, bound in zip(
+        kernels, (function.value, function.slope), function.bounds, strict=True
+    ):
         assert actc.accuracy(kernel, reference, stride=4093).max_ulp <= bound
         with np.errstate(all="ignore"):
             exact = np.asarray(reference(SPECIAL.astype(float)), float)
@@ -51,7 +58,9 @@ def test_float32(name):
 def test_float64(name, rng):
     function, x = FUNCTIONS[name], doubles(rng, 150)
     x = x[abs(x) < 1e6] if name in ("gelu_tanh",) else x
-    worst = max(ulps(y, precise_value(function, point)) for point, y in zip(x, function.kernel(x), strict=True))
+    worst = max(
+        ulps(y, precise_value(function, point)) for point, y in zip(x, function.kernel(x), strict=True)
+    )
     assert worst <= function.bounds[0]
 
 
@@ -69,10 +78,19 @@ def test_limits_and_nan(name):
     function, x = FUNCTIONS[name], np.array([np.inf, -np.inf, np.nan], np.float32)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(function.kernel(x), function.value(x.astype(float)).astype("f"))
-        np.testing.assert_array_equal(actc.derivative(function.kernel)(x), np.asarray(function.slope(x.astype(float)), "f"))
+        np.testing.assert_array_equal(
+            actc.derivative(function.kernel)(x), np.asarray(function.slope(x.astype(float)), "f")
+        )
 
 
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if not any(kink in name for kink in ("elu", "hard", "sign")) or "gelu" in name])
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name in FUNCTIONS
+        if not any(kink in name for kink in ("elu", "hard", "sign")) or "gelu" in name
+    ],
+)
 def test_second_derivatives(name):
     function, points = FUNCTIONS[name], np.array([-2.5, -0.3, 0, 0.4, 1.7])
     got = actc.derivative(actc.derivative(function.kernel))(points)
@@ -80,7 +98,9 @@ def test_second_derivatives(name):
     with mp.context(precision=600):
         for x, found in zip(map(mp.mpfr, points), got, strict=True):
             h = mp.mpfr(2) ** -100
-            exact = float((function.precise(x + h) - 2 * function.precise(x) + function.precise(x - h)) / (h * h))
+            exact = float(
+                (function.precise(x + h) - 2 * function.precise(x) + function.precise(x - h)) / (h * h)
+            )
             if np.isfinite(exact) and (x or name != "cbrt"):
                 assert found == pytest.approx(exact, rel=1e-12, abs=1e-15)
                 checked += 1
@@ -103,7 +123,9 @@ BINARY = {
 def pairs(rng, count):
     bits = rng.integers(0, 1 << 32, (2, count), dtype=np.uint32).view(np.float32)
     mild = (2 ** rng.uniform(-6, 6, (2, count)) * rng.choice([-1, 1], (2, count))).astype(np.float32)
-    return np.concatenate([bits, mild, [bits[0], mild[1]], np.array(list(itertools.product(SPECIAL, SPECIAL))).T], 1)
+    return np.concatenate(
+        [bits, mild, [bits[0], mild[1]], np.array(list(itertools.product(SPECIAL, SPECIAL))).T], 1
+    )
 
 
 def binary_error(name, a, b):
@@ -117,11 +139,20 @@ def test_binary_functions(name, rng):
     bound = PRIMITIVES[name].max_ulp
     assert binary_error(name, *pairs(rng, 100_000)) <= bound + 1e-6
     a, b = doubles(rng, 150), doubles(rng, 150)
-    a, b = np.concatenate([a, abs(a), np.log1p(-np.exp(-abs(b[300:])))]), np.concatenate([b, b[::-1], -abs(b[300:])])
+    a, b = (
+        np.concatenate([a, abs(a), np.log1p(-np.exp(-abs(b[300:])))]),
+        np.concatenate([b, b[::-1], -abs(b[300:])]),
+    )
     with mp.context(precision=2400):
         exact = [BINARY[name][1](mp.mpfr(x), mp.mpfr(y)) for x, y in zip(a, b, strict=True)]
     least = 2.0**-50 if name == "logaddexp" else 2.0**-1022
-    assert max(ulps(y, e, least=least) for y, e in zip(actc.elementwise(BINARY[name][0])(a, b), exact, strict=True)) <= bound
+    assert (
+        max(
+            ulps(y, e, least=least)
+            for y, e in zip(actc.elementwise(BINARY[name][0])(a, b), exact, strict=True)
+        )
+        <= bound
+    )
 
 
 @pytest.mark.parametrize(
@@ -147,15 +178,27 @@ def test_large_angles():
     x = np.array([6381956970095103 * 2.0**797, 1e22, 2.0**1023, np.pi / 2, 1e9 * np.pi])
     for function, precise in ((np.sin, mp.sin), (np.cos, mp.cos), (np.tan, mp.tan)):
         with mp.context(precision=200):
-            assert max(ulps(y, precise(mp.mpfr(p))) for p, y in zip(x, actc.elementwise(function)(x), strict=True)) <= 3.5
+            assert (
+                max(
+                    ulps(y, precise(mp.mpfr(p)))
+                    for p, y in zip(x, actc.elementwise(function)(x), strict=True)
+                )
+                <= 3.5
+            )
 
 
 def test_the_report_finds_what_is_wrong(tmp_path):
-    report = actc.accuracy(actc.elementwise(lambda x: np.log(1 + np.exp(x)), stabilize=False), lambda x: np.logaddexp(0, x), stride=65537)
+    report = actc.accuracy(
+        actc.elementwise(lambda x: np.log(1 + np.exp(x)), stabilize=False),
+        lambda x: np.logaddexp(0, x),
+        stride=65537,
+    )
     ((low, high),) = report.wrong_ranges
     assert report.max_ulp == np.inf and 88 < low < 90 and high > 3e38
     report.plot(tmp_path / "error.png")
     assert (tmp_path / "error.png").read_bytes().startswith(b"\x89PNG")
     assert "float64" in str(actc.accuracy(nn.silu, stride=65537).derivative)
-    off_by_three = actc.accuracy(lambda x: x, lambda x: x + 3 * np.spacing(x.astype(np.float16)), dtype="float16")
+    off_by_three = actc.accuracy(
+        lambda x: x, lambda x: x + 3 * np.spacing(x.astype(np.float16)), dtype="float16"
+    )
     assert off_by_three.max_ulp >= 3

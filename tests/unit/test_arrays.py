@@ -92,13 +92,17 @@ def test_program(program, rng):
 @pytest.mark.parametrize("m, k, n", [(1, 300, 70), (7, 1, 100), (53, 513, 17), (100, 40, 3), (64, 64, 64)])
 def test_products(m, k, n, rng):
     for dtype in (np.float32, np.float64):
-        check_values(lambda a, b: np.tanh(a @ b / k), floats(rng, m, k, dtype=dtype), floats(rng, k, n, dtype=dtype))
+        check_values(
+            lambda a, b: np.tanh(a @ b / k), floats(rng, m, k, dtype=dtype), floats(rng, k, n, dtype=dtype)
+        )
     check_gradients(np.matmul, floats(rng, 2, m, k), floats(rng, k, n))
 
 
 def test_named_sizes_take_any_value(rng):
     function = lambda a, b: (a @ b).sum(0) + a.sum()  # noqa: E731
-    compiled = actc.jit(function).lower(actc.Spec(("m", "k"), "float32"), actc.Spec(("k", "n"), "float32")).compile()
+    compiled = (
+        actc.jit(function).lower(actc.Spec(("m", "k"), "float32"), actc.Spec(("k", "n"), "float32")).compile()
+    )
     for m, k, n in [(0, 3, 4), (3, 0, 4), (3, 4, 0), (1, 1, 1), (70, 300, 33)]:
         a, b = floats(rng, m, k), floats(rng, k, n)
         close(compiled(a, b), function(a.astype(float), b))
@@ -106,7 +110,9 @@ def test_named_sizes_take_any_value(rng):
         compiled(floats(rng, 2, 3), floats(rng, 4, 5))
 
 
-@pytest.mark.parametrize("function, weights", [(nn.softmax, 0), (nn.log_softmax, 0), (nn.layer_norm, 2), (nn.rms_norm, 1)])
+@pytest.mark.parametrize(
+    "function, weights", [(nn.softmax, 0), (nn.log_softmax, 0), (nn.layer_norm, 2), (nn.rms_norm, 1)]
+)
 def test_rows_need_no_full_size_temporary(function, weights, rng):
     def both(dy, *args):
         y, pullback = actc.vjp(function, *args)
@@ -131,9 +137,21 @@ F = torch.nn.functional
         (nn.logsumexp, lambda x: x.logsumexp(-1), [(5, 3)]),
         (nn.layer_norm, lambda x, w, b: F.layer_norm(x, (33,), w, b), [(300, 2, 33), (33,), (33,)]),
         (nn.rms_norm, lambda x, w: F.rms_norm(x, (33,), w, 1e-6), [(4, 33), (33,)]),
-        (lambda x: nn.cross_entropy(x, np.arange(5)), lambda x: F.cross_entropy(x, torch.arange(5)), [(5, 33)]),
-        (lambda x, w, b: nn.conv2d(x, w, b, padding=1, activation=nn.silu), lambda x, w, b: F.silu(F.conv2d(x, w, b, padding=1)), [(2, 3, 9, 8), (18, 3, 3, 3), (18,)]),
-        (lambda x, w: nn.conv2d(x, w, None, (2, 1), (0, 2), 2, 2), lambda x, w: F.conv2d(x, w, None, (2, 1), (0, 2), 2, 2), [(2, 4, 9, 8), (6, 2, 2, 3)]),
+        (
+            lambda x: nn.cross_entropy(x, np.arange(5)),
+            lambda x: F.cross_entropy(x, torch.arange(5)),
+            [(5, 33)],
+        ),
+        (
+            lambda x, w, b: nn.conv2d(x, w, b, padding=1, activation=nn.silu),
+            lambda x, w, b: F.silu(F.conv2d(x, w, b, padding=1)),
+            [(2, 3, 9, 8), (18, 3, 3, 3), (18,)],
+        ),
+        (
+            lambda x, w: nn.conv2d(x, w, None, (2, 1), (0, 2), 2, 2),
+            lambda x, w: F.conv2d(x, w, None, (2, 1), (0, 2), 2, 2),
+            [(2, 4, 9, 8), (6, 2, 2, 3)],
+        ),
         (lambda x: nn.max_pool2d(x, 2), lambda x: F.max_pool2d(x, 2), [(2, 3, 9, 38)]),
         (lambda x: nn.max_pool2d(x, 3, 2, 1), lambda x: F.max_pool2d(x, 3, 2, 1), [(2, 3, 9, 8)]),
         (lambda x: nn.max_pool2d(x, 5, 2), lambda x: F.max_pool2d(x, 5, 2), [(2, 3, 9, 8)]),
@@ -155,7 +173,10 @@ def test_pooling_keeps_nan_and_favours_the_first_of_equals():
 def test_norms_are_right_at_any_scale(scale, dtype, rng):
     x = floats(rng, 3, 50, dtype=float)
     close(nn.rms_norm((x * scale).astype(dtype), eps=0.0), x / np.sqrt((x * x).mean(-1, keepdims=True)))
-    close(nn.layer_norm((x * scale).astype(dtype), eps=0.0), (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True))
+    close(
+        nn.layer_norm((x * scale).astype(dtype), eps=0.0),
+        (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True),
+    )
 
 
 def test_sorting_is_stable_with_nan_last(rng):
@@ -177,7 +198,9 @@ def test_transformations_compose(rng):
 
 def test_containers_and_aux(rng):
     params = {"w": floats(rng, 3), "more": [floats(rng, 3), 2.0]}
-    (value, aux), slopes = actc.value_and_grad(lambda p: (np.sum(p["w"] * p["more"][0]) * p["more"][1], {"n": p["w"].argmax()}), has_aux=True)(params)
+    (value, aux), slopes = actc.value_and_grad(
+        lambda p: (np.sum(p["w"] * p["more"][0]) * p["more"][1], {"n": p["w"].argmax()}), has_aux=True
+    )(params)
     close([value, aux["n"]], [2 * params["w"] @ params["more"][0], params["w"].argmax()])
     close(slopes, {"w": 2 * params["more"][0], "more": [2 * params["w"], value / 2]})
 
@@ -189,7 +212,10 @@ def test_custom_vjp():
 
     quantize.defvjp(lambda x: (quantize(x), x), lambda x, dy: (dy * x * x,))
     x = np.array([0.3, 1.6], np.float32)
-    close([quantize(x), actc.derivative(quantize)(x), actc.derivative(actc.derivative(quantize))(x)], [np.round(x), x * x, 2 * x])
+    close(
+        [quantize(x), actc.derivative(quantize)(x), actc.derivative(actc.derivative(quantize))(x)],
+        [np.round(x), x * x, 2 * x],
+    )
     close(actc.grad(lambda x: actc.vmap(quantize)(x).sum())(x), x * x)
 
 
@@ -222,7 +248,10 @@ def test_indices_past_2_to_the_31():
 
 
 def test_an_array_too_large_to_allocate():
-    for function in (lambda x: np.broadcast_to(x, (2**25, 2**25)) + 1, lambda x: np.cumsum(np.broadcast_to(x, (2**25, 2**25)), 0)[-1, 0]):
+    for function in (
+        lambda x: np.broadcast_to(x, (2**25, 2**25)) + 1,
+        lambda x: np.cumsum(np.broadcast_to(x, (2**25, 2**25)), 0)[-1, 0],
+    ):
         with pytest.raises(MemoryError):
             actc.jit(function)(np.ones(1))
 
@@ -232,7 +261,10 @@ def test_rolling_an_empty_axis():
 
 
 def test_the_float32_norm_stays_in_range():
-    close(actc.jit(lambda x: np.linalg.norm(x, axis=1) / x[:, 0])(np.float32([[3e30, 4e30], [3e-30, 4e-30]])), np.full(2, 5 / 3))
+    close(
+        actc.jit(lambda x: np.linalg.norm(x, axis=1) / x[:, 0])(np.float32([[3e30, 4e30], [3e-30, 4e-30]])),
+        np.full(2, 5 / 3),
+    )
 
 
 def test_the_gradient_of_a_sorted_padded_array(rng):

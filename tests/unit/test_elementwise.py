@@ -22,7 +22,9 @@ def test_branches_and_derivatives():
     assert actc.elementwise(relu3)(x).dtype == np.float32
     np.testing.assert_allclose(actc.elementwise(relu3)(x), [relu3(float(v)) for v in x], rtol=1e-6)
     np.testing.assert_allclose(actc.derivative(relu3)(x), np.clip(x, 0, 1) ** 2, rtol=1e-6)
-    np.testing.assert_allclose(actc.derivative(actc.derivative(relu3))(x), np.where((x > 0) & (x < 1), 2 * x, 0), rtol=1e-6)
+    np.testing.assert_allclose(
+        actc.derivative(actc.derivative(relu3))(x), np.where((x > 0) & (x < 1), 2 * x, 0), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -38,19 +40,39 @@ def test_branches_and_derivatives():
 )
 def test_python_scalar_code(function, rng):
     x = floats(rng, 50, scale=2, dtype=float)
-    np.testing.assert_allclose(actc.elementwise(function)(x), [function(v) for v in x.tolist()], rtol=1e-13, atol=1e-15)
+    np.testing.assert_allclose(
+        actc.elementwise(function)(x), [function(v) for v in x.tolist()], rtol=1e-13, atol=1e-15
+    )
 
 
 def test_any_layout(rng):
     kernel, x = actc.elementwise(lambda a, b: a * 2 - b), floats(rng, 6, 70, 9)
     unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
-    cases = [(x.T, x.T), (x[::-1, ::3], x[0, ::3]), (x, x[:, :1]), (x.astype(">f4"), 2), (unaligned, x), (x[:0], 1.5), (x[0, 0, 0], x), (x.swapaxes(1, 2)[:, :2], x[0, :, 0])]
+    cases = [
+        (x.T, x.T),
+        (x[::-1, ::3], x[0, ::3]),
+        (x, x[:, :1]),
+        (x.astype(">f4"), 2),
+        (unaligned, x),
+        (x[:0], 1.5),
+        (x[0, 0, 0], x),
+        (x.swapaxes(1, 2)[:, :2], x[0, :, 0]),
+    ]
     for a, b in cases:
         same_bits(kernel(a, b), a * 2 - b)
     same_bits(kernel([1.0, 2.0], 1), np.array([1.0, 3.0]))
 
 
-@pytest.mark.parametrize("source, target", [(np.s_[:], np.s_[:]), (np.s_[:-1], np.s_[1:]), (np.s_[1:], np.s_[:-1]), (np.s_[::-1], np.s_[:]), (np.s_[::2], np.s_[1::2])])
+@pytest.mark.parametrize(
+    "source, target",
+    [
+        (np.s_[:], np.s_[:]),
+        (np.s_[:-1], np.s_[1:]),
+        (np.s_[1:], np.s_[:-1]),
+        (np.s_[::-1], np.s_[:]),
+        (np.s_[::2], np.s_[1::2]),
+    ],
+)
 def test_out_may_overlap(source, target, rng):
     x = floats(rng, 5000)
     expected = x.copy()
@@ -67,21 +89,52 @@ def test_two_results_may_swap_their_inputs(rng):
     same_bits((b, a), expected)
 
 
-EXACT = [np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.fmod, np.maximum, np.fmin, np.less, np.equal, np.logical_xor]
-UNARY = [np.negative, np.abs, np.square, np.sign, np.floor, np.ceil, np.trunc, np.round, np.isnan, np.isinf, np.isfinite, np.nan_to_num]
+EXACT = [
+    np.add,
+    np.subtract,
+    np.multiply,
+    np.floor_divide,
+    np.remainder,
+    np.fmod,
+    np.maximum,
+    np.fmin,
+    np.less,
+    np.equal,
+    np.logical_xor,
+]
+UNARY = [
+    np.negative,
+    np.abs,
+    np.square,
+    np.sign,
+    np.floor,
+    np.ceil,
+    np.trunc,
+    np.round,
+    np.isnan,
+    np.isinf,
+    np.isfinite,
+    np.nan_to_num,
+]
 TYPES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
 
 
 def edge_values(dtype):
     if np.dtype(dtype).kind == "f":
         return np.array([0, -0.0, 0.5, 1.5, 2.5, -3.5, 7, -7, 100.25, np.inf, -np.inf, np.nan], dtype)
-    return np.array([0, 1, -1, 2, 7, -7, 100, 1 << 7, 1 << 15, 1 << 31, -(1 << 63), (1 << 63) - 1]).astype(dtype)
+    return np.array([0, 1, -1, 2, 7, -7, 100, 1 << 7, 1 << 15, 1 << 31, -(1 << 63), (1 << 63) - 1]).astype(
+        dtype
+    )
 
 
 @pytest.mark.parametrize("dtype", TYPES[1:])
 def test_exact_operations(dtype):
     a, b = np.array(list(itertools.product(edge_values(dtype), repeat=2))).T
-    extra = [np.copysign, np.heaviside, np.divide] if dtype[0] == "f" else [operator.and_, operator.xor, operator.lshift, operator.rshift]
+    extra = (
+        [np.copysign, np.heaviside, np.divide]
+        if dtype[0] == "f"
+        else [operator.and_, operator.xor, operator.lshift, operator.rshift]
+    )
     every = lambda a, b: [f(a, b) for f in EXACT + extra] + [f(a) for f in UNARY]  # noqa: E731
     with np.errstate(all="ignore"):
         for got, expected in zip(actc.elementwise(every)(a, b), every(a, b), strict=True):
@@ -92,7 +145,9 @@ def test_exact_operations(dtype):
 @pytest.mark.parametrize("dtype", TYPES)
 def test_casts_and_promotion(dtype):
     x = np.array([0, 1, 2.5, 7.75, 100, 127] * 7).astype(dtype)
-    every = lambda x: [x.astype(to) for to in TYPES] + [x + np.ones(1, to) for to in TYPES] + [x * 2, x / 2, x + 0.5]  # noqa: E731
+    every = lambda x: (
+        [x.astype(to) for to in TYPES] + [x + np.ones(1, to) for to in TYPES] + [x * 2, x / 2, x + 0.5]
+    )  # noqa: E731
     for got, expected in zip(actc.jit(every)(x), every(x), strict=True):
         same_bits(got, expected)
 

@@ -22,7 +22,9 @@ def gated(x, w):
 
 
 def doubles(*shape):
-    return torch.randn(*shape, dtype=torch.float64, generator=torch.Generator().manual_seed(len(shape)), requires_grad=True)
+    return torch.randn(
+        *shape, dtype=torch.float64, generator=torch.Generator().manual_seed(len(shape)), requires_grad=True
+    )
 
 
 @pytest.mark.parametrize("function", [nn.prelu, actc.elementwise(lambda x, w: nn.mish(x * w)), gated])
@@ -38,7 +40,9 @@ def test_torch_func_and_compile():
     (expected,) = torch.autograd.grad(F.elu(x, 0.5).square().sum(), x)
     loss = lambda x: elu(x, 0.5).square().sum()  # noqa: E731
     torch.testing.assert_close(torch.func.vmap(torch.func.grad(loss))(x), expected)
-    torch.testing.assert_close(torch.autograd.grad(torch.compile(loss, fullgraph=True, backend="aot_eager")(x), x)[0], expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(torch.compile(loss, fullgraph=True, backend="aot_eager")(x), x)[0], expected
+    )
 
 
 def test_strides_types_devices_and_what_is_saved():
@@ -56,7 +60,15 @@ class Model(torch.nn.Module):
         super().__init__()
         t = torch.nn
         self.layers = t.Sequential(
-            t.Linear(6, 6), t.ReLU(inplace=True), t.LayerNorm(6), t.GELU("tanh"), t.RMSNorm(6), t.Softplus(2, 1), t.Hardtanh(0.1, 0.9), t.PReLU(), t.LayerNorm((3, 6))
+            t.Linear(6, 6),
+            t.ReLU(inplace=True),
+            t.LayerNorm(6),
+            t.GELU("tanh"),
+            t.RMSNorm(6),
+            t.Softplus(2, 1),
+            t.Hardtanh(0.1, 0.9),
+            t.PReLU(),
+            t.LayerNorm((3, 6)),
         )
         self.rnn = t.GRU(6, 5, batch_first=True, bidirectional=True)
 
@@ -72,7 +84,9 @@ def test_patch():
     assert patched.state_dict().keys() == plain.state_dict().keys()
     for model in (plain, patched):
         model(x).square().sum().backward()
-    torch.testing.assert_close([p.grad for p in patched.parameters()], [p.grad for p in plain.parameters()], atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(
+        [p.grad for p in patched.parameters()], [p.grad for p in plain.parameters()], atol=1e-4, rtol=1e-3
+    )
     for twin in (copy.deepcopy(patched), pickle.loads(pickle.dumps(patched))):
         torch.testing.assert_close(twin(x), plain(x))
     packed = torch.nn.utils.rnn.pack_sequence(list(x))
@@ -83,17 +97,31 @@ def test_patch():
 def test_a_forked_data_loader_worker():
     mish, rows = actc.torch.wrap(nn.mish), torch.linspace(-3, 3, 1 << 21).view(2, -1)
     expected = mish(rows)
-    loader = torch.utils.data.DataLoader(rows, num_workers=1, collate_fn=lambda batch: mish(batch[0]), multiprocessing_context="fork", timeout=60)
+    loader = torch.utils.data.DataLoader(
+        rows,
+        num_workers=1,
+        collate_fn=lambda batch: mish(batch[0]),
+        multiprocessing_context="fork",
+        timeout=60,
+    )
     torch.testing.assert_close(torch.stack(list(loader)), expected)
 
 
 @pytest.mark.skipif(not os.environ.get("ACTC_TEST_MODELS"), reason="downloads models; run `make test-models`")
-@pytest.mark.parametrize("name, kind", [("distilbert/distilgpt2", "AutoModelForCausalLM"), ("distilbert/distilbert-base-uncased", "AutoModelForMaskedLM")])
+@pytest.mark.parametrize(
+    "name, kind",
+    [
+        ("distilbert/distilgpt2", "AutoModelForCausalLM"),
+        ("distilbert/distilbert-base-uncased", "AutoModelForMaskedLM"),
+    ],
+)
 def test_real_models(name, kind):
     import transformers
 
     plain = getattr(transformers, kind).from_pretrained(name).eval()
-    inputs = transformers.AutoTokenizer.from_pretrained(name)("A compiler turns a program into", return_tensors="pt")
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(
+        "A compiler turns a program into", return_tensors="pt"
+    )
     patched = copy.deepcopy(plain)
     assert len(actc.torch.patch(patched)) >= 19
     outputs = [model(inputs["input_ids"], labels=inputs["input_ids"]) for model in (plain, patched)]
@@ -103,7 +131,9 @@ def test_real_models(name, kind):
     before, after = (torch.cat([p.grad.ravel() for p in model.parameters()]) for model in (plain, patched))
     assert (before - after).abs().max() <= 1e-4 * before.abs().max()
     if "gpt2" in name:
-        assert torch.equal(*(model.generate(**inputs, max_new_tokens=20, do_sample=False) for model in (plain, patched)))
+        assert torch.equal(
+            *(model.generate(**inputs, max_new_tokens=20, do_sample=False) for model in (plain, patched))
+        )
 
 
 def test_jax():
@@ -111,10 +141,16 @@ def test_jax():
     mish, both = actc.jax.wrap(nn.mish), actc.jax.wrap(gated)
     jax.test_util.check_grads(mish, (x,), 2, modes=["rev"], eps=1e-2)
     jax.test_util.check_grads(both, (x, w), 1, modes=["rev"])
-    np.testing.assert_allclose(jax.jit(jax.vmap(jax.vmap(jax.grad(mish))))(x), jax.grad(lambda x: jax.nn.mish(x).sum())(x), atol=1e-6)
+    np.testing.assert_allclose(
+        jax.jit(jax.vmap(jax.vmap(jax.grad(mish))))(x), jax.grad(lambda x: jax.nn.mish(x).sum())(x), atol=1e-6
+    )
     np.testing.assert_allclose(jax.vmap(both, (0, None))(x, w)[1], x @ w, atol=1e-6)
-    np.testing.assert_allclose(jax.grad(lambda w: actc.jax.wrap(nn.prelu)(x, w).sum())(w), jnp.minimum(x, 0).sum(0))
+    np.testing.assert_allclose(
+        jax.grad(lambda w: actc.jax.wrap(nn.prelu)(x, w).sum())(w), jnp.minimum(x, 0).sum(0)
+    )
     assert "callback" not in str(jax.make_jaxpr(mish)(x))
-    assert float(jax.jit(actc.jax.wrap(nn.sigmoid))(jnp.float32(-100))) == pytest.approx(np.exp(-100), rel=0.02, abs=0)
+    assert float(jax.jit(actc.jax.wrap(nn.sigmoid))(jnp.float32(-100))) == pytest.approx(
+        np.exp(-100), rel=0.02, abs=0
+    )
     with pytest.raises(Exception, match="IndexError"):
         actc.jax.wrap(lambda x, i: x[i])(x, jnp.array([3])).block_until_ready()

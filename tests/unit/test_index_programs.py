@@ -49,18 +49,24 @@ def check(program, *args):
 TWO_STEPS = {
     "gather": [
         lambda m, x: m.gather((3,), m.gather((4,), x, lambda i: (i + 1,)), lambda i: (2 * i, i % 2)),
-        lambda m, x: m.gather((2, 3), m.gather((3, 2, 4), x, lambda i, j, k: (i + j + k,)), lambda i, j: (j, i, i + j, i)),
+        lambda m, x: m.gather(
+            (2, 3), m.gather((3, 2, 4), x, lambda i, j, k: (i + j + k,)), lambda i, j: (j, i, i + j, i)
+        ),
         lambda m, x: m.gather((5,), m.gather((2, 3), x, lambda i, j: (3 * i + j, i)).T, lambda i: (i - 1,)),
     ],
     "scatter": [
         lambda m, x: m.scatter((3,), m.scatter((6, 2), x, lambda i: (i - 1,)), lambda i, j: (i // (j + 1),)),
-        lambda m, x: m.scatter((2, 3), m.scatter((3, 4, 2), x, lambda i: (np.minimum(i, 2), i - 2)), lambda i, j, k: (i + k, j)),
+        lambda m, x: m.scatter(
+            (2, 3), m.scatter((3, 4, 2), x, lambda i: (np.minimum(i, 2), i - 2)), lambda i, j, k: (i + k, j)
+        ),
         lambda m, x: m.scatter((4,), m.scatter((3, 2), x, lambda i: (i % 4,)).T, lambda i, j: (i + j,)),
     ],
 }
 
 
-@pytest.mark.parametrize("kind, program", [(kind, program) for kind, programs in TWO_STEPS.items() for program in programs])
+@pytest.mark.parametrize(
+    "kind, program", [(kind, program) for kind, programs in TWO_STEPS.items() for program in programs]
+)
 def test_two_steps_fuse_into_one(kind, program, rng):
     x = floats(rng, 7, 2, dtype=float)
     check(program, x)
@@ -77,18 +83,41 @@ def random_program(seed):
     rng = np.random.default_rng(seed)
 
     def index(rank):
-        weights, offset, divisor, kind = rng.integers(-2, 3, rank).tolist(), int(rng.integers(-2, 4)), int(rng.integers(1, 4)), rng.integers(5)
-        forms = [lambda v: v, lambda v: v // divisor, lambda v: v % (divisor + 1), lambda v: np.minimum(v, divisor), lambda v: np.where(v > 1, v - 2, 1 - v)]
+        weights, offset, divisor, kind = (
+            rng.integers(-2, 3, rank).tolist(),
+            int(rng.integers(-2, 4)),
+            int(rng.integers(1, 4)),
+            rng.integers(5),
+        )
+        forms = [
+            lambda v: v,
+            lambda v: v // divisor,
+            lambda v: v % (divisor + 1),
+            lambda v: np.minimum(v, divisor),
+            lambda v: np.where(v > 1, v - 2, 1 - v),
+        ]
         return lambda *at: forms[kind](sum(w * i for w, i in zip(weights, at, strict=True)) + offset)
 
     steps = []
     for _ in range(rng.integers(2, 5)):
         first, second, shape = index(2), index(2), tuple(rng.integers(1, 12, 2).tolist())
-        steps.append((rng.choice(["gather", "scatter", "gather", "scatter", "view", "join"]), shape, lambda i, j, f=first, g=second: (f(i, j), g(i, j))))
+        steps.append(
+            (
+                rng.choice(["gather", "scatter", "gather", "scatter", "view", "join"]),
+                shape,
+                lambda i, j, f=first, g=second: (f(i, j), g(i, j)),
+            )
+        )
 
     def program(m, x):
         for kind, shape, fn in steps:
-            x = x.T[::-1] * 2 if kind == "view" else np.concatenate([x, x[:1] + 1]) if kind == "join" else getattr(m, kind)(shape, x, fn)
+            x = (
+                x.T[::-1] * 2
+                if kind == "view"
+                else np.concatenate([x, x[:1] + 1])
+                if kind == "join"
+                else getattr(m, kind)(shape, x, fn)
+            )
         return x
 
     return program
@@ -108,20 +137,29 @@ def network(m, image, first, second):
         return m.build(size, lambda i, j: np.sum(m.build((3, 3), lambda a, b: x[i + a, j + b] * w[a, b])))
 
     x = convolve(np.tanh(convolve(image, first)), second)
-    return m.build((x.shape[0] // 2, x.shape[1] // 2), lambda i, j: np.max(m.build((2, 2), lambda a, b: x[2 * i + a, 2 * j + b])))
+    return m.build(
+        (x.shape[0] // 2, x.shape[1] // 2),
+        lambda i, j: np.max(m.build((2, 2), lambda a, b: x[2 * i + a, 2 * j + b])),
+    )
 
 
 def test_a_network_of_nested_builds(rng):
     weights = floats(rng, 2, 3, 3, dtype=float)
     check(network, floats(rng, 10, 12, dtype=float), *weights)
     gradient = actc.grad(lambda *args: network(actc, *args).sum(), (0, 1, 2))
-    lengths = {gradient.lower(np.ones((n, n)), *weights).mlir("fuse-gather-scatter").count("\n") for n in (12, 200)}
+    lengths = {
+        gradient.lower(np.ones((n, n)), *weights).mlir("fuse-gather-scatter").count("\n") for n in (12, 200)
+    }
     assert len(lengths) == 1
 
 
 def test_indices_from_data(rng):
     ids = np.array([2, -1, 0, 2**62, -(2**63), 4])
-    check(lambda m, x, ids: m.scatter((3, 9), m.gather((6,), x, lambda i: (ids[i],)), lambda i: (ids[5 - i],)), floats(rng, 5, 9), ids)
+    check(
+        lambda m, x, ids: m.scatter((3, 9), m.gather((6,), x, lambda i: (ids[i],)), lambda i: (ids[5 - i],)),
+        floats(rng, 5, 9),
+        ids,
+    )
 
 
 def test_an_index_in_a_branch_that_is_not_taken():

@@ -52,7 +52,16 @@ def test_narrow_types_do_not_overflow_inside():
     same_bits(actc.jit(lambda x: x / np.sqrt(np.mean(x * x)))(x), np.ones(4, np.float16))
 
 
-@pytest.mark.parametrize("shape, axis", [((20_000_000, 2), 0), ((2, 10_000_000), 1), ((500_000, 17), 0), ((3, 300_000, 9), 1), ((3000, 3000), None)])
+@pytest.mark.parametrize(
+    "shape, axis",
+    [
+        ((20_000_000, 2), 0),
+        ((2, 10_000_000), 1),
+        ((500_000, 17), 0),
+        ((3, 300_000, 9), 1),
+        ((3000, 3000), None),
+    ],
+)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_long_sums_do_not_drift(shape, axis, dtype):
     mean = actc.jit(lambda x: x.mean(axis))(np.full(shape, 0.1, dtype))
@@ -61,7 +70,11 @@ def test_long_sums_do_not_drift(shape, axis, dtype):
 
 def test_an_index_out_of_range_raises():
     x = np.ones(3, F)
-    for kernel in (actc.jit(lambda x: x[np.array([3])]), grad(lambda x: x[np.array([3])].sum() * 0), actc.jit(lambda x: (x[[-4]], x)[1])):
+    for kernel in (
+        actc.jit(lambda x: x[np.array([3])]),
+        grad(lambda x: x[np.array([3])].sum() * 0),
+        actc.jit(lambda x: (x[[-4]], x)[1]),
+    ):
         with pytest.raises(IndexError, match="test_reported_faults.py"):
             kernel(x)
 
@@ -78,4 +91,6 @@ def test_an_overwritten_value_gets_no_gradient():
 def test_int8_products_do_not_saturate():
     product = actc.jit(lambda a, b: a.astype(np.int32) @ b.astype(np.int32))
     assert product(np.full(4, 255, np.uint8), np.full(4, 127, np.int8)) == 129_540
-    assert (product(np.full((7, 33), 255, np.uint8), np.full((33, 19), -128, np.int8)) == 33 * 255 * -128).all()
+    assert (
+        product(np.full((7, 33), 255, np.uint8), np.full((33, 19), -128, np.int8)) == 33 * 255 * -128
+    ).all()

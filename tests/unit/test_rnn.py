@@ -31,7 +31,9 @@ def test_agrees_with_pytorch(module, rng):
     state = floats(rng, 2, module.num_layers * (1 + module.bidirectional), 7, 11)
     tensors = [torch.tensor(a, requires_grad=True) for a in (x, state)]
     pick = lambda s: (s[0], s[1]) if net.cell == "lstm" else s[0]  # noqa: E731
-    packed = torch.nn.utils.rnn.pack_padded_sequence(tensors[0], lengths, module.batch_first, enforce_sorted=False)
+    packed = torch.nn.utils.rnn.pack_padded_sequence(
+        tensors[0], lengths, module.batch_first, enforce_sorted=False
+    )
     y, final = module(packed, pick(tensors[1]))
     y = torch.nn.utils.rnn.pad_packed_sequence(y, module.batch_first)[0]
     ((y**2).sum() + (final[-1] ** 3).sum()).backward()
@@ -42,7 +44,9 @@ def test_agrees_with_pytorch(module, rng):
 
     padding = np.arange(7)[:, None] >= lengths
     x[padding.T if module.batch_first else padding] = np.nan
-    (_, ours), (d_params, d_x, d_state) = actc.value_and_grad(loss, (0, 1, 2), has_aux=True)(net.params, x, state)
+    (_, ours), (d_params, d_x, d_state) = actc.value_and_grad(loss, (0, 1, 2), has_aux=True)(
+        net.params, x, state
+    )
     close([ours, d_x, d_state], [y.detach(), tensors[0].grad, tensors[1].grad], 1e-4)
     for got, weights in zip(sum(d_params, []), module.all_weights, strict=True):
         expected = convert_weights(net.cell, *(w.grad.numpy() for w in weights))
@@ -56,7 +60,12 @@ def test_the_plain_gru_agrees_with_onnx_runtime(rng):
     p = net.params[0][0]
     constants = {"w": p["w"][None], "u": p["u"][None], "b": np.concatenate([p["b"], 0 * p["b"]])[None]}
     ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xy"]
-    graph = helper.make_graph([helper.make_node("GRU", list("xwub"), ["y"], hidden_size=11)], "gru", *ports, [numpy_helper.from_array(a, n) for n, a in constants.items()])
+    graph = helper.make_graph(
+        [helper.make_node("GRU", list("xwub"), ["y"], hidden_size=11)],
+        "gru",
+        *ports,
+        [numpy_helper.from_array(a, n) for n, a in constants.items()],
+    )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
     close(net(x)[0], onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0][:, 0])
 
@@ -121,7 +130,9 @@ def integer_model(p, q, down):
         a = (row @ p["w"].T / x_scale + centred @ p["u"].T / h_scale) / p["weight_scale"] + p["b"]
         i, f, g, o = np.split(a, 4, -1)
         c = expit(f) * c + expit(i) * np.tanh(g)
-        outputs.append(np.clip((np.floor if down else np.rint)(expit(o) * np.tanh(c) * h_scale + h_shift), 0, 255))
+        outputs.append(
+            np.clip((np.floor if down else np.rint)(expit(o) * np.tanh(c) * h_scale + h_shift), 0, 255)
+        )
         centred = outputs[-1].astype(int) - int(h_shift)
     return np.array(outputs)
 
@@ -155,7 +166,16 @@ def test_saving(rng, tmp_path):
 
 
 def test_format_1_still_opens(tmp_path):
-    header = {"input_size": 1, "hidden_size": 1, "num_layers": 1, "direction": "forward", "batch_first": False, "cell": "relu", "output_quantization": None, "bfloat16": []}
+    header = {
+        "input_size": 1,
+        "hidden_size": 1,
+        "num_layers": 1,
+        "direction": "forward",
+        "batch_first": False,
+        "cell": "relu",
+        "output_quantization": None,
+        "bfloat16": [],
+    }
     weights = {"0/0/w": np.float32([[2]]), "0/0/u": np.float32([[3]]), "0/0/b": np.float32([1])}
     np.savez(tmp_path / "old", format="actc.rnn", format_version=1, header=json.dumps(header), **weights)
     assert actc.rnn.load(tmp_path / "old.npz")(np.ones((2, 1, 1), "f"))[0].ravel().tolist() == [3, 12]
@@ -180,6 +200,8 @@ def test_errors(call, words):
 
 def test_the_character_model_learns(python):
     script = Path(__file__).parents[2] / "examples" / "character_model.py"
-    output = python(f"import runpy, sys; sys.argv = ['', '--steps', '60']; runpy.run_path({str(script)!r}, run_name='__main__')").stdout
+    output = python(
+        f"import runpy, sys; sys.argv = ['', '--steps', '60']; runpy.run_path({str(script)!r}, run_name='__main__')"
+    ).stdout
     losses = [float(line.split()[-1]) for line in output.splitlines() if line.startswith("step")]
     assert losses[-1] < 0.75 * losses[0]

@@ -28,14 +28,19 @@ def test_a_cached_kernel_needs_no_passes_and_a_damaged_one_is_rebuilt(python, tm
 
 def test_racing_writers(python, tmp_path):
     with ThreadPoolExecutor(3) as pool:
-        assert set(pool.map(lambda _: python(CALL, ACTC_CACHE_DIR=tmp_path / "cache").stdout, range(3))) == {ANSWER}
+        assert set(pool.map(lambda _: python(CALL, ACTC_CACHE_DIR=tmp_path / "cache").stdout, range(3))) == {
+            ANSWER
+        }
     assert len(list((tmp_path / "cache").iterdir())) == 2
 
 
 def test_editing_a_helper_is_seen_after_a_restart(python, tmp_path):
     for factor in (2, 30):
         (tmp_path / "helpers.py").write_text(f"def scale(x): return x * {factor}")
-        assert python("import helpers\nprint(actc.jit(lambda x: helpers.scale(x))(1.0))").stdout == f"{factor}.0\n"
+        assert (
+            python("import helpers\nprint(actc.jit(lambda x: helpers.scale(x))(1.0))").stdout
+            == f"{factor}.0\n"
+        )
 
 
 def test_an_unwritable_cache_costs_a_warning(python, tmp_path):
@@ -97,7 +102,10 @@ def heavy(x, w, ids):
 
 
 def test_results_do_not_depend_on_threads(rng):
-    args, before = (floats(rng, 3000, 200), floats(rng, 200, 200), rng.integers(0, 3000, 3000)), actc.get_num_threads()
+    args, before = (
+        (floats(rng, 3000, 200), floats(rng, 200, 200), rng.integers(0, 3000, 3000)),
+        actc.get_num_threads(),
+    )
     kernel, found = actc.value_and_grad(heavy, (0, 1)), []
     try:
         for count in (1, 2, 5):
@@ -131,7 +139,13 @@ def cube(x):
 
 def test_kernels_pickle():
     x = np.arange(3.0)
-    for kernel in (cube, actc.nn.mish, actc.derivative(cube), actc.jit(lambda x: x + 1, stabilize=False), actc.vmap(actc.grad(cube))):
+    for kernel in (
+        cube,
+        actc.nn.mish,
+        actc.derivative(cube),
+        actc.jit(lambda x: x + 1, stabilize=False),
+        actc.vmap(actc.grad(cube)),
+    ):
         same_bits(pickle.loads(pickle.dumps(kernel))(x), kernel(x))
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert pool.apply(actc.jit(lambda x: x * 2), (x,)).tolist() == [0, 2, 4]
@@ -142,7 +156,13 @@ def test_data_parallel_gradients_on_a_dask_cluster(rng):
 
     x, w = floats(rng, 40, 3, dtype=float), floats(rng, 3, dtype=float)
     gradient = actc.grad(lambda w, x: np.sum((x @ w) ** 2))
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, scheduler_kwargs={"dashboard": False}) as client:
+    with Client(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False},
+    ) as client:
         total = sum(client.gather([client.submit(gradient, w, part) for part in np.split(x, 4)]))
     np.testing.assert_allclose(total, 2 * x.T @ (x @ w))
 

@@ -66,8 +66,12 @@ def test_softmax_without_its_maximum():
     x = np.array([[1000, 999, -np.inf], [-1000, -1001, -1002]], np.float32)
     softmax = lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True)  # noqa: E731
     np.testing.assert_allclose(actc.jit(softmax)(x), special.softmax(x, -1), rtol=1e-6)
-    np.testing.assert_allclose(actc.jit(lambda x: np.log(softmax(x)))(x), special.log_softmax(x, -1), rtol=1e-6)
-    np.testing.assert_allclose(actc.jit(lambda x: np.log(np.sum(np.exp(x), 1)))(x), special.logsumexp(x, 1), rtol=1e-6)
+    np.testing.assert_allclose(
+        actc.jit(lambda x: np.log(softmax(x)))(x), special.log_softmax(x, -1), rtol=1e-6
+    )
+    np.testing.assert_allclose(
+        actc.jit(lambda x: np.log(np.sum(np.exp(x), 1)))(x), special.logsumexp(x, 1), rtol=1e-6
+    )
 
 
 def test_it_can_be_turned_off_for_one_kernel():

@@ -35,7 +35,9 @@ def everything(x, w, ids, half):
     def loss(x, w):
         return np.sum(nn.softmax(nn.gelu(x @ w))[:, ::2] * TABLE[ids % 7, None])
 
-    safe = actc.scatter((5, 37), actc.gather(ids.shape, x, lambda i: (ids[i],)), lambda i: (ids[i] // (i - 2),))
+    safe = actc.scatter(
+        (5, 37), actc.gather(ids.shape, x, lambda i: (ids[i],)), lambda i: (ids[i] // (i - 2),)
+    )
     counts = (x * 40).astype(np.int8).astype(np.int32)
     return (
         actc.value_and_grad(loss, (0, 1))(x, w), safe, np.sin(x * 1e6), np.log(abs(x.astype(float))), x.max(0), x.argmax(1),
@@ -49,16 +51,31 @@ def run_exported(lowered, args, results, command, runner, folder):
     lines = ['#include <stdio.h>\n#include <stdlib.h>\n#include "kernel.h"\nint main(void) {']
     for at, array in enumerate([*args, *results]):
         lines.append(f"void *a{at} = (char *)malloc({array.nbytes} + 8) + 8;")
-        lines += [f"if (fread(a{at}, 1, {array.nbytes}, stdin) != {array.nbytes}) return 9;"] * (at < len(args))
+        lines += [f"if (fread(a{at}, 1, {array.nbytes}, stdin) != {array.nbytes}) return 9;"] * (
+            at < len(args)
+        )
     names = [f"a{at}" for at in range(len(args) + len(results))]
-    lines.append(f"if (kernel({', '.join(names)}, {len(args[0])}, (char *)malloc(kernel_workspace_size({len(args[0])}) + 1) + 1)) return 8;")
-    lines += [f"fwrite({name}, 1, {y.nbytes}, stdout);" for name, y in zip(names[len(args) :], results, strict=True)]
+    lines.append(
+        f"if (kernel({', '.join(names)}, {len(args[0])}, (char *)malloc(kernel_workspace_size({len(args[0])}) + 1) + 1)) return 8;"
+    )
+    lines += [
+        f"fwrite({name}, 1, {y.nbytes}, stdout);" for name, y in zip(names[len(args) :], results, strict=True)
+    ]
     (folder / "main.c").write_text("\n".join([*lines, "}"]))
     subprocess.run([*command, *STRICT, "main.c", "kernel.c", "-lm", "-o", "main"], cwd=folder, check=True)
     given = b"".join(x.tobytes() for x in args)
-    data = subprocess.run([*runner, folder / "main"], input=given, stdout=subprocess.PIPE, check=True, env={"ASAN_OPTIONS": "detect_leaks=0"}).stdout
+    data = subprocess.run(
+        [*runner, folder / "main"],
+        input=given,
+        stdout=subprocess.PIPE,
+        check=True,
+        env={"ASAN_OPTIONS": "detect_leaks=0"},
+    ).stdout
     starts = np.cumsum([0, *(y.nbytes for y in results)])
-    return [np.frombuffer(data, y.dtype, y.size, start).reshape(y.shape) for y, start in zip(results, starts, strict=False)]
+    return [
+        np.frombuffer(data, y.dtype, y.size, start).reshape(y.shape)
+        for y, start in zip(results, starts, strict=False)
+    ]
 
 
 @pytest.mark.parametrize("name", TOOLCHAINS)
@@ -69,13 +86,30 @@ def test_same_bits(name, rng, tmp_path):
     if target == "avx512" and choose_target().name != "avx512":
         if not Path("/usr/include/simde").exists():
             pytest.skip("needs AVX-512 or SIMDe")
-        command = [*command, "-mavx2", "-mfma", "-mf16c", "-ffp-contract=off", "-DACTC_FLAGS_ARE_SET", "-Wno-psabi", "-I", Path(__file__).parent / "emulated"]
+        command = [
+            *command,
+            "-mavx2",
+            "-mfma",
+            "-mf16c",
+            "-ffp-contract=off",
+            "-DACTC_FLAGS_ARE_SET",
+            "-Wno-psabi",
+            "-I",
+            Path(__file__).parent / "emulated",
+        ]
     ids = np.array([0, 3, -1, 2**63 - 1, -(2**63), 2, 5, 1, 1, 12, 4, 0, 7])
     args = floats(rng, 13, 37), floats(rng, 37, 21), ids, floats(rng, 13, 37, dtype=np.float16)
     specs = [actc.Spec(("n", *x.shape[1:]) if len(x) == 13 else x.shape, x.dtype) for x in args]
     kernel = actc.jit(everything)
     expected = trees.flatten(kernel.lower(*specs).compile()(*args))[0]
-    found = run_exported(kernel.lower(*specs, target=target), args, expected, command, [shutil.which(r) for r in runner], tmp_path)
+    found = run_exported(
+        kernel.lower(*specs, target=target),
+        args,
+        expected,
+        command,
+        [shutil.which(r) for r in runner],
+        tmp_path,
+    )
     for a, b in zip(found, expected, strict=True):
         if target == "sse4" and a.dtype.kind == "f":
             np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-7)
@@ -86,13 +120,33 @@ def test_same_bits(name, rng, tmp_path):
 def test_two_exports_link_into_one_cpp_program(tmp_path):
     folder = tmp_path / "it's a földer"
     source = tmp_path / 'the "model".py'
-    source.write_text("import numpy as np\ndef größe(int, x): return np.tanh(int) + x.sum()\n", encoding="utf-8")
+    source.write_text(
+        "import numpy as np\ndef größe(int, x): return np.tanh(int) + x.sum()\n", encoding="utf-8"
+    )
     for name in ("first", "second"):
-        assert main(["export", f"{source}:größe", "--arg", "f32[n]", "--arg", "f32[2,n]", "--name", name, "-o", str(folder)]) == 0
+        assert (
+            main(
+                [
+                    "export",
+                    f"{source}:größe",
+                    "--arg",
+                    "f32[n]",
+                    "--arg",
+                    "f32[2,n]",
+                    "--name",
+                    name,
+                    "-o",
+                    str(folder),
+                ]
+            )
+            == 0
+        )
     assert main(["export", f"{source}:größe", "--arg", "f32[n]", "--arg", "f32[n]", "-o", str(folder)]) == 1
     body = "float x[2] = {0, 3}, y, z; char room[4096]; return first(x, x, &y, 1, room) || second(x, x, &z, 1, room) || y != 3 || z != 3 || first(x, x, &y, -1, room) != -1;"
     (folder / "main.cpp").write_text(f'#include "first.h"\n#include "second.h"\nint main() {{ {body} }}')
-    subprocess.run(["gcc", *STRICT, "main.cpp", "first.c", "second.c", "-lm", "-o", "main"], cwd=folder, check=True)
+    subprocess.run(
+        ["gcc", *STRICT, "main.cpp", "first.c", "second.c", "-lm", "-o", "main"], cwd=folder, check=True
+    )
     subprocess.run([folder / "main"], check=True)
 
 
@@ -105,7 +159,13 @@ def test_a_quantised_lstm_exports(rng, tmp_path):
 
 def test_the_c_example(tmp_path):
     shutil.copytree(EXAMPLES / "export", tmp_path, dirs_exist_ok=True)
-    done = subprocess.run(["make", "-s", f"ACTC={sys.executable} -m actc"], cwd=tmp_path, check=True, capture_output=True, text=True)
+    done = subprocess.run(
+        ["make", "-s", f"ACTC={sys.executable} -m actc"],
+        cwd=tmp_path,
+        check=True,
+        capture_output=True,
+        text=True,
+    )
     assert "0.3652 0.7303 1.0954 1.4606" in done.stdout
 
 

@@ -27,7 +27,9 @@ def builds(monkeypatch, tmp_path):
     actc.nn.relu(X)
     found, build = [], Compiler.build
     monkeypatch.setenv("ACTC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(Compiler, "build", lambda self, source, flags: found.append(source) or build(self, source, flags))
+    monkeypatch.setattr(
+        Compiler, "build", lambda self, source, flags: found.append(source) or build(self, source, flags)
+    )
     return found
 
 
@@ -73,18 +75,29 @@ def test_math_is_reached_through_decorators_partials_defaults_and_imports():
 
         return scale * erf(x) + cos(x)
 
-    np.testing.assert_allclose(actc.elementwise(functools.partial(inner, 2))(X), [inner(2, float(x)) for x in X], rtol=1e-6)
+    np.testing.assert_allclose(
+        actc.elementwise(functools.partial(inner, 2))(X), [inner(2, float(x)) for x in X], rtol=1e-6
+    )
 
 
 def test_a_function_with_no_source_file(python):
-    assert python("import math\nprint(actc.derivative(lambda x: math.exp(x) if x < 0 else x)(np.float32([2]))[0])").stdout == "1.0\n"
+    assert (
+        python(
+            "import math\nprint(actc.derivative(lambda x: math.exp(x) if x < 0 else x)(np.float32([2]))[0])"
+        ).stdout
+        == "1.0\n"
+    )
 
 
 def test_numbers_and_sizes_compile_nothing_new(builds):
-    step = actc.jit(lambda x, rate, count: x.mean(-1) * rate / (1 - 0.9**count) if count > 2 else x.sum(-1) + 17)
+    step = actc.jit(
+        lambda x, rate, count: x.mean(-1) * rate / (1 - 0.9**count) if count > 2 else x.sum(-1) + 17
+    )
     for count, batch in enumerate([4, 5, 9, 1, 0, 300], 1):
         x = np.ones((batch, 3), np.float32)
-        np.testing.assert_allclose(step(x, 0.1 * count, count), step.__wrapped__(x, 0.1 * count, count), rtol=1e-6)
+        np.testing.assert_allclose(
+            step(x, 0.1 * count, count), step.__wrapped__(x, 0.1 * count, count), rtol=1e-6
+        )
     assert len(builds) == 2
     for _ in range(3):
         actc.grad(lambda x: np.sum(x * x * 17))(X)
@@ -174,8 +187,16 @@ def test_refusals_name_the_cause_and_the_line(kernel, words):
 @pytest.mark.parametrize(
     "call, kind, words",
     [
-        (lambda: actc.elementwise(lambda x: sum(1 if x > k else 0 for k in range(20)))(X), actc.LimitError, "256 paths"),
-        (lambda: actc.jit(lambda x: functools.reduce(lambda a, _: a * x, range(10**6), x))(X), actc.LimitError, "operations"),
+        (
+            lambda: actc.elementwise(lambda x: sum(1 if x > k else 0 for k in range(20)))(X),
+            actc.LimitError,
+            "256 paths",
+        ),
+        (
+            lambda: actc.jit(lambda x: functools.reduce(lambda a, _: a * x, range(10**6), x))(X),
+            actc.LimitError,
+            "operations",
+        ),
         (lambda: actc.jit(lambda x: x[(None,) * 40])(X), actc.LimitError, "axes"),
         (lambda: actc.nn.relu(X.astype(complex)), TypeError, "complex"),
         (lambda: actc.nn.relu(X.astype(object)), TypeError, "object"),
@@ -195,12 +216,20 @@ def test_errors(call, kind, words):
 
 
 def test_sizes_and_python_numbers_keep_pythons_meaning():
-    for function in (lambda x: x * 2 ** len(x), lambda x: x / np.prod(x.shape), lambda x: x * (f"{len(x)}" == "71")):
+    for function in (
+        lambda x: x * 2 ** len(x),
+        lambda x: x / np.prod(x.shape),
+        lambda x: x * (f"{len(x)}" == "71"),
+    ):
         kernel = actc.jit(function)
         for x in (np.ones(70, "f"), np.ones(71, "f")):
             np.testing.assert_array_equal(kernel(x), function(x), strict=True)
     assert actc.jit(lambda x, n: x * ((n > 0) + (n > 1)))(X, 2).tolist() == [-2, 1, 4]
-    for function, n in ((lambda x, n: x * (n * n), 2**40), (lambda x, n: x * int(n), 1e30), (lambda x, n: x.astype("i1") + n, 300)):
+    for function, n in (
+        (lambda x, n: x * (n * n), 2**40),
+        (lambda x, n: x * int(n), 1e30),
+        (lambda x, n: x.astype("i1") + n, 300),
+    ):
         with pytest.raises(OverflowError):
             actc.jit(function)(X, n)
 

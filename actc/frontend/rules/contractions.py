@@ -21,7 +21,9 @@ from actc.primitives.arithmetic import product
 Labels = Sequence[Hashable]
 
 
-def contract(operands: Sequence[Traced], labels: Sequence[Labels], result: Labels, stretch: Labels = ()) -> Traced:
+def contract(
+    operands: Sequence[Traced], labels: Sequence[Labels], result: Labels, stretch: Labels = ()
+) -> Traced:
     """Einstein summation, a pair at a time. Only axes labelled in `stretch` broadcast from 1."""
     sizes: dict[Hashable, Expr] = {}
     for operand, own in zip(operands, labels, strict=True):
@@ -30,17 +32,30 @@ def contract(operands: Sequence[Traced], labels: Sequence[Labels], result: Label
                 sizes[label] = size
             elif not (size == 1 and label in stretch) and not current().same(size, sizes[label]):
                 shapes = " and ".join(show(x.dims) for x in operands)
-                raise ValueError(located(f"shapes {shapes} not aligned: size {size} is different from {sizes[label]}"))
+                raise ValueError(
+                    located(f"shapes {shapes} not aligned: size {size} is different from {sizes[label]}")
+                )
     dtype, _ = common_dtype(operands)
     element = dtypes.computed(dtype)
-    pending = [(converted(x, dtype).cast(element if element.bits >= 32 else I32), own) for x, own in zip(operands, labels, strict=True)]
+    pending = [
+        (converted(x, dtype).cast(element if element.bits >= 32 else I32), own)
+        for x, own in zip(operands, labels, strict=True)
+    ]
     while True:
         pair, pending = pending[:2], pending[2:]
         present = list(dict.fromkeys(label for _, own in pair for label in own))
-        kept = [x for x in present if x in result or any(x in own for _, own in pending)] if pending else list(result)
+        kept = (
+            [x for x in present if x in result or any(x in own for _, own in pending)]
+            if pending
+            else list(result)
+        )
         order = kept + [label for label in present if label not in kept]
-        spread = [arrays.spread(term, tuple(sizes[x] for x in order), map(order.index, own)) for term, own in pair]
-        total = arrays.reduce(product(*spread) if len(pair) == 2 else spread[0], "add", range(len(kept), len(order)))
+        spread = [
+            arrays.spread(term, tuple(sizes[x] for x in order), map(order.index, own)) for term, own in pair
+        ]
+        total = arrays.reduce(
+            product(*spread) if len(pair) == 2 else spread[0], "add", range(len(kept), len(order))
+        )
         if not pending:
             return Traced(total.cast(element), dtype)
         pending.insert(0, (total, kept))
@@ -63,7 +78,9 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     ours, theirs = axes if type(axes) in (tuple, list) else (range(-axes, 0), range(axes))
     shared = dict(zip(as_axes(theirs, b.ndim), as_axes(ours, a.ndim), strict=True))
     labels = [list(range(a.ndim)), [shared.get(at, a.ndim + at) for at in range(b.ndim)]]
-    return contract([a, b], labels, [label for own in labels for label in own if label not in shared.values()])
+    return contract(
+        [a, b], labels, [label for own in labels for label in own if label not in shared.values()]
+    )
 
 
 def _along(a: Any, b: Any, second: int) -> Any:
@@ -100,6 +117,8 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
         output = "..." + "".join(sorted(x for x in every if type(x) is str and every.count(x) == 1))
     result = _labels(output, len(output.replace("...", "")) + hidden)
     if len(set(result)) < len(result) or not set(result) <= set(every):
-        raise ValueError(located(f"the einsum output {output!r} repeats a subscript, or has one that no input has"))
+        raise ValueError(
+            located(f"the einsum output {output!r} repeats a subscript, or has one that no input has")
+        )
     made = contract(lifted, labels, result, [x for x in every if all(own.count(x) < 2 for own in labels)])
     return made.maybe_view_of(lifted[0]) if len(lifted) == 1 and set(result) == set(every) else made

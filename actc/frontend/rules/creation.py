@@ -19,7 +19,7 @@ from actc.frontend.traced import SMALL, Traced
 from actc.primitives import arrays
 
 
-def indices(shape: Shape, at: int, weak: bool = False) -> Traced:
+def indices(shape: Shape, at: int, weak: bool = False) -> Any:
     return Traced(arrays.iota(current().builder, shape, axis(at)), dtypes.INT64, weak=weak)
 
 
@@ -44,23 +44,29 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     return made
 
 
-for _plain, _like, _value in ((np.zeros, np.zeros_like, 0), (np.ones, np.ones_like, 1), (np.empty, np.empty_like, 0)):
+for _plain, _like, _value in (
+    (np.zeros, np.zeros_like, 0),
+    (np.ones, np.ones_like, 1),
+    (np.empty, np.empty_like, 0),
+):
     rule(_plain, always=True)(lambda shape, dtype=None, *, value=_value: full(shape, value, dtype or float))
-    rule(_like, always=True)(lambda a, dtype=None, *, shape=None, value=_value: full_like(a, value, dtype, shape=shape))
+    rule(_like, always=True)(
+        lambda a, dtype=None, *, shape=None, value=_value: full_like(a, value, dtype, shape=shape)
+    )
 
 
 @rule(np.arange, always=True)
 def _arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Traced:
     start, stop = (0, start) if stop is None else (start, stop)
     if any(dtypes.is_float(lift(x).dtype) for x in (start, stop, step)):
-        return Traced.of_constant(np.arange(float(start), float(stop), float(step), dtype))
+        return Traced.of_constant(np.arange(float(start), float(stop), float(step), dtype=dtype))
     span, step = as_size(stop) - as_size(start), int(step)
     if step == 0:
         raise ZeroDivisionError("np.arange needs a step other than zero")
     count = SIZES.ceildiv(span * int(math.copysign(1, step)), abs(step))
     count = count if current().holds(count) else count * 0
     if _is_small((count,)) and not is_traced((start, stop)):
-        return Traced.of_constant(np.arange(start, stop, step, dtype))
+        return Traced.of_constant(np.arange(start, stop, step, dtype=dtype))
     return astype(indices((count,), 0) * step + start, dtype or int)
 
 
@@ -103,11 +109,21 @@ def _asarray(a: Any, dtype: Any = None) -> Any:
         array = np.asarray(a, getattr(dtype, "stands_for", dtype))
         return Traced.of_constant(array) if dtypes.is_supported(array.dtype) else array
     a = lift(a)
-    return a if dtype is None and not a.dims else np.astype(a, dtype or a.dtype, copy=False) if a.known is None else _known_as(a, dtype)
+    return (
+        a
+        if dtype is None and not a.dims
+        else np.astype(a, dtype or a.dtype, copy=False)
+        if a.known is None
+        else _known_as(a, dtype)
+    )
 
 
 def _known_as(a: Traced, dtype: Any) -> Traced:
-    return a if dtype is None or dtypes.as_dtype(dtype) == a.dtype else Traced.of_constant(np.array(a.known, dtypes.as_dtype(dtype)))
+    return (
+        a
+        if dtype is None or dtypes.as_dtype(dtype) == a.dtype
+        else Traced.of_constant(np.array(a.known, dtypes.as_dtype(dtype)))
+    )
 
 
 @rule(np.copy)

@@ -44,10 +44,16 @@ def _constants(leaves: Sequence[Any], limit: float) -> list[Any] | None:
 
 
 def _wrap(value: Any) -> Any:
-    return Traced.of_constant(value.copy()) if type(value) is np.ndarray and dtypes.is_supported(value.dtype) else value
+    return (
+        Traced.of_constant(value.copy())
+        if type(value) is np.ndarray and dtypes.is_supported(value.dtype)
+        else value
+    )
 
 
-def _dispatch(key: Any, function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _dispatch(
+    key: Any, function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
     kwargs = dict(kwargs)
     out = kwargs.pop("out", None)
     implementation = RULES.get(key)
@@ -59,8 +65,14 @@ def _dispatch(key: Any, function: Callable[..., Any], name: str, args: Sequence[
         found = function(*plain_args, **plain_kwargs)
         result = trees.map_leaves(_wrap, found) if type(found) in (np.ndarray, tuple, list) else found
     elif implementation is None:
-        reason = "has a result whose size depends on the data, so it " if name.split(".")[-1] in _SIZE_DEPENDS_ON_DATA else ""
-        raise refuse(f"{name} {reason}cannot be compiled.", "Compute it outside the kernel and pass it as an argument.")
+        reason = (
+            "has a result whose size depends on the data, so it "
+            if name.split(".")[-1] in _SIZE_DEPENDS_ON_DATA
+            else ""
+        )
+        raise refuse(
+            f"{name} {reason}cannot be compiled.", "Compute it outside the kernel and pass it as an argument."
+        )
     else:
         result = _follow(implementation, name, args, kwargs)
     return result if out is None else write(out[0] if type(out) is tuple else out, result, name)
@@ -74,14 +86,19 @@ def _read_only(value: Any) -> Any:
     return value
 
 
-def _follow(implementation: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _follow(
+    implementation: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
     try:
         return implementation(*args, **kwargs)
     except TypeError:
         try:
             inspect.signature(implementation).bind(*args, **kwargs)
         except TypeError as error:
-            raise refuse(f"{name} cannot be compiled with these arguments: {error}.", "Write it with np.where or other supported functions.") from None
+            raise refuse(
+                f"{name} cannot be compiled with these arguments: {error}.",
+                "Write it with np.where or other supported functions.",
+            ) from None
         raise
 
 
@@ -89,11 +106,17 @@ def write(out: Any, result: Any, name: str) -> Any:
     if issubclass(type(out), Operators) and type(out) is not Traced:
         return result  # A masked selection is a copy, so only the result matters.
     if type(out) is not Traced:
-        raise refuse("This writes to an array that was made outside the function.", "Write to a .copy() of it.")
+        raise refuse(
+            "This writes to an array that was made outside the function.", "Write to a .copy() of it."
+        )
     result = lift(result)
     kinds = ["buif".index(dtypes.stored(x.dtype).kind.replace("u", "i")) for x in (result, out)]
     if kinds[0] > kinds[1]:
-        raise TypeError(located(f"Cannot cast {name} output from {result.dtype} to {out.dtype} with casting rule 'same_kind'"))
+        raise TypeError(
+            located(
+                f"Cannot cast {name} output from {result.dtype} to {out.dtype} with casting rule 'same_kind'"
+            )
+        )
     known = result.known
     if known is not None and out.parent is None and result.dims == out.dims:
         out.assign(None, known.astype(out.dtype))
@@ -104,7 +127,9 @@ def write(out: Any, result: Any, name: str) -> Any:
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     module = getattr(function, "__module__", None) or "numpy"
-    return _dispatch(function, function, f"{module.replace('numpy', 'np', 1)}.{function.__name__}", args, kwargs)
+    return _dispatch(
+        function, function, f"{module.replace('numpy', 'np', 1)}.{function.__name__}", args, kwargs
+    )
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

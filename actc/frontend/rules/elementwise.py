@@ -33,7 +33,9 @@ def _operand_type(kind: str, name: str, dtype: np.dtype) -> np.dtype:
     if kind == "bits" and dtypes.is_float(dtype):
         raise TypeError(located(f"ufunc {name!r} not supported for the input type {dtype}"))
     if dtype == BOOLEAN and name in ("subtract", "negative", "sign"):
-        raise TypeError(located(f"numpy boolean {name} is not supported, use the `^` or `~` operator instead"))
+        raise TypeError(
+            located(f"numpy boolean {name} is not supported, use the `^` or `~` operator instead")
+        )
     if kind == "float":
         return floating(dtype)
     if kind == "quotient" and not dtypes.is_float(dtype):
@@ -43,7 +45,9 @@ def _operand_type(kind: str, name: str, dtype: np.dtype) -> np.dtype:
     return np.dtype(np.int8) if dtype == BOOLEAN and kind in ("number", "comparison") else dtype
 
 
-def pointwise(formula: Formula, operands: Sequence[Any], kind: str = "float", name: str = "", dtype: Any = None) -> Any:
+def pointwise(
+    formula: Formula, operands: Sequence[Any], kind: str = "float", name: str = "", dtype: Any = None
+) -> Any:
     """Apply a formula on terms to operands, with NumPy's promotion and broadcasting."""
     if any(type(x) is Selection for x in operands):
         return Selection.apply(lambda *whole: pointwise(formula, whole, kind, name, dtype), operands)
@@ -95,7 +99,7 @@ UFUNCS: dict[str, dict[str, Formula]] = {
         **_primitives("erf erfc logit ndtr xlogy"),
         "expit": partial(apply, "sigmoid"),
         "log_expit": partial(apply, "log_sigmoid"),
-        "fabs": abs,
+        "fabs": Term.__abs__,
         "heaviside": lambda x, at_zero: select(x > 0, 1, select(x < 0, 0, select(x.equals(0), at_zero, math.nan))),
         "signbit": lambda x: copysign(x.like(1), x) < 0,
         **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
@@ -116,7 +120,7 @@ UFUNCS: dict[str, dict[str, Formula]] = {
         **{name: _on_floats(partial(apply, name)) for name in ("floor", "ceil", "trunc")},
         "add": _on_booleans(operator.or_, operator.add),
         "multiply": _on_booleans(operator.and_, operator.mul),
-        "absolute": _on_booleans(lambda x: x, abs),
+        "absolute": _on_booleans(lambda x: x, Term.__abs__),
         "isnan": _on_floats(lambda x: x.differs(x), _truth(False)),
         "isinf": _on_floats(lambda x: abs(x).equals(math.inf), _truth(False)),
         "isfinite": _on_floats(lambda x: abs(x) < math.inf, _truth(True)),
@@ -134,7 +138,7 @@ def _size_quotient(a: Expr, b: Expr) -> Expr | None:
     return SIZES.floordiv(a, b) if current().holds(b - 1) else None
 
 
-_ON_SIZES: dict[str, Callable[..., Expr | bool | None]] = {
+_ON_SIZES: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -167,20 +171,38 @@ def check_fits(magnitude: Any) -> None:
     current().check((abs(magnitude) < 2.0**63).term, OverflowError, message)
 
 
-_GROWTH = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "power": operator.pow, "left_shift": lambda a, b: a * 2.0**b}
+_GROWTH = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "power": operator.pow,
+    "left_shift": lambda a, b: a * 2.0**b,
+}
 
 
 def _ufunc(kind: str, name: str, formula: Formula, *operands: Any, dtype: Any = None) -> Any:
     if all(type(x) is int or (type(x) is Traced and x.size_expr is not None) for x in operands):
         found = _ON_SIZES[name](*map(as_size, operands)) if name in _ON_SIZES else None
         if isinstance(found, Expr):
-            return Traced.of_size(found) if all(getattr(x, "weak", True) for x in operands) else strong_size(found)
+            return (
+                Traced.of_size(found)
+                if all(getattr(x, "weak", True) for x in operands)
+                else strong_size(found)
+            )
         if found is not None:
             return found
-    weak_integers = all(type(x) is int or (type(x) is Traced and x.weak and x.dtype == INT64) for x in operands)
+    weak_integers = all(
+        type(x) is int or (type(x) is Traced and x.weak and x.dtype == INT64) for x in operands
+    )
     if name == "power" and weak_integers and not (type(operands[1]) is int and operands[1] >= 0):
-        return remember(pointwise(formula, [operands[0] * 1.0, operands[1]], kind, name), operator.pow, operands)  # As Python's 2 ** -n.
-    if name in _GROWTH and weak_integers and all(type(x) is int or x.evaluate or x.size_expr is not None for x in operands):
+        return remember(
+            pointwise(formula, [operands[0] * 1.0, operands[1]], kind, name), operator.pow, operands
+        )  # As Python's 2 ** -n.
+    if (
+        name in _GROWTH
+        and weak_integers
+        and all(type(x) is int or x.evaluate or x.size_expr is not None for x in operands)
+    ):
         check_fits(_GROWTH[name](operands[0] * 1.0, operands[1]))
     return remember(pointwise(formula, operands, kind, name, dtype), getattr(np, name, float), operands)
 
@@ -205,12 +227,18 @@ def where(condition: Any, *choices: Any) -> Any:
         return Selection.apply(where, (condition, *choices))
     sides = [lift(choice) for choice in choices]
     dtype, weak = common_dtype(sides)
-    return Traced(select(*broadcast([lift(condition).term.cast(BOOL), *(converted(x, dtype) for x in sides)])), dtype, weak=weak)
+    return Traced(
+        select(*broadcast([lift(condition).term.cast(BOOL), *(converted(x, dtype) for x in sides)])),
+        dtype,
+        weak=weak,
+    )
 
 
 @rule(np.select)
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    return reduce(lambda rest, pair: where(*pair, rest), reversed(list(zip(condlist, choicelist, strict=True))), default)
+    return reduce(
+        lambda rest, pair: where(*pair, rest), reversed(list(zip(condlist, choicelist, strict=True))), default
+    )
 
 
 @rule(np.clip, "clip")
@@ -219,11 +247,20 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
     def formula(x: Term, *bounds: Term) -> Term:
         given = iter(bounds)
-        return clip(x, *(limit if bound is None else next(given) for bound, limit in zip((low, high), x.element.limits, strict=True)))
+        return clip(
+            x,
+            *(
+                limit if bound is None else next(given)
+                for bound, limit in zip((low, high), x.element.limits, strict=True)
+            ),
+        )
 
     if getattr(a, "dtype", FLOAT64).kind in "iu":
         limits = dtypes.stored(a.dtype).limits
-        low, high = (None if type(x) is int and not limits[0] <= x <= limits[1] and (x < 0) == is_low else x for x, is_low in ((low, True), (high, False)))
+        low, high = (
+            None if type(x) is int and not limits[0] <= x <= limits[1] and (x < 0) == is_low else x
+            for x, is_low in ((low, True), (high, False))
+        )
     return pointwise(formula, [x for x in (a, low, high) if x is not None], "number")
 
 
@@ -240,7 +277,11 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
     if not dtypes.is_float(x.dtype):
         return np.copy(x)
     largest = float.fromhex("0x1.fep127") if x.dtype.name == "bfloat16" else float(np.finfo(x.dtype).max)
-    finite = where(x == math.inf, largest if posinf is None else posinf, where(x == -math.inf, -largest if neginf is None else neginf, x))
+    finite = where(
+        x == math.inf,
+        largest if posinf is None else posinf,
+        where(x == -math.inf, -largest if neginf is None else neginf, x),
+    )
     return np.positive(where(np.isnan(x), nan, finite), out=None if copy else x)
 
 
@@ -259,7 +300,9 @@ def astype(x: Any, dtype: Any, copy: bool = True) -> Any:
 @rule(np.polyval)
 def _polyval(p: Any, x: Any) -> Any:
     coefficients = list(p)
-    return reduce(lambda total, c: total * x + c, coefficients[1:], np.zeros_like(x) + (coefficients or [0])[0])
+    return reduce(
+        lambda total, c: total * x + c, coefficients[1:], np.zeros_like(x) + (coefficients or [0])[0]
+    )
 
 
 @rule(np.isclose)

@@ -14,7 +14,17 @@ from actc.dialects.ranges import SIZES, Ranges
 from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axis, expr, operand
 from actc.dialects.types import I64
 from actc.frontend import dtypes
-from actc.frontend.operands import as_axis, as_size, broadcast_shapes, fitted, is_traced, lift, rounded, same_shape, show
+from actc.frontend.operands import (
+    as_axis,
+    as_size,
+    broadcast_shapes,
+    fitted,
+    is_traced,
+    lift,
+    rounded,
+    same_shape,
+    show,
+)
 from actc.frontend.rules.creation import full, indices
 from actc.frontend.rules.dispatch import RULES, rule
 from actc.frontend.rules.elementwise import astype, where
@@ -39,13 +49,18 @@ class Place:
 
 def _is_data(value: Any) -> bool:
     """Whether an index is a scalar that only the running kernel knows."""
-    return type(value) is Traced and value.size_expr is None and value.known is None and value.evaluate is None
+    return (
+        type(value) is Traced and value.size_expr is None and value.known is None and value.evaluate is None
+    )
 
 
 def _slice(part: slice, size: Expr) -> tuple[Expr, int, Expr]:
     """Start, step and count. Python's clamping of the ends is decided while tracing."""
     if any(map(_is_data, (part.start, part.stop, part.step))):
-        raise refuse("A slice with a traced end has a size that may depend on the data.", "Index with start + np.arange(length).")
+        raise refuse(
+            "A slice with a traced end has a size that may depend on the data.",
+            "Index with start + np.arange(length).",
+        )
     trace, step = current(), 1 if part.step is None else operator.index(part.step)
     if step == 0:
         raise ValueError(located("slice step cannot be zero"))
@@ -58,15 +73,21 @@ def _slice(part: slice, size: Expr) -> tuple[Expr, int, Expr]:
         at = at if trace.holds(at) else at + size
         return low if not trace.holds(at - low) else high if not trace.holds(high - at) else at
 
-    start, stop = (end(part.start, low), end(part.stop, high)) if step > 0 else (end(part.start, high), end(part.stop, low))
+    start, stop = (
+        (end(part.start, low), end(part.stop, high))
+        if step > 0
+        else (end(part.start, high), end(part.stop, low))
+    )
     span = stop - start if step > 0 else start - stop
     return start, step, SIZES.ceildiv(span, abs(step)) if trace.holds(span) else ZERO
 
 
-def checked(index: Traced, size: Expr, at: int) -> Term:
+def checked(index: Any, size: Expr, at: int) -> Term:
     """The index with negative entries counted from the end. One out of range raises."""
     if index.dtype.kind not in "iu":
-        raise IndexError(located(f"arrays used as indices must be of integer (or boolean) type, not {index.dtype}"))
+        raise IndexError(
+            located(f"arrays used as indices must be of integer (or boolean) type, not {index.dtype}")
+        )
     term, op = index.term.cast(I64), index.term.value.owner
     if hasattr(op, "value") and isinstance(op.value, Expr):  # pyright: ignore[reportAttributeAccessIssue]
         if all(map(Ranges.of(term.shape).nonnegative, in_bounds(op.value, size))):  # pyright: ignore[reportAttributeAccessIssue]
@@ -87,7 +108,11 @@ def _parts(index: Any, rank: int) -> list[Any]:
         if part is None or part is Ellipsis or type(part) is slice:
             parts.append(part)
         elif (value := lift(part if type(part) is not list or part else np.zeros(0, int))).dtype != bool:
-            fixed = not value.dims and value.dtype.kind in "iu" and (value.known is not None or value.size_expr is not None)
+            fixed = (
+                not value.dims
+                and value.dtype.kind in "iu"
+                and (value.known is not None or value.size_expr is not None)
+            )
             parts.append(as_size(value) if fixed else value)
         elif value.known is not None and value.dims:
             parts += [Traced.of_constant(positions) for positions in np.nonzero(value.known)]
@@ -96,7 +121,9 @@ def _parts(index: Any, rank: int) -> list[Any]:
     ellipses = [at for at, part in enumerate(parts) if part is Ellipsis]
     used = sum(part is not None for part in parts) - len(ellipses)
     if used > rank or len(ellipses) > 1:
-        raise IndexError(located(f"too many indices for array: array is {rank}-dimensional, but {used} were indexed"))
+        raise IndexError(
+            located(f"too many indices for array: array is {rank}-dimensional, but {used} were indexed")
+        )
     at = ellipses[0] + 1 if ellipses else len(parts)
     return [*parts[:at], *[slice(None)] * (rank - used), *parts[at:]]
 
@@ -108,7 +135,9 @@ def locate(a: Traced, index: Any) -> Place:
         block = broadcast_shapes(*(part.dims for part in arrays_given))
     except ValueError:
         shapes = " ".join(show(part.dims) for part in arrays_given)
-        raise IndexError(located(f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}")) from None
+        raise IndexError(
+            located(f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}")
+        ) from None
     advanced = [at for at, part in enumerate(parts) if type(part) in (Traced, Expr)]
     together = advanced and advanced[-1] - advanced[0] + 1 == len(advanced)
     block_start = sum(part is not Ellipsis for part in parts[: advanced[0]]) if together else 0
@@ -145,7 +174,11 @@ def _as_mask(a: Traced, index: Any) -> Traced | None:
         return None
     mask = lift(index)
     if not same_shape(mask.dims, a.dims[: mask.ndim]):
-        raise IndexError(located(f"boolean index of shape {show(mask.dims)} did not match indexed array of shape {show(a.dims)}"))
+        raise IndexError(
+            located(
+                f"boolean index of shape {show(mask.dims)} did not match indexed array of shape {show(a.dims)}"
+            )
+        )
     return mask if mask.known is None or not mask.dims else None
 
 
@@ -154,7 +187,9 @@ def get(a: Traced, index: Any) -> Any:
         return Selection(a.like(a.term), mask.like(mask.term))
     place = locate(a, index)
     if place.is_view:
-        contiguous = all(type(part) is int or part is None for part in (index if type(index) is tuple else (index,)))
+        contiguous = all(
+            type(part) is int or part is None for part in (index if type(index) is tuple else (index,))
+        )
         return a.view(place.shape, place.map, reorders=not contiguous)
     if not place.operands and (known := a.view((), place.map).known) is not None:
         return known[()]
@@ -170,19 +205,37 @@ def _stored_in(a: Traced, value: Any) -> Term:
 def put(a: Traced, index: Any, value: Any) -> None:
     if (mask := _as_mask(a, index)) is not None:
         chosen = Selection(a, mask)
-        return a.assign(where(chosen.spread_mask(), Traced(_stored_in(a, chosen.align(value)), a.dtype), a).term)
-    if type(value) is Traced and value.parent is a and type(index) is not list and locate(a, index).map == value.view_map and locate(a, index).shape == value.dims:
+        return a.assign(
+            where(chosen.spread_mask(), Traced(_stored_in(a, chosen.align(value)), a.dtype), a).term
+        )
+    if (
+        type(value) is Traced
+        and value.parent is a
+        and type(index) is not list
+        and locate(a, index).map == value.view_map
+        and locate(a, index).shape == value.dims
+    ):
         return None  # `a[i] += v` has already written through the view.
-    if a.parent is None and a.known is not None and not is_traced((index, value)) and not _has_traced_slice(index):
+    if (
+        a.parent is None
+        and a.known is not None
+        and not is_traced((index, value))
+        and not _has_traced_slice(index)
+    ):
         changed = a.known.copy()
         changed[index] = value
         return a.assign(None, changed)
     place = locate(a, index)
-    return a.assign(arrays.scatter(a.term, fitted(_stored_in(a, value), place.shape), place.map, place.operands, "set"))
+    return a.assign(
+        arrays.scatter(a.term, fitted(_stored_in(a, value), place.shape), place.map, place.operands, "set")
+    )
 
 
 def _has_traced_slice(index: Any) -> bool:
-    return any(type(part) is slice and is_traced((part.start, part.stop)) for part in (index if type(index) is tuple else (index,)))
+    return any(
+        type(part) is slice and is_traced((part.start, part.stop))
+        for part in (index if type(index) is tuple else (index,))
+    )
 
 
 HOOKS.update(get=get, set=put)
@@ -192,13 +245,20 @@ def _combine_at(kind: str, a: Any, index: Any, values: Any) -> None:
     a = lift(a)
     if _as_mask(a, index) is not None:
         return put(a, index, RULES[kind](a[index], values))
-    place, kind = locate(a, index), {"add": "maximum", "multiply": "minimum"}.get(kind, kind) if a.dtype == bool else kind
-    return a.assign(arrays.scatter(a.term, fitted(_stored_in(a, values), place.shape), place.map, place.operands, kind))
+    place, kind = (
+        locate(a, index),
+        {"add": "maximum", "multiply": "minimum"}.get(kind, kind) if a.dtype == bool else kind,
+    )
+    return a.assign(
+        arrays.scatter(a.term, fitted(_stored_in(a, values), place.shape), place.map, place.operands, kind)
+    )
 
 
 for _kind in ("add", "multiply", "maximum", "minimum"):
     rule((_kind, "at"), always=True)(partial(_combine_at, _kind))
-rule(("subtract", "at"), always=True)(lambda a, index, values: _combine_at("add", a, index, -lift(values)))
+rule(("subtract", "at"), always=True)(
+    lambda a, index, values: _combine_at("add", a, index, np.negative(lift(values)))
+)
 
 
 @rule(np.take)
@@ -206,7 +266,13 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any
     a, index = ravel(a) if axis is None else lift(a), lift(indices)
     at = as_axis(axis or 0, a.ndim)
     index = astype(index, int) if index.dtype == bool else index
-    index = index % a.shape[at] if mode == "wrap" else np.clip(index, 0, a.shape[at] - 1) if mode == "clip" else index
+    index = (
+        index % a.shape[at]
+        if mode == "wrap"
+        else np.clip(index, 0, a.shape[at] - 1)
+        if mode == "clip"
+        else index
+    )
     return np.copy(a[(*[slice(None)] * at, index)])
 
 
@@ -214,7 +280,9 @@ def _along_axis(a: Traced, index: Any, axis: int) -> tuple[Any, ...]:
     if lift(index).ndim != a.ndim:
         raise ValueError(located("`indices` and `arr` must have the same number of dimensions"))
     chosen = as_axis(axis, a.ndim)
-    grids = (indices(tuple(size if k == at else ONE for k in range(a.ndim)), at) for at, size in enumerate(a.dims))
+    grids = (
+        indices(tuple(size if k == at else ONE for k in range(a.ndim)), at) for at, size in enumerate(a.dims)
+    )
     return tuple(index if at == chosen else grid for at, grid in enumerate(grids))
 
 
@@ -232,13 +300,17 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
 @rule(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: Any = None) -> Traced:
     if minlength is None:
-        raise refuse("np.bincount has a result whose size depends on the data.", "Give minlength, above every value.")
+        raise refuse(
+            "np.bincount has a result whose size depends on the data.", "Give minlength, above every value."
+        )
     x = lift(x)
     if x.ndim != 1 or dtypes.is_float(x.dtype):
         raise TypeError(located("np.bincount needs a one-dimensional array of integers"))
     x = astype(x, int)
     current().check(np.all(x >= 0).term, ValueError, located("np.bincount was given a negative value"))  # pyright: ignore
-    message = located("np.bincount was given a value that is not below minlength, and a kernel cannot grow its result")
+    message = located(
+        "np.bincount was given a value that is not below minlength, and a kernel cannot grow its result"
+    )
     current().check(np.all(x < minlength).term, ValueError, message)  # pyright: ignore
     counts = full(minlength, 0, int if weights is None else float)
     _combine_at("add", counts, x, 1 if weights is None else weights)

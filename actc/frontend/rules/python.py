@@ -105,7 +105,10 @@ def _rounding(name: str, x: Traced) -> Any:
 
 
 _MATH: dict[str, Callable[..., Any]] = {
-    **{name: RULES[name] for name in "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh erf erfc".split()},
+    **{
+        name: RULES[name]
+        for name in "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh erf erfc".split()
+    },
     **{name: RULES[name] for name in "copysign fabs fmod isnan isinf isfinite degrees radians".split()},
     **{f"a{name}": RULES[f"arc{name}"] for name in "sin cos tan tan2 sinh cosh tanh".split()},
     **{name: partial(_rounding, name) for name in ("floor", "ceil", "trunc")},
@@ -114,7 +117,11 @@ _MATH: dict[str, Callable[..., Any]] = {
     "hypot": lambda *sides: reduce(np.hypot, sides[1:], abs(sides[0])),
     "fma": lambda *operands: pointwise(fma, operands),
 }
-STAND_INS |= {id(real): _when_traced(real, traced) for name, traced in _MATH.items() if (real := getattr(math, name, None))}
+STAND_INS |= {
+    id(real): _when_traced(real, traced)
+    for name, traced in _MATH.items()
+    if (real := getattr(math, name, None))
+}
 STAND_INS[id(max)] = _extreme(max, larger, np.maximum)
 STAND_INS[id(min)] = _extreme(min, smaller, np.minimum)
 STAND_INS[id(len)] = lambda x: x.shape[0] if type(x) is Traced and x.dims else len(x)

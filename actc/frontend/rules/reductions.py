@@ -29,12 +29,16 @@ def _total_type(a: Traced, dtype: Any) -> np.dtype:
     return a.dtype if dtypes.is_float(a.dtype) else np.dtype(np.uint64) if a.dtype.kind == "u" else INT64
 
 
-def _reduce(kind: str, a: Any, axis: Any, dtype: np.dtype, keepdims: bool, initial: Any = None, where: Any = True) -> Traced:
+def _reduce(
+    kind: str, a: Any, axis: Any, dtype: np.dtype, keepdims: bool, initial: Any = None, where: Any = True
+) -> Traced:
     a, element = lift(a), dtypes.computed(dtype)
     kind = {"add": "maximum", "multiply": "minimum"}.get(kind, kind) if dtype == BOOLEAN else kind
     reduced, term = as_axes(axis, a.ndim), converted(a, dtype)
     if where is not True:
-        term = select(where, Traced(term, dtype), Traced(term.like(arrays.neutral(kind, element)), dtype)).term
+        term = select(
+            where, Traced(term, dtype), Traced(term.like(arrays.neutral(kind, element)), dtype)
+        ).term
     result = Traced(arrays.reduce(term, kind, reduced), dtype, weak=a.weak and not a.dims)
     if initial is not None:
         result = RULES[kind](result, astype(initial, dtype))
@@ -45,18 +49,35 @@ def _unselect(a: Any, axis: Any, where: Any) -> tuple[Any, Any]:
     if type(a) is not Selection:
         return a, where
     if axis is not None:
-        raise refuse("An array indexed by a traced mask can only be reduced whole.", "Pass the mask as where= instead.")
+        raise refuse(
+            "An array indexed by a traced mask can only be reduced whole.", "Pass the mask as where= instead."
+        )
     return a.whole, a.spread_mask()
 
 
-def _total(kind: str, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Any:
-    if type(a) in (tuple, list) and all(type(x) is int or getattr(x, "size_expr", None) for x in a) and axis is None:
+def _total(
+    kind: str,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    if (
+        type(a) in (tuple, list)
+        and all(type(x) is int or getattr(x, "size_expr", None) for x in a)
+        and axis is None
+    ):
         return strong_size(as_size(math.prod(a) if kind == "multiply" else sum(a)))
     a, where = _unselect(a, axis, where)
     return _reduce(kind, a, axis, _total_type(lift(a), dtype), keepdims, initial, where)
 
 
-def _extreme(kind: str, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Traced:
+def _extreme(
+    kind: str, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Traced:
     message = located(f"zero-size array to reduction operation {kind} which has no identity")
     if type(a) is Selection and initial is None:
         current().check(np.any(a.mask).term, ValueError, message)  # pyright: ignore[reportAttributeAccessIssue]
@@ -85,11 +106,22 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False,
     a, where = _unselect(a, axis, where)
     a = lift(a)
     dtype = dtypes.as_dtype(dtype or (a.dtype if dtypes.is_float(a.dtype) else FLOAT64))
-    return astype(_reduce("add", a, axis, dtype, keepdims, None, where) / _count(a, axis, keepdims, where), dtype)
+    return astype(
+        _reduce("add", a, axis, dtype, keepdims, None, where) / _count(a, axis, keepdims, where), dtype
+    )
 
 
 @rule(np.var)
-def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False, where: Any = True, correction: Any = 0) -> Any:
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = 0,
+) -> Any:
     a, where = _unselect(a, axis, where)
     a = lift(a)
     centred = a - mean(a, axis, dtype, keepdims=True, where=where)
@@ -103,7 +135,9 @@ def _arg_extreme(kind: str, a: Any, axis: Any = None, *, keepdims: bool = False)
     a = ravel(whole) if axis is None else whole
     at = as_axis(axis or 0, a.ndim)
     hit = (a == _extreme(kind, a, at, keepdims=True)) | np.isnan(a)
-    first = _reduce("minimum", select(hit, indices(a.dims, at), a.shape[at]), at, INT64, keepdims and axis is not None)
+    first = _reduce(
+        "minimum", select(hit, indices(a.dims, at), a.shape[at]), at, INT64, keepdims and axis is not None
+    )
     return first.reshape((1,) * whole.ndim) if keepdims and axis is None else first
 
 
@@ -122,7 +156,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         wide = astype(x, float)  # So that a float32 square neither overflows nor underflows.
         return astype(np.sqrt(np.sum(wide * wide, axis, keepdims=keepdims)), x.dtype)
     if count != 1 or type(ord) is str:
-        raise refuse(f"np.linalg.norm of a matrix cannot be compiled with ord={ord!r}.", "Only the Frobenius norm can.")
+        raise refuse(
+            f"np.linalg.norm of a matrix cannot be compiled with ord={ord!r}.", "Only the Frobenius norm can."
+        )
     if abs(ord := float(ord)) == math.inf:
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     if ord in (0, 1):
@@ -147,7 +183,9 @@ for _kind, _functions, _reduction in (
     ("minimum", (np.min, np.amin), _extreme),
 ):
     rule(*_functions)(partial(_reduction, _kind))
-    rule((_kind, "reduce"))(lambda a, axis=0, *, how=partial(_reduction, _kind), **options: how(a, axis, **options))
+    rule((_kind, "reduce"))(
+        lambda a, axis=0, *, how=_reduction, kind=_kind, **options: how(kind, a, axis, **options)
+    )
     rule((_kind, "accumulate"))(lambda a, axis=0, *, kind=_kind: _running(kind, a, axis))
 RULES.update(
     {
@@ -158,7 +196,9 @@ RULES.update(
         np.cumsum: partial(_running, "add"),
         np.cumprod: partial(_running, "multiply"),
         np.std: lambda a, axis=None, dtype=None, **options: np.sqrt(var(a, axis, dtype, **options)),
-        np.ptp: lambda a, axis=None, keepdims=False: np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims),
+        np.ptp: lambda a, axis=None, keepdims=False: (
+            np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+        ),
         np.count_nonzero: lambda a, axis=None, keepdims=False: np.sum(a != 0, axis, keepdims=keepdims),
         np.trace: lambda a, offset=0, axis1=0, axis2=1: np.sum(diagonal(a, offset, axis1, axis2), -1),  # pyright: ignore
     }

@@ -27,7 +27,11 @@ def _sorted_order(keys: Term) -> Term:
     levels = max(1, (current().hint(shape[0]) - 1).bit_length())
     current().holds((1 << levels) - shape[0])
     # Each step pairs position i with i ^ mask and puts the smaller first, so any length works.
-    masks = [mask for top in range(levels) for mask in [(2 << top) - 1, *(1 << bit for bit in reversed(range(top)))]]
+    masks = [
+        mask
+        for top in range(levels)
+        for mask in [(2 << top) - 1, *(1 << bit for bit in reversed(range(top)))]
+    ]
     steps = lookup(arrays.iota(builder, (expr(len(masks)),), axis(0)), masks, I64)
     position, length = arrays.iota(builder, shape, axis(0)), arrays.iota(builder, (), shape[0])
     across = IndexMap((operand(0), *axes(len(shape))[1:]), in_bounds(operand(0), shape[0]))

@@ -36,7 +36,13 @@ from actc.frontend.traced import Traced
 from actc.primitives import arrays
 from actc.primitives.arrays import replaced
 
-RULES.update({np.shape: lambda a: lift(a).shape, np.ndim: lambda a: lift(a).ndim, np.isscalar: lambda a: not lift(a).dims})
+RULES.update(
+    {
+        np.shape: lambda a: lift(a).shape,
+        np.ndim: lambda a: lift(a).ndim,
+        np.isscalar: lambda a: not lift(a).dims,
+    }
+)
 RULES[np.size] = lambda a, axis=None: lift(a).size if axis is None else lift(a).shape[axis]
 RULES[np.result_type] = lambda *items: np.result_type(*(x.dtype if type(x) is Traced else x for x in items))
 
@@ -74,7 +80,9 @@ def transpose(a: Any, axes: Any = None) -> Traced:
     order = tuple(range(a.ndim))[::-1] if axes is None else as_axes(tuple(axes), a.ndim)
     if len(order) != a.ndim:
         raise ValueError(located("axes don't match array"))
-    return a.view(tuple(a.dims[at] for at in order), IndexMap(tuple(along(order.index(at)) for at in range(a.ndim))))
+    return a.view(
+        tuple(a.dims[at] for at in order), IndexMap(tuple(along(order.index(at)) for at in range(a.ndim)))
+    )
 
 
 @rule(np.swapaxes, always=True)
@@ -125,7 +133,9 @@ def broadcast_to(array: Any, shape: Any) -> Traced:
         raise ValueError(located(f"cannot broadcast an array of shape {show(a.dims)} to {show(sizes)}"))
     fitted(a.term, sizes)
     index = axes(len(sizes))[len(sizes) - a.ndim :]
-    return _read_only_view(a, sizes, [ZERO if size == 1 else i for size, i in zip(a.dims, index, strict=True)])
+    return _read_only_view(
+        a, sizes, [ZERO if size == 1 else i for size, i in zip(a.dims, index, strict=True)]
+    )
 
 
 @rule(np.broadcast_arrays)
@@ -138,7 +148,12 @@ def _broadcast_arrays(*items: Any) -> tuple[Traced, ...]:
 def flip(m: Any, axis: Any = None) -> Traced:
     a = lift(m)
     flipped = as_axes(axis, a.ndim)
-    return a.view(a.dims, IndexMap(tuple(size - 1 - along(at) if at in flipped else along(at) for at, size in enumerate(a.dims))))
+    return a.view(
+        a.dims,
+        IndexMap(
+            tuple(size - 1 - along(at) if at in flipped else along(at) for at, size in enumerate(a.dims))
+        ),
+    )
 
 
 rule(np.flipud, always=True)(lambda m: flip(m, 0))
@@ -156,13 +171,21 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced:
 
 @rule(np.diag)
 def _diag(v: Any) -> Any:
-    return diagonal(v) if v.ndim == 2 else np.where(call(np.eye, (v.shape[0],), {"dtype": bool}), v, np.zeros((), v.dtype))
+    return (
+        diagonal(v)
+        if v.ndim == 2
+        else np.where(call(np.eye, (v.shape[0],), {"dtype": bool}), v, np.zeros((), v.dtype))
+    )
 
 
 @rule(sliding_window_view, always=True)
 def _windows(x: Any, window_shape: Any, axis: Any = None) -> Traced:
     a, window = lift(x), as_shape(window_shape)
-    slid = range(a.ndim) if axis is None else [as_axis(at, a.ndim) for at in (axis if type(axis) in (tuple, list) else [axis])]
+    slid = (
+        range(a.ndim)
+        if axis is None
+        else [as_axis(at, a.ndim) for at in (axis if type(axis) in (tuple, list) else [axis])]
+    )
     if len(slid) != len(window):
         raise ValueError(located("window_shape and axis must have the same length"))
     shape, index = list(a.dims), list(axes(a.ndim))
@@ -203,7 +226,11 @@ def _tile(A: Any, reps: Any) -> Traced:
     a = expand_dims(A, list(range(len(counts) - lift(A).ndim)))
     counts = (ONE,) * (a.ndim - len(counts)) + counts
     paired = tuple(size for pair in zip(counts, a.dims, strict=True) for size in pair)
-    return a.like(arrays.reshape(arrays.spread(a.term, paired, range(1, 2 * a.ndim, 2)), tuple(map(operator.mul, counts, a.dims))))
+    return a.like(
+        arrays.reshape(
+            arrays.spread(a.term, paired, range(1, 2 * a.ndim, 2)), tuple(map(operator.mul, counts, a.dims))
+        )
+    )
 
 
 @rule(np.repeat)
@@ -220,7 +247,9 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 _PAD_MODES = {
     "edge": lambda i, n, ranges: ranges.minimum(ranges.maximum(i, 0), n - 1),
     "wrap": _wrapped,
-    "reflect": lambda i, n, ranges: ranges.minimum(turn := _wrapped(i, 2 * n - 2, ranges), 2 * n - 2 - turn) if n != 1 else ZERO,
+    "reflect": lambda i, n, ranges: (
+        ranges.minimum(turn := _wrapped(i, 2 * n - 2, ranges), 2 * n - 2 - turn) if n != 1 else ZERO
+    ),
     "symmetric": lambda i, n, ranges: ranges.minimum(turn := _wrapped(i, 2 * n, ranges), 2 * n - 1 - turn),
 }
 
@@ -232,7 +261,9 @@ def _for_each_side(value: Any, rank: int) -> list[list[Any]]:
             raise ValueError(located(f"np.pad was given {len(items)} values where it needs {count}"))
         return items * (count // len(items))
 
-    nested = type(value) in (tuple, list) and type(value[0]) in (tuple, list) or getattr(value, "ndim", 0) == 2
+    nested = (
+        type(value) in (tuple, list) and type(value[0]) in (tuple, list) or getattr(value, "ndim", 0) == 2
+    )
     return [spread(pair, 2) for pair in spread(value if nested else [value], rank)]
 
 
@@ -246,8 +277,12 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: An
         inside = IndexMap(tuple(along(at) + before for at, (before, _) in enumerate(widths)))
         return a.like(arrays.scatter(base.term, a.term, inside, (), "set"))
     if mode != "constant" and mode not in _PAD_MODES:
-        raise refuse(f"np.pad cannot be compiled with mode {mode!r}.", f"Use constant, {', '.join(_PAD_MODES)}.")
-    for at, ((before, after), values) in enumerate(zip(widths, _for_each_side(constant_values, a.ndim), strict=True)):
+        raise refuse(
+            f"np.pad cannot be compiled with mode {mode!r}.", f"Use constant, {', '.join(_PAD_MODES)}."
+        )
+    for at, ((before, after), values) in enumerate(
+        zip(widths, _for_each_side(constant_values, a.ndim), strict=True)
+    ):
         size = a.dims[at]
         if mode == "constant":
             sides = [[Traced.of_size(s) for s in replaced(a.dims, at, width)] for width in (before, after)]
@@ -268,8 +303,14 @@ def concatenate(items: Any, axis: Any = 0, *, dtype: Any = None) -> Traced:
     common, weak = common_dtype(pieces) if dtype is None else (dtypes.as_dtype(dtype), False)
     terms = []
     for piece in pieces:
-        if piece.ndim != len(first) or not same_shape(piece.dims, shape := replaced(first, at, piece.dims[at])):
-            raise ValueError(located(f"arrays of shapes {show(first)} and {show(piece.dims)} cannot be joined along axis {at}"))
+        if piece.ndim != len(first) or not same_shape(
+            piece.dims, shape := replaced(first, at, piece.dims[at])
+        ):
+            raise ValueError(
+                located(
+                    f"arrays of shapes {show(first)} and {show(piece.dims)} cannot be joined along axis {at}"
+                )
+            )
         terms.append(arrays.broadcast_to(converted(piece, common), shape))
     return Traced(arrays.concatenate(terms, at), common, weak=weak)
 
@@ -280,8 +321,12 @@ def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Traced:
 
 
 RULES[np.vstack] = lambda tup: concatenate([RULES[np.atleast_2d](item) for item in tup])
-RULES[np.hstack] = lambda tup: concatenate([RULES[np.atleast_1d](item) for item in tup], int(lift(tup[0]).ndim > 1))
-RULES[np.column_stack] = lambda tup: concatenate([lift(x)[:, None] if lift(x).ndim == 1 else x for x in tup], 1)
+RULES[np.hstack] = lambda tup: concatenate(
+    [RULES[np.atleast_1d](item) for item in tup], int(lift(tup[0]).ndim > 1)
+)
+RULES[np.column_stack] = lambda tup: concatenate(
+    [lift(x)[:, None] if lift(x).ndim == 1 else x for x in tup], 1
+)
 RULES[np.append] = lambda arr, values, axis=None: concatenate([arr, values], axis)
 
 

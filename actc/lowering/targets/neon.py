@@ -67,13 +67,18 @@ _TABLE: dict[str, Template] = {
     **_width(32),
     **_width(64),
     **either_sign({"multiply.i32": "vmulq_s32({0}, {1})"}),
-    "dot_pairs.i32": "vpaddq_s32({}, {})".format(*(f"vmull_s16({half % 0}, {half % 1})" for half in _HALVES)),
+    "dot_pairs.i32": "vaddq_s32(vpaddq_s32({}, {}), {{2}})".format(
+        *(f"vmull_s16({half % 0}, {half % 1})" for half in _HALVES)
+    ),
     "cast.i32.f32": "vcvtq_f32_s32({0})",
     "cast.f32.f64": ("vcvt_f64_f32(vget_low_f32({0}))", "vcvt_high_f64_f32({0})"),
     "cast.f64.f32": "vcvt_high_f32_f64(vcvt_f32_f64({0}), {1})",
     "cast.i32.i64": ("vmovl_s32(vget_low_s32({0}))", "vmovl_high_s32({0})"),
     "cast.i64.i32": "vmovn_high_s64(vmovn_s64({0}), {1})",
-    "cast.m32.m64": ("vreinterpretq_u64_u32(vzip1q_u32({0}, {0}))", "vreinterpretq_u64_u32(vzip2q_u32({0}, {0}))"),
+    "cast.m32.m64": (
+        "vreinterpretq_u64_u32(vzip1q_u32({0}, {0}))",
+        "vreinterpretq_u64_u32(vzip2q_u32({0}, {0}))",
+    ),
     "cast.m64.m32": "vmovn_high_u64(vmovn_u64({0}), {1})",
 }
 

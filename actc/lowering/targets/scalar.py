@@ -35,7 +35,9 @@ def _define_float(name: str, suffix: str) -> None:
     _table[f"fma.{name}"] = f"__builtin_fma{suffix}({{0}}, {{1}}, {{2}})"
     _table[f"by_sign.{name}"] = "__builtin_signbit({0}) ? {1} : {2}"
     for source, to in ((type, f"uint{bits}_t"), (f"uint{bits}_t", type)):
-        call = _helper(f"as_{to}", to, f"{source} x", f"{to} y;\n__builtin_memcpy(&y, &x, sizeof y);\nreturn y;")
+        call = _helper(
+            f"as_{to}", to, f"{source} x", f"{to} y;\n__builtin_memcpy(&y, &x, sizeof y);\nreturn y;"
+        )
         for integer in (f"i{bits}", f"ui{bits}"):
             _table[f"bitcast.{name}.{integer}" if source == type else f"bitcast.{integer}.{name}"] = call
     for width in (32, 64):
@@ -51,7 +53,9 @@ def _define_integer(name: str, bits: int) -> None:
         wrapped = f"({type})(({unsigned}){{0}} {symbol} ({unsigned}){{1}})"
         _table[f"{op}.{name}"] = wrapped if signed else f"{{0}} {symbol} {{1}}"
     _table[f"not.{name}"] = "~{0}"
-    _table[f"shift_left.{name}"] = f"({unsigned}){{1}} < {bits} ? ({type})(({unsigned}){{0}} << ({{1}} & {bits - 1})) : 0"
+    _table[f"shift_left.{name}"] = (
+        f"({unsigned}){{1}} < {bits} ? ({type})(({unsigned}){{0}} << ({{1}} & {bits - 1})) : 0"
+    )
     beyond = f"{{0}} >> {bits - 1}" if signed else "0"
     _table[f"shift_right.{name}"] = f"({unsigned}){{1}} < {bits} ? {{0}} >> ({{1}} & {bits - 1}) : {beyond}"
     body = "return b == 0 ? 0 : a / b;"
@@ -65,13 +69,17 @@ for _name, _type in C_TYPES.items():
     _table[f"select.{_name}"] = "{0} ? {1} : {2}"
     _table[f"larger.{_name}"] = "{0} > {1} ? {0} : {1}"
     _table[f"smaller.{_name}"] = "{0} < {1} ? {0} : {1}"
-    _table |= {f"{op}.{source}.{_name}": f"({_type}){{0}}" for source in C_TYPES for op in ("cast", "bitcast")}
+    _table |= {
+        f"{op}.{source}.{_name}": f"({_type}){{0}}" for source in C_TYPES for op in ("cast", "bitcast")
+    }
 _define_float("f32", "f")
 _define_float("f64", "")
 for _bits in (32, 64):
     _define_integer(f"i{_bits}", _bits)
     _define_integer(f"ui{_bits}", _bits)
-_table["dot_pairs.i32"] = "(int32_t)((int64_t)(int16_t){0} * (int16_t){1} + (int64_t)({0} >> 16) * ({1} >> 16))"
+_table["dot_pairs.i32"] = (
+    "(int32_t)((int64_t)(int16_t){0} * (int16_t){1} + (int64_t)({0} >> 16) * ({1} >> 16) + {2})"
+)
 _table["cast.f16.f32"] = _helper(
     "from_half",
     "float",

@@ -7,7 +7,14 @@ from actc.lowering.targets.table import Target, Template, either_sign
 _FLOATS = {"f32": "ps", "f64": "pd"}
 _PREDICATES = {"less": "LT_OQ", "less_equal": "LE_OQ", "equal": "EQ_OQ", "not_equal": "NEQ_UQ"}
 _ROUNDINGS = {"rint": 8, "floor": 9, "ceil": 10, "trunc": 11}
-_BINARY = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "larger": "max", "smaller": "min"}
+_BINARY = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "larger": "max",
+    "smaller": "min",
+}
 
 
 def _common(bits: int) -> dict[str, Template]:
@@ -47,12 +54,16 @@ def _common(bits: int) -> dict[str, Template]:
     for width in (8, 16):
         table[f"cast.i32.i{width}"] = f"{mm}_srai_epi32({mm}_slli_epi32({{0}}, {32 - width}), {32 - width})"
         table[f"cast.i32.ui{width}"] = f"{mm}_and_{si}({{0}}, {mm}_set1_epi32({(1 << width) - 1}))"
-    return either_sign(agnostic) | table | {
-        "shift_right_by.i32": f"{mm}_srai_epi32({{0}}, {{1}})",
-        "dot_pairs.i32": f"{mm}_madd_epi16({{0}}, {{1}})",
-        "cast.i32.f32": f"{mm}_cvtepi32_ps({{0}})",
-        "cast.f32.i32": f"{mm}_cvttps_epi32({{0}})",
-    }
+    return (
+        either_sign(agnostic)
+        | table
+        | {
+            "shift_right_by.i32": f"{mm}_srai_epi32({{0}}, {{1}})",
+            "dot_pairs.i32": f"{mm}_add_epi32({mm}_madd_epi16({{0}}, {{1}}), {{2}})",
+            "cast.i32.f32": f"{mm}_cvtepi32_ps({{0}})",
+            "cast.f32.i32": f"{mm}_cvttps_epi32({{0}})",
+        }
+    )
 
 
 def _full_masks(bits: int) -> dict[str, Template]:
@@ -94,7 +105,9 @@ def _full_masks(bits: int) -> dict[str, Template]:
 
 
 def _registers(bits: int) -> dict[str, str]:
-    return {"f32": f"__m{bits}", "f64": f"__m{bits}d"} | dict.fromkeys(("i32", "i64", "m32", "m64"), f"__m{bits}i")
+    return {"f32": f"__m{bits}", "f64": f"__m{bits}d"} | dict.fromkeys(
+        ("i32", "i64", "m32", "m64"), f"__m{bits}i"
+    )
 
 
 def _widen(convert: str, *halves: str) -> tuple[str, str]:
@@ -123,14 +136,20 @@ static inline __m128 actc_fma(__m128 a, __m128 b, __m128 c) {
                          _mm_cvtpd_ps(_mm_add_pd(high, _mm_cvtps_pd(_mm_movehl_ps(c, c)))));
 }"""
     table = _common(128) | _full_masks(128) | table
-    return Target("sse4", 4, _registers(128), table, {"actc_fma": fma}, "nmmintrin.h", ("sse4.2",), ("SSE42",))
+    return Target(
+        "sse4", 4, _registers(128), table, {"actc_fma": fma}, "nmmintrin.h", ("sse4.2",), ("SSE42",)
+    )
 
 
 def _avx2() -> Target:
     integers = ("_mm256_castsi256_si128({0})", "_mm256_extracti128_si256({0}, 1)")
     floats = ("_mm256_castps256_ps128({0})", "_mm256_extractf128_ps({0}, 1)")
     in_order = "_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(%s, %s, %s)), 0xd8)"
-    narrow = f"_mm256_castpd_si256({in_order})" % ("_mm256_castsi256_ps({0})", "_mm256_castsi256_ps({1})", "0x88")
+    narrow = f"_mm256_castpd_si256({in_order})" % (
+        "_mm256_castsi256_ps({0})",
+        "_mm256_castsi256_ps({1})",
+        "0x88",
+    )
     halves = f"_mm_packus_epi32({integers[0]}, {integers[1]})".replace("{0}", "%s")
     load128, load64 = "_mm_loadu_si128((const __m128i *)({0}))", "_mm_loadl_epi64((const __m128i *)({0}))"
     gather = "_mm256_mask_i64gather_ps(_mm_setzero_ps(), {0}, {%d}, _mm_castsi128_ps(%s), 4)"
@@ -153,13 +172,23 @@ def _avx2() -> Target:
         "load.i8": f"_mm256_cvtepi8_epi32({load64})",
         "store.ui16": f"_mm_storeu_si128((__m128i *)({{0}}), {halves % ('{1}', '{1}')})",
         "store.ui8": f"_mm_storel_epi64((__m128i *)({{0}}), _mm_packus_epi16({halves % ('{1}', '{1}')}, _mm_setzero_si128()))",
-        "load_every_other.f32": f"_mm256_castpd_ps({in_order})" % ("_mm256_loadu_ps({0})", "_mm256_loadu_ps({0} + 7)", "0xd8"),
+        "load_every_other.f32": f"_mm256_castpd_ps({in_order})"
+        % ("_mm256_loadu_ps({0})", "_mm256_loadu_ps({0} + 7)", "0xd8"),
         "gather.f32": f"_mm256_set_m128({high}, {low})",
         "gather.f64": "_mm256_mask_i64gather_pd(_mm256_setzero_pd(), {0}, {2}, _mm256_castsi256_pd({1}), 8)",
+        "dot_pairs.i32": "actc_dot_pairs({0}, {1}, {2})",
         "load_masked.i32": "_mm256_maskload_epi32({0}, {1})",
         "load_masked.i64": "_mm256_maskload_epi64((const long long *)({0}), {1})",
     }
-    helpers: dict[str, str] = {}
+    helpers = {
+        "actc_dot_pairs": """\
+/* As two intrinsics, GCC computes all of a microkernel's products first, and spills its sums. */
+static inline __m256i actc_dot_pairs(__m256i a, __m256i b, __m256i total) {
+    __m256i products;
+    __asm__("vpmaddwd %3, %2, %1\\n\\tvpaddd %1, %0, %0" : "+x"(total), "=&x"(products) : "x"(a), "x"(b));
+    return total;
+}"""
+    }
     for name, p in _FLOATS.items():
         table[f"load_masked.{name}"] = f"_mm256_maskload_{p}({{0}}, {{1}})"
         table[f"store_masked.{name}"] = f"actc_store_{p}({{0}}, {{1}}, {{2}})"
@@ -172,7 +201,16 @@ static inline void actc_store_{p}({"float" if p == "ps" else "double"} *to, __m2
     else if (bytes) _mm256_maskstore_{p}(to, mask, x);
 }}"""
     table = _common(256) | _full_masks(256) | table
-    return Target("avx2", 8, _registers(256), table, helpers, "immintrin.h", ("avx2", "fma", "f16c"), ("AVX2", "FMA3", "F16C"))
+    return Target(
+        "avx2",
+        8,
+        _registers(256),
+        table,
+        helpers,
+        "immintrin.h",
+        ("avx2", "fma", "f16c"),
+        ("AVX2", "FMA3", "F16C"),
+    )
 
 
 def _avx512() -> Target:
@@ -196,8 +234,13 @@ def _avx512() -> Target:
     }
     for (name, p), width in zip(_FLOATS.items(), (32, 64), strict=True):
         i, mask, type = f"i{width}", f"m{width}", f"__mmask{512 // width}"
-        table |= {f"{op}.{name}": f"_mm512_cmp_{p}_mask({{0}}, {{1}}, _CMP_{c})" for op, c in _PREDICATES.items()}
-        table |= {f"{op}.{mask}": f"({type})({{0}} {c} {{1}})" for op, c in {"and": "&", "or": "|", "xor": "^"}.items()}
+        table |= {
+            f"{op}.{name}": f"_mm512_cmp_{p}_mask({{0}}, {{1}}, _CMP_{c})" for op, c in _PREDICATES.items()
+        }
+        table |= {
+            f"{op}.{mask}": f"({type})({{0}} {c} {{1}})"
+            for op, c in {"and": "&", "or": "|", "xor": "^"}.items()
+        }
         equal, greater = (f"_mm512_cmp{c}_epi{width}_mask({{0}}, {{1}})" for c in ("eq", "gt"))
         table |= either_sign(
             {
@@ -219,7 +262,16 @@ def _avx512() -> Target:
         }
     registers = _registers(512) | {"m32": "__mmask16", "m64": "__mmask8"}
     extensions = ("avx512f", "avx512dq", "avx512bw", "avx2", "fma", "f16c")
-    return Target("avx512", 16, registers, _common(512) | table, {}, "immintrin.h", extensions, ("AVX512F", "AVX512DQ", "AVX512BW"))
+    return Target(
+        "avx512",
+        16,
+        registers,
+        _common(512) | table,
+        {},
+        "immintrin.h",
+        extensions,
+        ("AVX512F", "AVX512DQ", "AVX512BW"),
+    )
 
 
 SSE4, AVX2, AVX512 = _sse4(), _avx2(), _avx512()

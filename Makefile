@@ -1,0 +1,48 @@
+# Each target sets up the virtual environment that it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: demo test test-models lint bench sweep fuzz docs
+
+demo: $(VENV)/.actc
+	$(BIN)/actc demo
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n auto
+
+test-models: $(VENV)/.models
+	ACTC_TEST_MODELS=1 $(BIN)/pytest -q -k real_models
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.models
+	$(BIN)/python benchmarks/run.py
+
+sweep: $(VENV)/.test
+	$(BIN)/python scripts/sweep.py
+	$(BIN)/python scripts/sweep_pairs.py
+
+fuzz: $(VENV)/.test
+	$(BIN)/python scripts/fuzz.py
+
+docs: $(VENV)/.test
+	$(BIN)/python scripts/reference.py
+
+$(VENV)/.actc: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.test: $(VENV)/.actc
+	$(BIN)/pip install -q -e '.[test]'
+	touch $@
+
+$(VENV)/.models: $(VENV)/.test
+	$(BIN)/pip install -q transformers
+	touch $@

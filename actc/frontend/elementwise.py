@@ -1,0 +1,184 @@
+"""Elementwise kernels: broadcasting, any strides, and `out=`, all from one program."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from actc.dialects.symbolic import symbol
+from actc.frontend import dtypes, trees
+from actc.frontend.arguments import Arguments, Static
+from actc.frontend.kernel import Family, Kernel, array_shapes
+from actc.frontend.loops import map_first_axis
+from actc.frontend.operands import broadcast_shapes, lift
+from actc.frontend.program import Program, choose_target
+from actc.frontend.regions import inline, is_numeric
+from actc.frontend.rules.dispatch import write
+from actc.frontend.selection import Selection
+from actc.frontend.trace import located, refuse
+from actc.frontend.traced import Traced
+from actc.primitives import arrays
+from actc.runtime import strided
+
+
+class Elementwise(Kernel):
+    """A function of scalars, applied to every element. One program serves all shapes and strides."""
+
+    takes_arrays = False
+    """The function already works on whole arrays, so it need not be mapped."""
+    root_interval: tuple[float, float] | None = None
+    """Where it has a root, near which `accuracy` measures absolute error."""
+    slope_root_interval: tuple[float, float] | None = None
+
+    def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        arguments = Arguments.of(args, kwargs, nested=False)
+        if not arguments.arrays:
+            arguments.leaves = [np.array(x) if type(x) in (int, float) else x for x in arguments.leaves]
+        if not arguments.arrays or (
+            args and type(arguments.leaves[0]) is Static and type(args[0]) in (str, bytes)
+        ):
+            raise TypeError(
+                f"{self!r} takes arrays of numbers, not {', '.join(type(x).__name__ for x in args) or 'nothing'}"
+            )
+        return arguments
+
+    def _inline(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        kwargs = dict(kwargs)
+        out = kwargs.pop("out", None)
+        given = [*args, *kwargs.values()]
+
+        def call(*items: Any) -> Any:
+            return inline(
+                self._function,
+                items[: len(args)],
+                dict(zip(kwargs, items[len(args) :], strict=True)),
+                self._stabilize,
+            )
+
+        def mapped(*items: Any) -> Any:
+            spread = {
+                at: lift(x)
+                for at, x in enumerate(items)
+                if (is_numeric(x) or type(x) in (list, tuple)) and lift(x).dims
+            }
+            shape = broadcast_shapes(*(x.dims for x in spread.values()))
+
+            def one(*scalars: Traced) -> Any:
+                chosen = dict(zip(spread, scalars, strict=True))
+                result = call(*(chosen.get(at, x) for at, x in enumerate(items)))
+                if any(
+                    not is_numeric(leaf) or lift(leaf).dims for leaf in trees.flatten(result)[0] or [None]
+                ):
+                    raise refuse(
+                        f"{self!r} must return a number, or a tuple of numbers, for each element.",
+                        "For whole arrays, use actc.jit.",
+                    )
+                return result
+
+            return map_first_axis(
+                one, [x.like(arrays.broadcast_to(x.term, shape)) for x in spread.values()], len(shape)
+            )
+
+        masked = any(type(x) is Selection for x in given)
+        whole = call if self.takes_arrays else mapped
+        result = Selection.apply(whole, given) if masked else whole(*given)
+        return result if out is None else write(out, result, repr(self))
+
+    def _new_program(
+        self, arguments: Arguments, family: Family, shapes: dict[int, tuple[int, ...]]
+    ) -> Program:
+        return self._program(arguments, dict.fromkeys(shapes, (symbol("n"),)), {})
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        out = kwargs.pop("out", None)
+        arguments = self._read(args, kwargs)
+        shapes, given = array_shapes(arguments), list(arguments.arrays.values())
+        targets = None if out is None else _checked_outputs(out)
+        try:
+            shape = np.broadcast_shapes(*shapes.values(), *(y.shape for y in targets or ()))
+        except ValueError:
+            shown = " ".join(str(x.shape).replace(" ", "") for x in (*given, *(targets or ())))
+            raise ValueError(
+                located(f"operands could not be broadcast together with shapes {shown}")
+            ) from None
+        signature, flat = arguments.signature(ranks=False), dict.fromkeys(shapes, (math.prod(shape),))
+        if targets is None and all(
+            x.shape == shape and x.flags.c_contiguous and x.flags.aligned for x in given
+        ):
+            return self._run(arguments, signature, flat, shape)
+
+        program, _ = self._find(arguments, signature, flat)
+        if targets is not None:
+            _check_outputs(targets, [dtype for dtype, _ in program.outputs], shape)
+        captured = program.captured_arrays()
+        direct = [
+            targets
+            and targets[at].dtype == dtype
+            and not program.failures
+            and not any(np.may_share_memory(targets[at], x) for x in captured)
+            for at, (dtype, _) in enumerate(program.outputs)
+        ]
+        outputs = [
+            targets[at] if targets and direct[at] else strided.empty_like(dtype, shape, given)
+            for at, (dtype, _) in enumerate(program.outputs)
+        ]
+        passed = [leaf for leaf in arguments.leaves if type(leaf) is not Static]
+        inputs = [
+            *map(np.asarray, passed),
+            *(x.reshape(-1)[:1].reshape(()) if x.size else np.zeros(()) for x in captured),
+        ]
+        scalars = [*(type(leaf) is not np.ndarray for leaf in passed), *[True] * len(captured)]
+        if status := strided.run(program.code(choose_target()), inputs, scalars, outputs):
+            program.fail(status)
+        for target, output in zip(targets or (), outputs, strict=False):
+            if target is not output:
+                target[...] = output
+        return program.finish(targets or outputs)
+
+
+def _checked_outputs(out: Any) -> list[np.ndarray]:
+    targets = list(out) if type(out) is tuple else [out]
+    for target in targets:
+        if not isinstance(target, np.ndarray):
+            raise TypeError(
+                located(f"out must be an array, or a tuple of arrays, not {type(target).__name__}")
+            )
+        dtypes.as_array(target)
+        if not target.flags.writeable:
+            raise ValueError(located("output array is read-only"))
+    return targets
+
+
+def _check_outputs(targets: list[np.ndarray], wanted: list[np.dtype], shape: tuple[int, ...]) -> None:
+    if len(targets) != len(wanted):
+        raise ValueError(
+            located(f"out has {len(targets)} arrays, but the function has {len(wanted)} results")
+        )
+    for target, dtype in zip(targets, wanted, strict=True):
+        if target.shape != shape:
+            raise ValueError(
+                located(f"out has shape {target.shape}, which does not match the broadcast shape {shape}")
+            )
+        if not np.can_cast(dtype, target.dtype, "same_kind"):
+            raise TypeError(
+                located(
+                    f"Cannot cast the result from {dtype} to {target.dtype} with casting rule 'same_kind'"
+                )
+            )
+
+
+def elementwise(fn: Callable[..., Any] | None = None, *, stabilize: bool = True) -> Any:
+    """A kernel from a scalar function. Its arguments broadcast like a ufunc's, and it takes `out=`."""
+    if fn is None:
+        return lambda function: elementwise(function, stabilize=stabilize)
+    return Elementwise(fn, (), stabilize, (elementwise, fn, {"stabilize": stabilize}))
+
+
+def builtin(function: Callable[..., Any]) -> Elementwise:
+    """A library's elementwise kernel, from a function that works on whole arrays."""
+    kernel = Elementwise(function, (), True, (builtin, function, {}))
+    kernel.takes_arrays = True
+    return kernel
