@@ -259,7 +259,9 @@ class Traced(Operators):
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
 
     def transpose(self, *order: Any) -> Any:
-        return np.transpose(self, order[0] if len(order) == 1 and self.ndim != 1 else order or None)
+        return np.transpose(
+            self, order[0] if len(order) == 1 and not isinstance(order[0], int) else order or None
+        )
 
     def copy(self, order: str = "C") -> Any:
         return np.copy(self, order)  # pyright: ignore[reportCallIssue, reportArgumentType]

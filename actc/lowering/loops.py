@@ -26,7 +26,7 @@ from actc.lowering.matmul import MatmulLoops
 from actc.lowering.memory import Memory
 from actc.lowering.nests import NestLoops
 from actc.lowering.schedule import Group, Item, Loop, row_counts, schedule
-from actc.lowering.stages import CHUNK, Planner
+from actc.lowering.stages import CHUNK, Planner, Stage
 from actc.passes.rewriter import FunctionPass, replace_body
 from actc.primitives.term import Term, terms, values_of
 
@@ -91,17 +91,20 @@ class _FunctionLoops:
             vec.ParallelOp, operands, regions=[emitter.builder.region([I64.type] * 3, task)]
         )
 
+    def clear_partial(self, stage: Stage, chunk: Expr, point: Point) -> None:
+        emitter, span = self.emitter, stage.address.stride(CHUNK) or ZERO
+        start = Accumulator(stage.kind, stage.value.element).start(emitter.builder)[0]
+        emitter.vector_loop(
+            span,
+            lambda at: emitter.store(start, stage.buffer, chunk * span + at, point),
+            lanes=int(span == 1),
+        )
+
     def chunk(self, group: Group, chunk: Expr, worker: Expr, point: Point) -> None:
-        emitter, chunks = self.emitter, group.chunks or ONE
+        chunks = group.chunks or ONE
         for stage in group.stages:
             if stage.chunks is not None:
-                span = stage.address.stride(CHUNK) or ZERO
-                start = Accumulator(stage.kind, stage.value.element).start(emitter.builder)[0]
-                emitter.vector_loop(
-                    span,
-                    lambda at: emitter.store(start, stage.buffer, chunk * span + at, point),
-                    lanes=int(span == 1),
-                )  # noqa: B023
+                self.clear_partial(stage, chunk, point)
         begin, end = (SIZES.floordiv(edge * group.rows, chunks) for edge in (chunk, chunk + 1))
         self.rows(group, begin, end - begin, worker, point.at(**{CHUNK: chunk}))
 

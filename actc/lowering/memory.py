@@ -71,7 +71,7 @@ class Memory:
                 if alone and isinstance(item, Loop) and not _is_sliced(buffer, item):
                     continue
                 if alone and isinstance(item, Group) and item.tile is not None and item.keeps_rows_of(buffer):
-                    rows = SIZES.minimum(item.tile, item.rows)
+                    rows = item.tile if item.tile == 1 else SIZES.minimum(item.tile, item.rows)
                     self.local[buffer] = tile_top
                     tile_top = tile_top + _aligned(rows * divide(buffer.size, item.rows)[0], buffer)
                     continue

@@ -14,7 +14,7 @@ from functools import cached_property
 from actc.dialects.ranges import SIZES, divide
 from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axes, expr, linearize, product
 from actc.lowering.elements import Buffer, Node, work
-from actc.lowering.stages import Check, Scan, Stage, Step
+from actc.lowering.stages import REDUCING_NEST_COST, Check, Scan, Stage, Step
 
 _TILE_ELEMENTS = 1024
 _PRODUCT_TILE_ROWS = 48
@@ -62,7 +62,7 @@ class Nest:
     def add(self, stage: Stage) -> None:
         self.stages.append(stage)
         self.reduced = self.reduced or stage.reduced
-        self.cost += sum(node.cost for node in stage.nodes)
+        self.cost += stage.cost
         self.writers[stage.buffer] = stage
 
     def forwards(self, load: Node) -> bool:
@@ -72,6 +72,8 @@ class Nest:
 
     def accepts(self, stage: Stage) -> bool:
         if stage.domain != self.domain or stage.panels or self.stages[0].panels or self.cost > _NEST_COST:
+            return False
+        if (stage.reduced or self.reduced) and self.cost + stage.cost > REDUCING_NEST_COST:
             return False
         earlier = self.writers.get(stage.buffer)
         return (

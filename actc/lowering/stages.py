@@ -24,6 +24,8 @@ from actc.primitives.record import PRIMITIVES
 _DEAR = 8
 """A value that costs more than this is stored rather than computed twice."""
 _DEEPEST = 40
+REDUCING_NEST_COST = 160
+"""A reduction's loop is several registers wide, so dearer work than this gets a loop of its own."""
 _SHORT = 8
 """An axis shorter than this is not worth a vector of its own."""
 CHUNK = "i999"
@@ -61,6 +63,10 @@ class Stage:
     @cached_property
     def loads(self) -> list[Node]:
         return [node for node in self.nodes if node.kind == "load"]
+
+    @cached_property
+    def cost(self) -> int:
+        return sum(node.cost for node in self.nodes)
 
     @property
     def reads(self) -> list[Buffer]:
@@ -149,6 +155,8 @@ class Planner:
             for user in users
         )
         if any(isinstance(user, arr.MatmulOp) and user.operands[1] is value for user in users):
+            return True
+        if cost > REDUCING_NEST_COST and any(isinstance(user, arr.ReduceOp) for user in users):
             return True
         if isinstance(op, arr.GatherOp) and _expands(op):
             cost = min(cost, 1)

@@ -28,8 +28,10 @@ from actc.primitives.term import Term, apply, constant, values_of
 REDUCTION_LANES = 32
 """The same on every target, since the order of a sum depends on it."""
 _LANE = "i0"
-_LONG_BODY = 400
+_LONG_BODY = 300
 """A longer body is emitted once, masked, rather than twice."""
+_LARGE_FUNCTION = 6000
+"""With more ops than this, so is every body but the shortest, to keep the C compiler quick."""
 
 
 def _is_vector(value: Term) -> bool:
@@ -164,9 +166,9 @@ def _interleaving(op: vec.LoopOp, registers: int | None) -> int:
 
 
 class _Vectorizer(Rewriter):
-    def __init__(self, builder: Builder, register: int) -> None:
+    def __init__(self, builder: Builder, register: int, longest: int) -> None:
         super().__init__(builder)
-        self.register = register
+        self.register, self.longest = register, longest
 
     def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
         if not isinstance(op, vec.LoopOp):
@@ -191,7 +193,7 @@ class _Vectorizer(Rewriter):
                 op.kinds, (Term(self.builder, r).element for r in op.results), strict=True
             )
         ]
-        long = sum(1 for _ in op.walk()) > _LONG_BODY and not op.lanes
+        long = sum(1 for _ in op.walk()) > self.longest and not op.lanes
         middle = begin if long else begin + ((end - begin) & -main)
         totals = self.strip(op, begin, middle, main, False, totals)
         totals = self.strip(op, middle, end, tail, True, totals)
@@ -235,4 +237,5 @@ class Vectorize(FunctionPass):
     def run(self, function: func.FuncOp) -> None:
         if self.lanes not in (1, 4, 8, 16):
             raise CompileError(f"lanes must be 1, 4, 8 or 16, not {self.lanes}")
-        rebuild(function, _Vectorizer, self.lanes)
+        large = sum(1 for _ in function.walk()) > _LARGE_FUNCTION
+        rebuild(function, _Vectorizer, self.lanes, 12 if large else _LONG_BODY)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from actc.frontend.kernel import jit
+from actc.frontend.elementwise import Elementwise
+from actc.frontend.kernel import Kernel, jit
 from actc.frontend.operands import lift
-from actc.frontend.regions import inline
 from actc.frontend.trace import located
 
 
@@ -76,7 +76,9 @@ def conv2d(
         y = y + lift(bias).reshape(filters, 1, 1)
     if activation is not None and not callable(activation):
         raise TypeError(located(f"activation must be a function, such as actc.nn.relu, not {activation!r}"))
-    return y if activation is None else inline(activation, (y,))
+    if activation is None:
+        return y
+    return (activation if isinstance(activation, Kernel) else Elementwise(activation))(y)
 
 
 @jit

@@ -35,16 +35,16 @@ class Same:
     value: object
 
 
+def _source() -> str:
+    parts = ("pool", "memory", "strided", "shim")
+    return "\n".join(Path(__file__).with_name(f"{name}.c").read_text() for name in parts)
+
+
 @cache
 def shim() -> Any:
     if object.__basicsize__ != 16 or sys.implementation.name != "cpython":
         raise CompileError("actc needs 64-bit CPython with the GIL")
-    here = Path(__file__).parent
-    source = lambda: "\n".join(
-        (here / f"{name}.c").read_text() for name in ("pool", "memory", "strided", "shim")
-    )  # noqa: E731
-    flags = ["-O1", "-pthread", *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])]
-    loaded = library.load("shim", flags, source)
+    loaded = library.load("shim", ["-O1", "-pthread"], _source)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))  # Arrays and threads outlive this module.
     handle = loaded.handle
     handle.actc_bind.argtypes, handle.actc_bind.restype = [ctypes.py_object], ctypes.py_object

@@ -38,7 +38,7 @@ def read_pipeline(text: str) -> list[ModulePass]:
         for spec in specs:
             if spec.name not in PASSES:
                 raise Diagnostic(f"there is no pass {spec.name!r}; the passes are {', '.join(PASSES)}")
-        return [PASSES[spec.name].from_pass_spec(spec) for spec in specs]
+        return [PASSES[spec.name].from_spec(spec) for spec in specs]
     except (ArgSpecParseError, ValueError, TypeError) as error:
         raise Diagnostic(
             f"the pipeline {text!r} is malformed: {str(error).strip().splitlines()[-1].strip()}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -61,7 +62,9 @@ def parse(text: str) -> tuple[ModuleOp, dict[Operation, int]]:
         parser.positions = {}
         module = parser.parse_module()
     except ParseError as error:
-        raise Diagnostic(error.msg.splitlines()[0], error.span.start) from None
+        raise Diagnostic(
+            re.sub(r"^ ", "unexpected text ", error.msg.splitlines()[0]), error.span.start
+        ) from None
     except Exception as error:  # xDSL's parser lets its attributes' own errors through.
         raise Diagnostic(first_line(error), parser.pos if parser else 0) from None
     verify(module, parser.positions)

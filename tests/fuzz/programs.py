@@ -201,7 +201,7 @@ def check(program, thorough=False):
 
     @actc.jit
     def everything(inputs, tangents, cotangents):
-        function = lambda *given: program.run(COMPILED, *given)  # noqa: E731
+        function = lambda *given: program.run(COMPILED, *given)
         values, pullback = actc.vjp(function, *inputs)
         return values, pullback(cotangents), actc.jvp(function, inputs, tangents)[1]
 
@@ -211,7 +211,7 @@ def check(program, thorough=False):
     values, gradients, slopes = found = everything(*args)
     for got, wanted in zip(values, expected, strict=True):
         np.testing.assert_allclose(got, np.asarray(wanted), rtol=1e-9, atol=1e-9, strict=True)
-    dot = lambda xs, ys: sum(np.sum(x * y) for x, y in zip(xs, ys, strict=True))  # noqa: E731
+    dot = lambda xs, ys: sum(np.sum(x * y) for x, y in zip(xs, ys, strict=True))
     np.testing.assert_allclose(dot(gradients, tangents), dot(slopes, cotangents), rtol=1e-7, atol=1e-7)
     ahead, behind = (
         dot(program.run(ORACLE, *(x + h * t for x, t in zip(inputs, tangents, strict=True))), cotangents)

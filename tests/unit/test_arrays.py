@@ -99,7 +99,7 @@ def test_products(m, k, n, rng):
 
 
 def test_named_sizes_take_any_value(rng):
-    function = lambda a, b: (a @ b).sum(0) + a.sum()  # noqa: E731
+    function = lambda a, b: (a @ b).sum(0) + a.sum()
     compiled = (
         actc.jit(function).lower(actc.Spec(("m", "k"), "float32"), actc.Spec(("k", "n"), "float32")).compile()
     )
@@ -269,3 +269,12 @@ def test_the_float32_norm_stays_in_range():
 
 def test_the_gradient_of_a_sorted_padded_array(rng):
     check_gradients(lambda x: np.sort(np.pad(x, ((0, 0), (0, 2))), 1), floats(rng, 21, 14, dtype=float))
+
+
+def test_a_list_of_axes_for_a_vector(rng):
+    check_values(lambda x: x.transpose([0]) + x.transpose(0), floats(rng, 5))
+
+
+def test_a_scalar_function_as_a_convolutions_activation():
+    x, w = np.float32([[[[-1, 2]]]]), np.ones((1, 1, 1, 1), "f")
+    assert nn.conv2d(x, w, activation=lambda v: v if v > 0 else 3 * v).ravel().tolist() == [-3, 2]

@@ -135,7 +135,7 @@ def test_exact_operations(dtype):
         if dtype[0] == "f"
         else [operator.and_, operator.xor, operator.lshift, operator.rshift]
     )
-    every = lambda a, b: [f(a, b) for f in EXACT + extra] + [f(a) for f in UNARY]  # noqa: E731
+    every = lambda a, b: [f(a, b) for f in EXACT + extra] + [f(a) for f in UNARY]
     with np.errstate(all="ignore"):
         for got, expected in zip(actc.elementwise(every)(a, b), every(a, b), strict=True):
             assert got.dtype == expected.dtype
@@ -147,7 +147,7 @@ def test_casts_and_promotion(dtype):
     x = np.array([0, 1, 2.5, 7.75, 100, 127] * 7).astype(dtype)
     every = lambda x: (
         [x.astype(to) for to in TYPES] + [x + np.ones(1, to) for to in TYPES] + [x * 2, x / 2, x + 0.5]
-    )  # noqa: E731
+    )
     for got, expected in zip(actc.jit(every)(x), every(x), strict=True):
         same_bits(got, expected)
 

@@ -38,7 +38,7 @@ def test_pytorch_checks(function):
 def test_torch_func_and_compile():
     elu, x = actc.torch.wrap(nn.elu), doubles(4, 5)
     (expected,) = torch.autograd.grad(F.elu(x, 0.5).square().sum(), x)
-    loss = lambda x: elu(x, 0.5).square().sum()  # noqa: E731
+    loss = lambda x: elu(x, 0.5).square().sum()
     torch.testing.assert_close(torch.func.vmap(torch.func.grad(loss))(x), expected)
     torch.testing.assert_close(
         torch.autograd.grad(torch.compile(loss, fullgraph=True, backend="aot_eager")(x), x)[0], expected

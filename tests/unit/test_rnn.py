@@ -30,7 +30,7 @@ def test_agrees_with_pytorch(module, rng):
     net, x = actc.rnn.from_torch(module), floats(rng, 7, 7, 5)
     state = floats(rng, 2, module.num_layers * (1 + module.bidirectional), 7, 11)
     tensors = [torch.tensor(a, requires_grad=True) for a in (x, state)]
-    pick = lambda s: (s[0], s[1]) if net.cell == "lstm" else s[0]  # noqa: E731
+    pick = lambda s: (s[0], s[1]) if net.cell == "lstm" else s[0]
     packed = torch.nn.utils.rnn.pack_padded_sequence(
         tensors[0], lengths, module.batch_first, enforce_sorted=False
     )

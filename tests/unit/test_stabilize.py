@@ -64,7 +64,7 @@ def test_tails(formula, exact):
 
 def test_softmax_without_its_maximum():
     x = np.array([[1000, 999, -np.inf], [-1000, -1001, -1002]], np.float32)
-    softmax = lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True)  # noqa: E731
+    softmax = lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True)
     np.testing.assert_allclose(actc.jit(softmax)(x), special.softmax(x, -1), rtol=1e-6)
     np.testing.assert_allclose(
         actc.jit(lambda x: np.log(softmax(x)))(x), special.log_softmax(x, -1), rtol=1e-6
@@ -81,7 +81,7 @@ def test_it_can_be_turned_off_for_one_kernel():
 
 
 def test_other_arithmetic_keeps_its_order(rng):
-    formula = lambda x: (x * 0.1 + 3) / 7 * x - x / 3 + np.sqrt(abs(x))  # noqa: E731
+    formula = lambda x: (x * 0.1 + 3) / 7 * x - x / 3 + np.sqrt(abs(x))
     x = rng.standard_normal(1000).astype(np.float32)
     np.testing.assert_array_equal(actc.elementwise(formula)(x), formula(x))
 

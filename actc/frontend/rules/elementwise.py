@@ -126,9 +126,9 @@ UFUNCS: dict[str, dict[str, Formula]] = {
         "isfinite": _on_floats(lambda x: abs(x) < math.inf, _truth(True)),
     },
     "comparison": {**_primitives("less less_equal equal not_equal"), "greater": operator.gt, "greater_equal": operator.ge},
-    "logic": {"logical_and": operator.and_, "logical_or": operator.or_, "logical_xor": operator.xor, "logical_not": operator.invert},
+    "logic": {"logical_and": operator.and_, "logical_or": operator.or_, "logical_xor": operator.xor, "logical_not": Term.__invert__},
     "bits": {
-        **{"bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor, "invert": operator.invert},
+        **{"bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor, "invert": Term.__invert__},
         **{"left_shift": operator.lshift, "right_shift": operator.rshift},
     },
 }  # fmt: skip
