@@ -23,6 +23,8 @@ import actc  # noqa: E402
 RESULTS = ROOT / "docs" / "sweep.json"
 
 
+REFERENCE_ULP = 0.0002
+"""The reference's own error, which shows on a correctly rounded function."""
 BLOCK = 1 << 15
 NODES, CHECKS = np.array([0, BLOCK // 4, 3 * BLOCK // 4, BLOCK - 1]), np.arange(1, 16) * BLOCK // 16 + 1
 SAMPLES = np.concatenate([NODES, CHECKS])
@@ -61,7 +63,10 @@ def main():
             actc.accuracy(kernel, quickened(exact) if options.stride == 1 else exact, stride=options.stride)
             for kernel, exact in pairs
         ]
-        over = any(report.max_ulp > bound for report, bound in zip(reports, function.bounds, strict=True))
+        over = any(
+            report.max_ulp > bound + REFERENCE_ULP
+            for report, bound in zip(reports, function.bounds, strict=True)
+        )
         failed |= over
         shown = (f"{report.max_ulp:6.2f} at {report.worst_input:<16.9g}" for report in reports)
         print(f"{name:13}", *shown, "OVER THE BOUND" * over, flush=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -109,6 +110,8 @@ class Lowered:
             raise ValueError(
                 f"{name!r} cannot name a C function; use ASCII letters, digits and _, and no keyword"
             )
+        if hasattr(ctypes.CDLL(None), name):
+            raise ValueError(f"{name!r} is already a name in the C library; choose another")
         program = self._program
         notes = [_describe(pair) for pair in (*self._inputs, *program.outputs)]
         for status, (kind, arguments) in enumerate(program.failures, 1):

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from actc.dialects.ranges import SIZES, divide
-from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axes, expr, linearize, product
-from actc.lowering.elements import Buffer, Node, work
+from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axes, axis, expr, linearize, product
+from actc.lowering.elements import Buffer, Node, depends_on, work
 from actc.lowering.stages import REDUCING_NEST_COST, Check, Scan, Stage, Step
 
 _TILE_ELEMENTS = 1024
@@ -110,10 +110,15 @@ class Group:
     def stages(self) -> list[Stage]:
         return [stage for nest in self.nests for stage in nest.stages]
 
+    def has_domain(self, domain: Shape) -> bool:
+        return any(nest.domain == domain for nest in self.nests)
+
     def agreed(self, stage: Stage) -> list[Expr]:
         """The numbers of rows with which the stage could join."""
         related = any(b in self.writers or b in self.read for b in (*stage.reads, stage.buffer))
         clash = stage.chunks is not None and self.chunks not in (None, stage.chunks)
+        if stage.indices and not self.has_domain(stage.domain) and stage.buffer not in self.writers:
+            return []  # A scatter by data would keep the group on one thread, and share no loop.
         full = len(self.nests) >= _GROUP_NESTS
         if (
             full
@@ -190,6 +195,19 @@ class Group:
     def is_parallel(self) -> bool:
         return all(stage.injective or _writes_aligned(stage, self.rows) for stage in self.stages)
 
+    @property
+    def splits_by_columns(self) -> bool:
+        """Whether this is a scatter of whole rows, whose different columns can never collide."""
+        nest, *others = self.nests
+        last = len(nest.domain) - 1
+        plain = not others and not nest.reduced and self.chunks is None and 0 < last == nest.run_start
+        return plain and all(
+            divide(stage.address - axis(last), nest.domain[last])[1] == 0
+            and f"i{last}" not in (stage.address - axis(last)).symbols
+            and not depends_on(stage.indices, f"i{last}")
+            for stage in nest.stages
+        )
+
     def keeps_rows_of(self, buffer: Buffer) -> bool:
         return all(_writes_aligned(stage, self.rows) for stage in self.writers[buffer])
 
@@ -219,8 +237,9 @@ def schedule(steps: list[Step]) -> list[Item]:
         after = max(
             (at for at in range(earliest, len(items)) if items[at] in producers), default=earliest - 1
         )
-        for group in items[max(after, earliest) :]:
-            if isinstance(group, Group) and (counts := group.agreed(step)):
+        later = [item for item in items[max(after, earliest) :] if isinstance(item, Group)]
+        for group in sorted(later, key=lambda group: not group.has_domain(step.domain)):  # noqa: B023
+            if counts := group.agreed(step):
                 break
         else:
             # As early as it can be, so that what needs it may still join the later groups.

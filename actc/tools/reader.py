@@ -58,7 +58,7 @@ def parse(text: str) -> tuple[ModuleOp, dict[Operation, int]]:
     """The verified module, and where in the text each op starts."""
     parser = None
     try:
-        parser = _Parser(new_context(), text)
+        parser = _Parser(new_context(), text if re.sub("//.*", "", text).strip() else "builtin.module {}")
         parser.positions = {}
         module = parser.parse_module()
     except ParseError as error:

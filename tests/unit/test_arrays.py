@@ -272,7 +272,7 @@ def test_the_gradient_of_a_sorted_padded_array(rng):
 
 
 def test_a_list_of_axes_for_a_vector(rng):
-    check_values(lambda x: x.transpose([0]) + x.transpose(0), floats(rng, 5))
+    check_values(lambda x: x.transpose([0]) + x.transpose(0) + np.cumsum(x[0], 0), floats(rng, 5))
 
 
 def test_a_scalar_function_as_a_convolutions_activation():

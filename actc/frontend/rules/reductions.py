@@ -142,7 +142,7 @@ def _arg_extreme(kind: str, a: Any, axis: Any = None, *, keepdims: bool = False)
 
 
 def _running(kind: str, a: Any, axis: Any = None, dtype: Any = None) -> Traced:
-    a = ravel(a) if axis is None else lift(a)
+    a = ravel(a) if axis is None or not lift(a).dims else lift(a)
     dtype = _total_type(a, dtype) if kind in ("add", "multiply") else a.dtype
     return Traced(arrays.accumulate(converted(a, dtype), kind, as_axis(axis or 0, a.ndim)), dtype)
 
