@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,16 @@ from actc.frontend.transforms import vjp
 
 def as_kernel(fn: Callable[..., Any]) -> Kernel:
     return fn if isinstance(fn, Kernel) else jit(fn)
+
+
+def positional(kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+    if not kwargs:
+        return args
+    bound = inspect.signature(kernel.__wrapped__).bind(*args, **kwargs)
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise TypeError(f"a wrapped function cannot have keyword-only parameters: {', '.join(bound.kwargs)}")
+    return bound.args
 
 
 def reverse_kernel(kernel: Kernel, count: int, wanted: Sequence[int]) -> Kernel:

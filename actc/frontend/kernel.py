@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 import sys
 import warnings
@@ -192,7 +193,12 @@ class Kernel:
         return self if instance is None else MethodType(self, instance)
 
     def __deepcopy__(self, memo: Any) -> Kernel:
-        return self
+        """Like a function, a kernel is its own copy, unless it is of a bound method."""
+        if not self._recipe or not isinstance(self._recipe[1], MethodType | Kernel):
+            return self
+        make, function, options = self._recipe
+        copied = copy.deepcopy(function, memo)
+        return self if copied is function else make(copied, **options)
 
     def __reduce__(self) -> Any:
         module, name = getattr(self, "__module__", None) or "", getattr(self, "__qualname__", "")

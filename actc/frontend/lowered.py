@@ -110,7 +110,7 @@ class Lowered:
             raise ValueError(
                 f"{name!r} cannot name a C function; use ASCII letters, digits and _, and no keyword"
             )
-        if hasattr(ctypes.CDLL(None), name):
+        if hasattr(ctypes.CDLL("libm.so.6"), name):
             raise ValueError(f"{name!r} is already a name in the C library; choose another")
         program = self._program
         notes = [_describe(pair) for pair in (*self._inputs, *program.outputs)]

@@ -118,6 +118,12 @@ def _stand_in(value: Any, kind: type) -> Any:
         return Traced.of_captured(value) if plain else value
     if issubclass(kind, tuple | list | dict | set):
         return _container(value)
+    if hasattr(kind, "__dlpack__"):  # Another library's array.
+        if getattr(value, "requires_grad", False):
+            raise refuse(
+                "A captured tensor that requires grad would get no gradient.", "Pass it as an argument."
+            )
+        return Traced.of_captured(dtypes.as_array(value))
     if kind is functools.partial:
         return functools.partial(
             substitute(value.func), *substitute(value.args), **substitute(value.keywords)

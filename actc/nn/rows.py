@@ -74,9 +74,8 @@ def _rescaled(x: Any, eps: Any) -> tuple[Any, Any]:
     size = np.maximum(
         stop_gradient(np.max(abs(x), -1, keepdims=True, initial=0)), np.sqrt(stop_gradient(eps))
     )
-    one = np.ones((), x.dtype)
-    scale = np.where(size > limit, one / factor, np.where(size < 1 / limit, one * factor, one))
-    return x * scale, eps * scale * scale + np.where(eps > 0, one * least, 0)
+    scale = np.where(size > limit, 1 / factor, np.where(size < 1 / limit, factor, 1.0))
+    return x * scale, eps * scale * scale + np.where(eps > 0, least, 0.0)
 
 
 def _normalized(x: Any, eps: Any, weight: Any) -> Any:

@@ -12,6 +12,7 @@ from actc.frontend import dtypes, trees
 from actc.frontend.arguments import Arguments
 from actc.frontend.index_programs import scan
 from actc.frontend.kernel import Kernel
+from actc.frontend.operands import lift
 from actc.frontend.program import Program
 from actc.frontend.regions import inline
 from actc.frontend.rules import call
@@ -64,7 +65,7 @@ def run_layers(
     if lengths is not None:
         in_range: Any = np.all((lengths >= 0) & (lengths <= x.shape[0]))
         current().check(
-            in_range.term, ValueError, located("lengths must be from 0 to the number of time steps")
+            lift(in_range).term, ValueError, located("lengths must be from 0 to the number of time steps")
         )
         valid = (call(np.arange, (x.shape[0],), {})[:, None] < lengths)[..., None]
         x = np.where(valid, x, 0)  # Padding may be NaN, which a product would pass to the gradients.

@@ -74,16 +74,15 @@ class QuantizedNetwork(Network):
         self, x: Any, state: Any = None, lengths: Any = None, dequantize: bool = True
     ) -> tuple[Any, Any]:
         """Takes float32, or uint8 in `input_quantization`. Without `dequantize`, gives uint8."""
-        x, params = as_array(x), self.params
-        if x.dtype == np.uint8:
-            x = _to_float(x, *self.input_quantization)
-            first = [
-                {**p, "round_down": np.array([False, q["round_down"][1]])}
-                for p, q in zip(params[0], self._params[0], strict=True)
-            ]
-            params = [first, *params[1:]]
-        y, state = self.apply(params, x.astype(np.float32, copy=False), state, lengths)
+        y, state = self.apply(self.params, x, state, lengths)
         return y if dequantize else _to_bytes(y, *self.output_quantization), state
+
+    def apply(self, params: Any, x: Any, state: Any = None, lengths: Any = None) -> tuple[Any, Any]:
+        x = as_array(x)
+        if x.dtype == np.uint8:
+            x, keep = _to_float(x, *self.input_quantization), np.array([False, True])
+            params = [[{**p, "round_down": p["round_down"] & keep} for p in params[0]], *params[1:]]
+        return super().apply(params, x.astype(np.float32, copy=False), state, lengths)
 
     def quantize(
         self, calibration_x: Any, per_channel: bool = True, rounding: str = "nearest"

@@ -7,6 +7,7 @@ arguments are laid out, and then one step for each reverse pass or vmap taken of
 from __future__ import annotations
 
 import ast
+import copy
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ import torch
 
 from actc.frontend import dtypes, trees
 from actc.frontend.arguments import Spec
-from actc.frontend.bridge import as_kernel, find_program, reverse_kernel, unread_arguments
+from actc.frontend.bridge import as_kernel, find_program, positional, reverse_kernel, unread_arguments
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.kernel import Kernel
 from actc.frontend.transforms import vmap
@@ -48,18 +49,19 @@ def _as_tensor(array: np.ndarray) -> Tensor:
 
 
 class _Call:
-    """A kernel and the layout of its arguments: `t` for a tensor, `f` for a float, else a literal."""
+    """A kernel and the layout of its arguments: `t` for a tensor, `f` a float, `i` an int, or a literal."""
 
     def __init__(self, key: str, kernel: Kernel, layout: list[str]) -> None:
         self.key, self.kernel, self.layout = key, kernel, layout
         self.places = [at for at, part in enumerate(layout) if part == "t"]
-        self.literals = [None if part in "tf" else ast.literal_eval(part) for part in layout]
+        self.literals = [None if part in "tfi" else ast.literal_eval(part) for part in layout]
         self.steps: dict[str, _Call] = {}
         self.unread: dict[object, set[int]] = {}
         self.structure: trees.Structure = None
 
     def arguments(self, arrays: Sequence[Any], numbers: Sequence[float]) -> list[Any]:
-        supplies = {"t": iter(arrays), "f": iter(numbers)}
+        rest = iter(numbers)
+        supplies = {"t": iter(arrays), "f": rest, "i": map(int, rest)}
         return [
             next(supplies[part]) if part in supplies else value
             for part, value in zip(self.layout, self.literals, strict=True)
@@ -183,10 +185,9 @@ class _Functional(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, in_dims: Any, key: str, numbers: Any, *tensors: Tensor) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         moved = [x if at is None else x.movedim(at, 0) for x, at in zip(tensors, in_dims[2:], strict=True)]
-        outputs = _dispatch(f"{key}\nvmap:{_marks([at is not None for at in in_dims[2:]])}", moved, numbers)
-        _resolve(key).structure = _resolve(
-            f"{key}\nvmap:{_marks([at is not None for at in in_dims[2:]])}"
-        ).structure
+        mapped = f"{key}\nvmap:{_marks([at is not None for at in in_dims[2:]])}"
+        outputs = _dispatch(mapped, moved, numbers)
+        _resolve(key).structure = _resolve(mapped).structure
         return tuple(outputs), (0,) * len(outputs)
 
 
@@ -238,6 +239,10 @@ def _dispatch(key: str, tensors: list[Tensor], numbers: list[float]) -> Sequence
     return _resolve(key).run(tensors, numbers)
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (float, int)) and not isinstance(value, bool)
+
+
 class Wrapped:
     """A kernel as a function of CPU tensors."""
 
@@ -258,20 +263,30 @@ class Wrapped:
                 raise TypeError(
                     f"a wrapped function takes tensors and Python numbers, not {type(x).__name__}"
                 )
-            layout.append("t" if isinstance(x, Tensor) else "f" if isinstance(x, float) else repr(x))
+            layout.append(
+                "t"
+                if isinstance(x, Tensor)
+                else "f"
+                if isinstance(x, float)
+                else "i"
+                if _is_number(x)
+                else repr(x)
+            )
         return self.name + "\n" + "\t".join(layout)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *given: Any, **kwargs: Any) -> Any:
+        args = [x.item() if isinstance(x, np.generic) else x for x in positional(self.kernel, given, kwargs)]
         key = self.key(*args)
         outputs = _dispatch(
-            key, [x for x in args if isinstance(x, Tensor)], [x for x in args if isinstance(x, float)]
+            key, [x for x in args if isinstance(x, Tensor)], [x * 1.0 for x in args if _is_number(x)]
         )
         if torch.compiler.is_compiling() or (structure := _resolve(key).structure) is None:
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
         return trees.unflatten(structure, outputs)
 
     def __deepcopy__(self, memo: Any) -> Wrapped:
-        return self
+        kernel = copy.deepcopy(self.kernel, memo)
+        return self if kernel is self.kernel else Wrapped(kernel)
 
     def __reduce__(self) -> Any:
         return wrap, (self.kernel,)

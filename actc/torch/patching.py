@@ -115,13 +115,18 @@ def _prelu(module: Any, input: Any) -> Any:
     return _KERNELS["prelu"](input, module.weight.view(-1, *[1] * (input.ndim - 2)))
 
 
-def _norm(name: str, module: Any, input: Any) -> Any:
+def _norm(name: str, module: Any, *args: Any, **kwargs: Any) -> Any:
+    (input,) = (*args, *kwargs.values())  # Each class has its own name for it.
     weights = (module.weight, module.bias) if name == "layer_norm" else (module.weight,)
     shape = getattr(module, "normalized_shape", None) or module.weight.shape
     if not _suits(input, *weights) or tuple(input.shape[-1:]) != tuple(shape):
         return type(module).forward(module, input)
     eps = getattr(module, "variance_epsilon", None) or module.eps
-    return _KERNELS[name](input, *weights, float(torch.finfo(input.dtype).eps if eps is None else eps))
+    return _KERNELS[name](
+        input,
+        *weights,
+        float(torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps if eps is None else eps),
+    )
 
 
 def _rnn(module: Any, input: Any, hx: Any = None) -> Any:

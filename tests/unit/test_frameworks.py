@@ -154,3 +154,37 @@ def test_jax():
     )
     with pytest.raises(Exception, match="IndexError"):
         actc.jax.wrap(lambda x, i: x[i])(x, jnp.array([3])).block_until_ready()
+
+
+def test_jax_results_keep_their_keys_and_get_jax_types():
+    both = actc.jax.wrap(lambda a, axis=0: {"z": a * 2, "a": a * 30, "i": a.argmax(axis)})
+    assert jax.grad(lambda a: both(a, axis=-1)["z"].sum())(jnp.ones(2)).tolist() == [2, 2]
+    assert both(jnp.ones(2))["i"].dtype == jnp.int32
+
+
+def test_a_patched_rms_norm_keeps_pytorchs_default_eps():
+    norm, x = torch.nn.RMSNorm(3).half(), torch.full((3,), 0.05).half()
+    expected = norm(x)
+    actc.torch.patch(norm)
+    torch.testing.assert_close(norm(x), expected)
+
+
+def test_captured_tensors():
+    plain, learnt = torch.full((3,), 2.0), torch.nn.Parameter(torch.ones(3))
+    assert actc.torch.wrap(lambda a, n: a * plain + n)(torch.ones(3), n=1).tolist() == [3, 3, 3]
+    with pytest.raises(actc.TraceError, match="no gradient"):
+        actc.torch.wrap(lambda a: a * learnt)(torch.ones(3))
+
+
+def test_a_deep_copy_reads_its_own_attributes():
+    class Scaled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain, self.function = 2.0, actc.torch.wrap(self.scale)
+
+        def scale(self, x):
+            return x * self.gain
+
+    twin = copy.deepcopy(Scaled())
+    twin.gain = 5.0
+    assert twin.function(torch.ones(1)).item() == 5

@@ -145,6 +145,7 @@ def test_int8(per_channel, rounding, rng):
     q = rng.choice([0, 255, 3, 130], x.shape).astype(np.uint8)
     got = small(q, dequantize=False)[0]
     assert got.dtype == np.uint8
+    same_bits(small.apply(small.params, q)[0], small(q)[0])
     np.testing.assert_array_equal(got, integer_model(small.params[0][0], q, rounding == "down"))
 
 
@@ -205,3 +206,8 @@ def test_the_character_model_learns(python):
     ).stdout
     losses = [float(line.split()[-1]) for line in output.splitlines() if line.startswith("step")]
     assert losses[-1] < 0.75 * losses[0]
+
+
+def test_lengths_may_be_a_constant_of_a_kernel(rng):
+    net, x = Network("tanh", 3, 4), floats(rng, 4, 2, 3)
+    close(actc.jit(lambda x: net(x, lengths=np.array([4, 2])))(x), net(x, lengths=[4, 2]))

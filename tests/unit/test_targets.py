@@ -142,6 +142,7 @@ def test_two_exports_link_into_one_cpp_program(tmp_path):
             == 0
         )
     assert main(["export", f"{source}:größe", "--arg", "f32[n]", "--arg", "f32[n]", "-o", str(folder)]) == 1
+    assert main(["export", "tanh", "--arg", "f32[n]", "-o", str(folder)]) == 1
     body = "float x[2] = {0, 3}, y, z; char room[4096]; return first(x, x, &y, 1, room) || second(x, x, &z, 1, room) || y != 3 || z != 3 || first(x, x, &y, -1, room) != -1;"
     (folder / "main.cpp").write_text(f'#include "first.h"\n#include "second.h"\nint main() {{ {body} }}')
     subprocess.run(
