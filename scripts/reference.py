@@ -57,7 +57,7 @@ def dialects():
             lines.append(f"\nThe primitives, which [Operators](operators.md) describes: {', '.join(rest)}.")
     lines += ["\n## Passes\n", "| Pass | Options | Job |\n|---|---|---|"]
     for name, kind in PASSES.items():
-        options = ", ".join(f"`{field.name}={field.default}`" for field in fields(kind))
+        options = ", ".join(f"`{field.name}`" for field in fields(kind))
         lines.append(f"| `{name}` | {options} | {kind.__doc__.splitlines()[0]} |")
     return lines
 

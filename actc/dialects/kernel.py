@@ -21,12 +21,12 @@ _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "format": (base.INTEGER, FORMAT_VERSION),
     "arguments": (base.WORDS, ()),  # Names for the C.
     "requires": (base.EXPRS, ()),  # Expressions over sizes that the trace took to be at least 0.
+    "target": (base.WORD, None),
     # The rest are set by lowering.
     "sizes": (base.WORDS, ()),
     "outputs": (base.INTEGER, 0),
     "memory": (base.EXPRS, None),  # Bytes of workspace: shared, and for each thread.
     "cost": (base.EXPRS, None),  # Operations, and bytes moved.
-    "target": (base.WORD, None),
 }
 
 

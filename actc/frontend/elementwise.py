@@ -27,6 +27,8 @@ from actc.runtime import strided
 class Elementwise(Kernel):
     """A function of scalars, applied to every element. One program serves all shapes and strides."""
 
+    takes_floats = False
+    """A Python integer alone is a float to it, as it is to a derivative."""
     takes_arrays = False
     """The function already works on whole arrays, so it need not be mapped."""
     root_interval: tuple[float, float] | None = None
@@ -36,7 +38,10 @@ class Elementwise(Kernel):
     def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         arguments = Arguments.of(args, kwargs, nested=False)
         if not arguments.arrays:
-            arguments.leaves = [np.array(x) if type(x) in (int, float) else x for x in arguments.leaves]
+            dtype = float if self.takes_floats else None
+            arguments.leaves = [
+                np.array(x, dtype) if type(x) in (int, float) else x for x in arguments.leaves
+            ]
         if not arguments.arrays or (
             args and type(arguments.leaves[0]) is Static and type(args[0]) in (str, bytes)
         ):

@@ -59,7 +59,7 @@ class Lowered:
     def mlir(self, after: str | None = None) -> str:
         """The IR as traced, or after the named pass."""
         if after is None:
-            return self._program.text
+            return kernel.to_text(self._program.module_for(self._target))
         return kernel.to_text(self._program.lower(self._target, after).parent_op())  # pyright: ignore[reportArgumentType]
 
     @cached_property

@@ -22,7 +22,7 @@ from actc.frontend.regions import Results
 from actc.frontend.trace import Trace, refuse
 from actc.frontend.traced import Traced
 from actc.lowering.targets import TARGETS, Target, find_target
-from actc.passes.rewriter import remove_unused
+from actc.passes.rewriter import functions, remove_unused
 from actc.runtime import library, shim
 
 if TYPE_CHECKING:
@@ -165,14 +165,19 @@ class Program:
             else None
         )
 
+    def module_for(self, target: Target) -> ModuleOp:
+        module = self.module.clone()
+        kernel.annotate(functions(module)[0], target=target.name)
+        return module
+
     def lower(self, target: Target, until: str = "compile") -> func.FuncOp:
         from actc.lowering.pipeline import Compile  # Not needed when the cache has the kernel.
 
-        module, names = self.module.clone(), list[str]()
-        for step in Compile(target.name).steps(module):
+        module, names = self.module_for(target), list[str]()
+        for step in Compile().steps(module):
             names.append(step.name)
             if step.name == until:
-                return module.body.block.first_op  # pyright: ignore[reportReturnType]
+                return functions(module)[0]
         raise ValueError(
             f"there is no pass {until!r} in the pipeline; it has {', '.join(dict.fromkeys(names))}"
         )
@@ -234,8 +239,10 @@ class Program:
 
         plain = all(leaf is shim.MISSING for leaf in self.constants)
         flat = plain and self.structure == (tuple, None, (None,) * len(self.outputs))
+        with shim.loading_meanwhile():
+            code = self.code(target)
         return shim.bind(
-            self.code(target),
+            code,
             [expected(leaf) for leaf in leaves],
             self.captured_arrays(),
             [(dtype, evaluated(dims)) for dtype, dims in self.outputs],

@@ -19,6 +19,8 @@ from actc.primitives.term import Term, lookup
 
 SMALL = 1024
 """Constant arrays up to this size are computed by NumPy while tracing, and embedded as tables."""
+_LONGEST_VIEW_CHAIN = 12
+"""Views are kept apart, since each alone has a simple transpose; past this they are composed."""
 Evaluate = Callable[[Sequence[Any]], Any]
 HOOKS: dict[str, Callable[..., Any]] = {}
 """What needs the rules, which in turn need this class: call, ufunc, get, set and branch."""
@@ -92,6 +94,7 @@ class Traced(Operators):
     view_map = IndexMap(())
     reordered = False
     """NumPy might not have it in row-major order."""
+    depth = 0
     version = 0
     watched: tuple[Traced, int] | None = None
     """For a copy of what NumPy might share: the original, and its version then."""
@@ -132,7 +135,12 @@ class Traced(Operators):
 
     def view(self, shape: Shape, index_map: IndexMap, reorders: bool = True) -> Traced:
         made = Traced(None, self.dtype, shape, self.weak)
-        made.parent, made.view_map = self, index_map
+        made.parent, made.view_map, made.depth = self, index_map, self.depth + 1
+        if self.depth >= _LONGEST_VIEW_CHAIN:
+            made.parent, made.depth, made.watched = self.parent, self.depth, self.watched
+            made.view_map = self.view_map.simplify(
+                shape, {f"i{at}": e for at, e in enumerate(index_map.results)}
+            )
         made.read_only, made.reordered = self.read_only, self.reordered or reorders
         self.trace.check_size(made.term) if len(shape) > len(self.dims) else None
         return made

@@ -144,7 +144,7 @@ def derivative(fn: Function, argnum: int = 0) -> Kernel:
         return trees.unflatten(structure, (pullback(seed)[0] for seed in seeds))
 
     kernel = _kernel(derivative, fn, {"argnum": argnum}, slope, "derivative", Elementwise)
-    kernel.takes_arrays = True
+    kernel.takes_arrays = kernel.takes_floats = True
     kernel.root_interval = getattr(fn, "slope_root_interval", None)
     return kernel
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -25,21 +25,24 @@ from actc.passes.stabilize import Stabilize
 
 @dataclass(frozen=True)
 class Pipeline(ModulePass):
-    target: str = "avx2"
+    target: str = ""
+    """By default, the one that the function names, or else avx2."""
 
     def passes(self) -> list[ModulePass]:
         raise NotImplementedError
 
     def steps(self, module: ModuleOp) -> Iterator[ModulePass]:
         """Run the passes, and yield each as it finishes: those in an inner pipeline too."""
-        for step in self.passes():
+        named = [kernel.attribute(function, "target") for function in functions(module)]
+        chosen = replace(self, target=self.target or next(filter(None, named), "avx2"))
+        for step in chosen.passes():
             if isinstance(step, Pipeline):
                 yield from step.steps(module)
             else:
                 step.apply(Context(), module)
                 yield step
         for function in functions(module):
-            kernel.annotate(function, target=self.target)
+            kernel.annotate(function, target=chosen.target)
         yield self
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
@@ -55,7 +58,8 @@ class LowerToVector(Pipeline):
 
     def passes(self) -> list[ModulePass]:
         lanes = find_target(self.target).lanes
-        return [Inline(), FormProducts(max(4, 2 * lanes)), MakeLoops(), ExpandMath(), Vectorize(lanes)]
+        pending = [Differentiate(), InlineSuffixPasses()]  # They do nothing if they have already run.
+        return [*pending, FormProducts(max(4, 2 * lanes)), MakeLoops(), ExpandMath(), Vectorize(lanes)]
 
 
 @dataclass(frozen=True)

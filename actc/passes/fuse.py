@@ -21,7 +21,8 @@ from actc.dialects.index_map import NEVER, IndexMap
 from actc.dialects.ranges import SIZES, Ranges
 from actc.dialects.symbolic import ZERO, Expr, Shape, axes, expr, operand, product
 from actc.dialects.types import BOOL, I64
-from actc.passes.rewriter import FunctionPass, Rewriter, reapply, rebuild
+from actc.passes.differentiate import Differentiate
+from actc.passes.rewriter import FunctionPass, Rewriter, contains, reapply, rebuild
 from actc.primitives import arrays
 from actc.primitives.arithmetic import select
 from actc.primitives.term import Term, apply, constant, splat, terms
@@ -296,4 +297,6 @@ class FuseGatherScatter(FunctionPass):
     name = "fuse-gather-scatter"
 
     def run(self, function: func.FuncOp) -> None:
+        if contains(function, arr.VmapOp):  # Index functions are traced as vmaps, which hide their maps.
+            Differentiate().run(function)
         rebuild(function, Fuser)

@@ -7,7 +7,9 @@ import math
 import os
 import struct
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -26,6 +28,7 @@ Guard = list[Any]
 Layout = tuple[np.dtype, tuple[int, ...]]
 
 _ARRAY, _FLOAT, _INTEGER, _SAME = range(4)
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,33 @@ def _source() -> str:
     return "\n".join(Path(__file__).with_name(f"{name}.c").read_text() for name in parts)
 
 
-@cache
 def shim() -> Any:
+    if _load.cache_info().currsize:
+        return _load()
+    with _loading:
+        return _load()
+
+
+@contextmanager
+def loading_meanwhile() -> Iterator[None]:
+    """On a first run, compile the shim while the caller compiles its kernel."""
+
+    def load() -> None:
+        with suppress(Exception):  # The caller's own call of `shim` raises it again.
+            shim()
+
+    helper = None if _load.cache_info().currsize else threading.Thread(target=load)
+    if helper:
+        helper.start()
+    try:
+        yield
+    finally:
+        if helper:
+            helper.join()
+
+
+@cache
+def _load() -> Any:
     if object.__basicsize__ != 16 or sys.implementation.name != "cpython":
         raise CompileError("actc needs 64-bit CPython with the GIL")
     loaded = library.load("shim", ["-O1", "-pthread"], _source)

@@ -63,7 +63,7 @@ def test_mutated_ir_and_pipelines_get_diagnostics(tmp_path, capsys):
 
 
 def test_text_as_editors_save_it(tmp_path):
-    lowered = actc.derivative(actc.nn.gelu).lower(np.ones(9, "f"), target="avx2")
+    lowered = actc.derivative(actc.nn.gelu).lower(np.ones(9, "f"), target="scalar")
     path = tmp_path / "in.mlir"
     path.write_bytes(b"\xef\xbb\xbf" + ("// größe\n" + lowered.mlir()).replace("\n", "\r\n").encode())
     assert run_opt(path, "--pass-pipeline=compile", "-t", "c") == 0

@@ -278,3 +278,12 @@ def test_a_list_of_axes_for_a_vector(rng):
 def test_a_scalar_function_as_a_convolutions_activation():
     x, w = np.float32([[[[-1, 2]]]]), np.ones((1, 1, 1, 1), "f")
     assert nn.conv2d(x, w, activation=lambda v: v if v > 0 else 3 * v).ravel().tolist() == [-3, 2]
+
+
+def test_a_long_chain_of_views(rng):
+    def turned(x):
+        for _ in range(1001):
+            x = x.T[::-1]
+        return x
+
+    check_values(turned, floats(rng, 3, 4))

@@ -177,6 +177,10 @@ def test_kinks(function, x, slope):
     assert actc.derivative(function)(np.float32(x)) == slope
 
 
+def test_a_derivative_at_a_python_integer():
+    assert actc.derivative(actc.derivative(nn.silu))(0) == 0.5
+
+
 def test_learnable_parameters():
     x = np.array([-2.0, 3.0])
     np.testing.assert_allclose(actc.derivative(nn.prelu, 1)(x, 0.25), [-2, 0])
