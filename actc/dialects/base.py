@@ -196,11 +196,16 @@ class Op(Operation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         operands: list[SSAValue] = []
-        if cls.operand_count[1] != 0:
-            found = parser.parse_optional_undelimited_comma_separated_list(
-                parser.parse_optional_operand, parser.parse_operand
+        while cls.operand_count[1] != 0 and (not operands or parser.parse_optional_punctuation(",")):
+            named = (
+                parser.parse_unresolved_operand() if operands else parser.parse_optional_unresolved_operand()
             )
-            operands = found or []
+            if named is None:
+                break
+            defined = parser.ssa_values.get(named.operand_name, ())
+            if named.index >= len(defined):
+                parser.raise_error(f"%{named.operand_name} is used before its definition", named.span)
+            operands.append(defined[named.index])
         values: dict[str, Any] = {}
         while name := parser.parse_optional_keyword_in(cls.clauses):
             values[name] = True

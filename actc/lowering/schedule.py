@@ -238,7 +238,7 @@ def schedule(steps: list[Step]) -> list[Item]:
             (at for at in range(earliest, len(items)) if items[at] in producers), default=earliest - 1
         )
         later = [item for item in items[max(after, earliest) :] if isinstance(item, Group)]
-        for group in sorted(later, key=lambda group: not group.has_domain(step.domain)):  # noqa: B023
+        for group in [*(group for group in later if group.has_domain(step.domain)), *later]:
             if counts := group.agreed(step):
                 break
         else:
