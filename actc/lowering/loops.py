@@ -24,7 +24,7 @@ from actc.lowering.elements import Buffer, Elements
 from actc.lowering.emitter import Emitter, Point, State
 from actc.lowering.matmul import MatmulLoops
 from actc.lowering.memory import Memory
-from actc.lowering.nests import Level, NestLoops
+from actc.lowering.nests import NestLoops
 from actc.lowering.schedule import Group, Item, Loop, row_counts, schedule
 from actc.lowering.stages import CHUNK, Planner, Stage
 from actc.passes.rewriter import FunctionPass, replace_body
@@ -32,8 +32,6 @@ from actc.primitives.term import Term, terms, values_of
 
 _LEAST_SHARED_WORK = 1 << 17
 """A group known to do fewer operations than this is never offered to other threads."""
-_COLUMNS = 32
-"""Threads share a scatter of rows in parts this wide, so that they write to different cache lines."""
 
 
 class _Sizes(dict[str, Term]):
@@ -75,21 +73,13 @@ class _FunctionLoops:
     def group(self, group: Group, point: Point) -> None:
         emitter, indices = self.emitter, self.emitter.indices
         count, total = group.chunks or group.rows, group.rows * group.row_work
-        by_columns = not group.is_parallel and group.splits_by_columns
-        if by_columns:
-            count = SIZES.ceildiv(group.nests[0].domain[-1], _COLUMNS)
-        large = count != 1 and not SIZES.nonnegative(_LEAST_SHARED_WORK - total)
-        shared = large and (group.is_parallel or by_columns)
+        shared = group.is_parallel and count != 1 and not SIZES.nonnegative(_LEAST_SHARED_WORK - total)
 
         def task(arguments: Sequence[SSAValue]) -> list[SSAValue]:
             begin, end, worker = (indices.name(term) for term in terms(emitter.builder, arguments))
             if not shared:
-                begin, end, worker = ZERO, group.chunks or group.rows, ZERO
-            if shared and by_columns:
-                whole = Call.of("floordiv", end - begin, count)  # One thread keeps the fixed row length.
-                emitter.loop(0, whole, lambda *_: self.rows(group, ZERO, group.rows, worker, point))
-                emitter.loop(whole, 1, lambda *_: self.columns(group, begin, end, point))
-            elif group.chunks is None:
+                begin, end, worker = ZERO, count, ZERO
+            if group.chunks is None:
                 self.rows(group, begin, end - begin, worker, point)
             else:
                 emitter.loop(begin, end, lambda chunk, _: self.chunk(group, chunk, worker, point))
@@ -99,13 +89,6 @@ class _FunctionLoops:
         operands = values_of([indices.value(count if shared else 1), indices.value(cost if shared else 0)])
         region = emitter.builder.region([I64.type] * 3, task)
         emitter.builder.insert(vec.ParallelOp, operands, regions=[region])
-
-    def columns(self, group: Group, begin: Expr, end: Expr, point: Point) -> None:
-        (nest,) = group.nests
-        last, stop = len(nest.domain) - 1, Call.of("min", end * _COLUMNS, nest.domain[-1])
-        part = Level(last, last + 1, begin * _COLUMNS, stop - begin * _COLUMNS)
-        self.begin_nest()
-        NestLoops(self.emitter, self.memory, nest, False).emit(1, ZERO, nest.domain[0], point, part)
 
     def clear_partial(self, stage: Stage, chunk: Expr, point: Point) -> None:
         emitter, span = self.emitter, stage.address.stride(CHUNK) or ZERO

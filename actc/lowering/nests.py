@@ -49,10 +49,7 @@ class NestLoops:
     scalar_rows: bool
     """Whether a tile has too few rows to fill a vector with one element from each."""
 
-    def emit(
-        self, row_axes: int, begin: Expr, count: Expr, point: Point, columns: Level | None = None
-    ) -> None:
-        """`columns` is a part of the last axis to run over instead of the whole."""
+    def emit(self, row_axes: int, begin: Expr, count: Expr, point: Point) -> None:
         domain, start = self.nest.domain, self.nest.run_start
         rank, inner = len(domain), product(domain[row_axes:])
         self.scalar_rows &= row_axes == rank
@@ -66,7 +63,7 @@ class NestLoops:
                 *middle,
                 Level(start, rank, ZERO, product(domain[start:])),
             ]
-        self.descend([*levels[:-1], columns or levels[-1]], point, None)
+        self.descend(levels, point, None)
 
     @property
     def reducing(self) -> list[tuple[Stage, Accumulator]]:

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from actc.dialects.ranges import SIZES, divide
-from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axes, axis, expr, linearize, product
-from actc.lowering.elements import Buffer, Node, depends_on, work
+from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axes, expr, linearize, product
+from actc.lowering.elements import Buffer, Node, work
 from actc.lowering.stages import REDUCING_NEST_COST, Check, Scan, Stage, Step
 
 _TILE_ELEMENTS = 1024
@@ -194,19 +194,6 @@ class Group:
     @property
     def is_parallel(self) -> bool:
         return all(stage.injective or _writes_aligned(stage, self.rows) for stage in self.stages)
-
-    @property
-    def splits_by_columns(self) -> bool:
-        """Whether this is a scatter of whole rows, whose different columns can never collide."""
-        nest, *others = self.nests
-        last = len(nest.domain) - 1
-        plain = not others and not nest.reduced and self.chunks is None and 0 < last == nest.run_start
-        return plain and all(
-            divide(stage.address - axis(last), nest.domain[last])[1] == 0
-            and f"i{last}" not in (stage.address - axis(last)).symbols
-            and not depends_on(stage.indices, f"i{last}")
-            for stage in nest.stages
-        )
 
     def keeps_rows_of(self, buffer: Buffer) -> bool:
         return all(_writes_aligned(stage, self.rows) for stage in self.writers[buffer])

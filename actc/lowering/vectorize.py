@@ -161,7 +161,7 @@ def _interleaving(op: vec.LoopOp, registers: int | None) -> int:
     length = sum(1 + (element_of(value.type).bits > 32) for value in work)
     if any(isinstance(inner, act.RareOp) for inner in ops):
         return 2 if length < 100 else 1
-    wanted = 4 if length < 16 else 8 if length <= 48 else 4 if length <= 80 else 2 if length <= 160 else 1
+    wanted = 4 if length <= 80 else 2 if length <= 160 else 1
     return wanted if registers is None else min(wanted, 1 << max(registers // 2, 1).bit_length() - 1)
 
 

@@ -17,7 +17,8 @@ struct actc_threads {
 };
 
 /* Work is counted in operations on one element; a core does about 50,000 in a microsecond. */
-enum { WORTH_SHARING = 600000, WORTH_WAKING = 8000000, PIECES_EACH = 4, SPIN_NANOSECONDS = 100000 };
+enum { WORTH_SHARING = 600000, WORTH_WAKING = 8000000, PIECES_EACH = 4, LEAST_PIECE = 192,
+       SPIN_NANOSECONDS = 100000 };
 
 static struct {
     pthread_mutex_t lock;
@@ -110,7 +111,7 @@ static void share(const struct actc_threads *threads, actc_loops *loops, const v
         return;
     }
     const int64_t workers = work < threads->workers * (WORTH_SHARING / 2.0) ? (int64_t)(work / (WORTH_SHARING / 2)) : threads->workers;
-    const int64_t pieces = work < 4 * WORTH_WAKING || count < 48 * PIECES_EACH * workers ? workers : PIECES_EACH * workers;
+    const int64_t pieces = work < 4 * WORTH_WAKING || count < LEAST_PIECE * PIECES_EACH * workers ? workers : PIECES_EACH * workers;
     pool.loops = loops, pool.frame = frame, pool.count = count, pool.pieces = pieces < count ? pieces : count;
     fegetenv(&pool.environment);
     atomic_store(&pool.finished, 0);

@@ -196,18 +196,3 @@ def test_large_results_own_their_memory():
 
 def test_import_needs_no_framework(python):
     python("import sys; assert not {'torch', 'jax', 'scipy'} & set(sys.modules)")
-
-
-def test_a_scatter_of_rows_is_shared_by_columns(rng):
-    def add_rows(x, ids):
-        out = np.zeros((50, x.shape[1]), x.dtype)
-        np.add.at(out, ids, x)
-        return out
-
-    x, ids, before = floats(rng, 40_000, 75), rng.integers(0, 50, 40_000), actc.get_num_threads()
-    actc.set_num_threads(3)
-    try:
-        same_bits(actc.jit(add_rows)(x, ids), add_rows(x, ids))
-    finally:
-        actc.set_num_threads(before)
-    assert "&frame, 3," in actc.jit(add_rows).lower(x, ids).c_source
