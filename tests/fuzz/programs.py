@@ -5,6 +5,7 @@ choices, so any step can be dropped to shrink a failure.
 """
 
 import argparse
+import itertools
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
@@ -272,8 +273,12 @@ def failure(program, thorough=False):
 
 
 def shrink(program, thorough=False):
-    for at in reversed(range(len(program.steps))):
-        shorter = replace(program, steps=program.steps[:at] + program.steps[at + 1 :])
+    """Drop a step, or keep two, chained one after the other, for as long as it still fails."""
+    steps = program.steps
+    chained = [(name, 0, second, seed) for name, _, second, seed in steps]
+    pairs = itertools.combinations(chained, 2) if len(steps) > 2 else ()
+    for fewer in (*(steps[:at] + steps[at + 1 :] for at in reversed(range(len(steps)))), *pairs):
+        shorter = replace(program, steps=fewer)
         if shorter.is_valid() and failure(shorter, thorough):
             return shrink(shorter, thorough)
     return program
