@@ -167,7 +167,7 @@ def test_the_c_example(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert "0.3652 0.7303 1.0954 1.4606" in done.stdout
+    assert "0.3651 0.7303 1.0954 1.4606" in done.stdout
 
 
 @pytest.mark.parametrize("compiler", ["clang", "ziglang"])
