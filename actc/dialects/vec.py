@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xdsl.dialects import scf
 from xdsl.ir import Dialect, SSAValue
 
 from actc.dialects import base
 from actc.dialects.arr import COMBINERS
 from actc.dialects.base import Clause, Op, require, require_types, yielded
 from actc.dialects.symbolic import ONE, Expr, operand
-from actc.dialects.types import BOOL, I64, element_of, is_buffer, lanes_of
+from actc.dialects.types import BOOL, F32, F64, I64, element_of, is_buffer, lanes_of
 
 
 def _check_indices(indices: Sequence[SSAValue], *values: Expr) -> None:
@@ -122,6 +123,21 @@ class LoopOp(Op):
         require(self.lanes in (0, 1, 2, 4, 8, 16, 32, 64), "lanes must be a small power of two")
 
 
+class LeaveOp(Op):
+    """Ends the `scf.for` that it stands in if a lane of its operand is NaN, and may if one is
+    infinite. The loop's results are then the values that were carried into this step."""
+
+    name = "vec.leave"
+    operand_count = (1, 1)
+    result_count = 0
+    is_pure = False
+
+    def check(self) -> None:
+        require(isinstance(self.parent_op(), scf.ForOp), "vec.leave must stand in scf.for")
+        type = self.operands[0].type
+        require(not is_buffer(type) and element_of(type) in (F32, F64), "vec.leave takes f32 or f64")
+
+
 class ParallelOp(Op):
     """`vec.parallel %count, %cost`: runs its region, `(begin, end, worker)`, over ranges that
     cover `[0, count)`, perhaps on several threads. `cost` estimates the cycles for one step."""
@@ -176,5 +192,17 @@ class ReduceOp(Op):
 def dialect() -> Dialect:
     return Dialect(
         "vec",
-        [IndexOp, ViewOp, LoadOp, StoreOp, PrefetchOp, LoopOp, ParallelOp, SplatOp, FirstLanesOp, ReduceOp],
+        [
+            IndexOp,
+            ViewOp,
+            LoadOp,
+            StoreOp,
+            PrefetchOp,
+            LoopOp,
+            LeaveOp,
+            ParallelOp,
+            SplatOp,
+            FirstLanesOp,
+            ReduceOp,
+        ],
     )

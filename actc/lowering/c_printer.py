@@ -123,6 +123,10 @@ class BodyPrinter:
                 return [registers.first_lanes(operands[0], lanes)]
             case vec.ReduceOp():
                 return [registers.reduce(op.kind, operands[0])]
+            case vec.LeaveOp():
+                total = registers.folded("add", operands[0])
+                is_nan = registers.any(registers.apply("not_equal", [total, total], BOOL))
+                self.write(f"if (__builtin_expect({is_nan}, 0)) break;")
             case arr.CheckOp():
                 self.write(f"if (!{operands[0].text}) return {op.code};")
             case scf.ForOp():

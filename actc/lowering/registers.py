@@ -208,7 +208,8 @@ class Registers:
             return picked
         return self.apply("select", [self.apply("not_equal", [a, a], BOOL), a, picked], element)
 
-    def reduce(self, kind: str, value: Value) -> Value:
+    def folded(self, kind: str, value: Value) -> Value:
+        """One register: the upper half of them combined into the lower, again and again."""
         value = self.vector(value, value.lanes, layout_of(value.element))
         while len(value.parts) > 1:
             half = len(value.parts) // 2
@@ -217,6 +218,10 @@ class Registers:
                 for parts in (value.parts[:half], value.parts[half:])
             )
             value = self.combine(kind, low, high)
+        return value
+
+    def reduce(self, kind: str, value: Value) -> Value:
+        value = self.folded(kind, value)
         lanes = [Value(value.element, [scalar]) for scalar in self.scalars(value, value.lanes)]
         while (half := len(lanes) // 2) > 0:
             lanes = [

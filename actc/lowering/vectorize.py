@@ -18,9 +18,10 @@ from actc.dialects.symbolic import ONE, Expr, expr, operand, symbol
 from actc.dialects.types import BOOL, I64, Element, element_of, lanes_of, vector_type
 from actc.errors import CompileError
 from actc.lowering.indices import Indices
+from actc.lowering.speculation import EXPANDED_LATE, Speculation
 from actc.passes.rewriter import FunctionPass, Rewriter, body_ops, rebuild
 from actc.primitives import term
-from actc.primitives.arithmetic import select
+from actc.primitives.arithmetic import fma, select
 from actc.primitives.arrays import neutral
 from actc.primitives.record import PRIMITIVES
 from actc.primitives.term import Term, apply, constant, values_of
@@ -46,17 +47,25 @@ def _splat(value: Term, lanes: int) -> Term:
     )
 
 
-def _combine(kind: str, value: Term, total: Term) -> Term:
-    expand = PRIMITIVES[kind].expand
-    return (expand and expand(value, total)) if expand else apply(kind, value, total)  # pyright: ignore[reportReturnType]
+def _expanded(name: str, *operands: Term) -> Term:
+    expand = PRIMITIVES[name].expand
+    result = expand(*operands) if expand else None
+    return apply(name, *operands) if result is None else result
 
 
-class _Lanes(Rewriter):
+class _Expanding(Rewriter):
+    def copy(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        if isinstance(op, act.ElementwiseOp) and op.primitive in EXPANDED_LATE:
+            return [_expanded(op.primitive, *operands)]
+        return super().copy(op, operands)
+
+
+class _Lanes(_Expanding):
     """Rewrites one loop body for `lanes` steps at once."""
 
-    def __init__(self, outer: Rewriter, lanes: int, mask: Term) -> None:
+    def __init__(self, outer: Rewriter, lanes: int, mask: Term, speculation: Speculation | None) -> None:
         super().__init__(outer.builder)
-        self.outer, self.lanes, self.mask = outer, lanes, mask
+        self.outer, self.lanes, self.mask, self.speculation = outer, lanes, mask, speculation
         self.indices = Indices(self.builder)
         self.linear: dict[SSAValue, Expr] = {}
 
@@ -94,7 +103,16 @@ class _Lanes(Rewriter):
             self.builder.add(vec.IndexOp, values_of(operands), self.vector(I64), value=start, stride=step)[0],
         )
 
+    def test_if_due(self, op: Operation | None) -> None:
+        if self.speculation and op is self.speculation.test_before:
+            sums: dict[Element, Term] = {}
+            for value in map(self.term, self.speculation.watched):
+                sums[value.element] = sums[value.element] + value if value.element in sums else value
+            for total in sums.values():
+                self.builder.add(vec.LeaveOp, [total.value])
+
     def visit(self, op: Operation) -> None:
+        self.test_if_due(op)
         if isinstance(op, vec.IndexOp):
             self.linear[op.result] = self.expression(op.value, op.operands)
         elif isinstance(op, vec.AccessOp):
@@ -129,6 +147,8 @@ class _Lanes(Rewriter):
         return [_splat(value, self.lanes) for value in values]
 
     def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        if self.speculation and op in self.speculation.unguarded:
+            return [fma(*operands, 0.0)]  # The sum turns -0.0 into 0.0, as the guards would.
         if isinstance(op, scf.ForOp):
             if any(map(_is_vector, operands[:3])):
                 raise CompileError("a loop inside vec.loop must have the same bounds in every lane")
@@ -165,7 +185,7 @@ def _interleaving(op: vec.LoopOp, registers: int | None) -> int:
     return wanted if registers is None else min(wanted, 1 << max(registers // 2, 1).bit_length() - 1)
 
 
-class _Vectorizer(Rewriter):
+class _Vectorizer(_Expanding):
     def __init__(self, builder: Builder, register: int, longest: int) -> None:
         super().__init__(builder)
         self.register, self.longest = register, longest
@@ -195,36 +215,52 @@ class _Vectorizer(Rewriter):
         ]
         long = sum(1 for _ in op.walk()) > self.longest and not op.lanes
         middle = begin if long else begin + ((end - begin) & -main)
-        totals = self.strip(op, begin, middle, main, False, totals)
-        totals = self.strip(op, middle, end, tail, True, totals)
+        speculation = None if op.lanes else Speculation.of(op)
+        reached, *totals = self.strip(op, begin, middle, main, False, totals, speculation)
+        ragged = count is None or count % tail != 0
+        _, *totals = self.strip(op, reached, end, tail, ragged, totals, None)
         return [
             Term(self.builder, self.builder.add(vec.ReduceOp, [total.value], [result.type], kind=kind)[0])
             for total, result, kind in zip(totals, op.results, op.kinds, strict=True)
         ]
 
     def strip(
-        self, op: vec.LoopOp, begin: Term, end: Term, lanes: int, masked: bool, totals: list[Term]
+        self,
+        op: vec.LoopOp,
+        begin: Term,
+        end: Term,
+        lanes: int,
+        masked: bool,
+        totals: list[Term],
+        speculation: Speculation | None,
     ) -> list[Term]:
+        """The first step that is left to do, and then the totals."""
+
         def step(index: Term, *carried: Term) -> list[Term]:
             mask = constant(self.builder, True, BOOL)
             if masked:
-                mask = Term(
-                    self.builder,
-                    self.builder.add(vec.FirstLanesOp, [(end - index).value], [vector_type(BOOL, lanes)])[0],
+                (first,) = self.builder.add(
+                    vec.FirstLanesOp, [(end - index).value], [vector_type(BOOL, lanes)]
                 )
-            body = _Lanes(self, lanes, mask)
+                mask = Term(self.builder, first)
+            body = _Lanes(self, lanes, mask, speculation)
             body.linear[op.body.args[0]] = body.name(index) + symbol(_LANE) * expr(1)
             values = body.inline(op.body, [index])
-            pairs = zip(op.kinds, values, carried, strict=True)
+            body.test_if_due(op.body.last_op)
+            kinds = speculation.kinds if speculation else op.kinds
             return [
-                _splat(select(mask, _combine(kind, value, total), total), lanes)
-                for kind, value, total in pairs
+                _splat(select(mask, _expanded(kind, value, total), total), lanes)
+                for kind, value, total in zip(kinds, values, carried, strict=True)
             ]
 
         span = (end - begin).constant if end.value is not begin.value else 0
-        if span is not None and span <= lanes:
-            return step(begin, *totals) if span > 0 else totals
-        return term.loop((begin, end, lanes), totals, step)
+        if span is not None and span <= (0 if speculation else lanes):
+            return [end, *(step(begin, *totals) if span > 0 else totals)]
+        if speculation:
+            return term.loop(
+                (begin, end, lanes), [begin, *totals], lambda at, _, *rest: [at + lanes, *step(at, *rest)]
+            )
+        return [end, *term.loop((begin, end, lanes), totals, step)]
 
 
 @dataclass(frozen=True)

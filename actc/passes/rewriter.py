@@ -103,7 +103,7 @@ def ancestors(roots: Sequence[SSAValue], stop: object = ()) -> list[Operation]:
 def has_effect(op: Operation) -> bool:
     if op.regions:
         return any(has_effect(inner) for region in op.regions for inner in body_ops(region.block))
-    return isinstance(op, arr.CheckOp | vec.StoreOp | vec.PrefetchOp | func.CallOp)
+    return isinstance(op, arr.CheckOp | vec.StoreOp | vec.PrefetchOp | vec.LeaveOp | func.CallOp)
 
 
 def remove_unused(block: Block) -> None:
