@@ -6,8 +6,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.dialects import func
 from xdsl.ir import Block, SSAValue
@@ -16,7 +17,7 @@ from actc.dialects import arr, kernel, vec
 from actc.dialects.base import yielded
 from actc.dialects.builder import Builder
 from actc.dialects.ranges import SIZES, divide
-from actc.dialects.symbolic import ONE, ZERO, Call, Expr, product, symbol
+from actc.dialects.symbolic import ONE, ZERO, Call, Expr, expr, product, symbol
 from actc.dialects.types import I64, U8, buffer_type, element_of, shape_of
 from actc.errors import CompileError
 from actc.lowering.accumulators import Accumulator
@@ -25,6 +26,7 @@ from actc.lowering.emitter import Emitter, Point, State
 from actc.lowering.matmul import MatmulLoops
 from actc.lowering.memory import Memory
 from actc.lowering.nests import NestLoops
+from actc.lowering.prefetch import streams
 from actc.lowering.schedule import Group, Item, Loop, row_counts, schedule
 from actc.lowering.stages import CHUNK, Planner, Stage
 from actc.passes.rewriter import FunctionPass, replace_body
@@ -32,6 +34,9 @@ from actc.primitives.term import Term, terms, values_of
 
 _LEAST_SHARED_WORK = 1 << 17
 """A group known to do fewer operations than this is never offered to other threads."""
+
+_RECENT_ROWS = 16
+"""Columns are summed this many rows at a time in float32, as each lane of a row's sum is."""
 
 
 class _Sizes(dict[str, Term]):
@@ -90,22 +95,38 @@ class _FunctionLoops:
         region = emitter.builder.region([I64.type] * 3, task)
         emitter.builder.insert(vec.ParallelOp, operands, regions=[region])
 
-    def clear_partial(self, stage: Stage, chunk: Expr, point: Point) -> None:
-        emitter, span = self.emitter, stage.address.stride(CHUNK) or ZERO
-        start = Accumulator(stage.kind, stage.value.element).start(emitter.builder)[0]
-        emitter.vector_loop(
-            span,
-            lambda at: emitter.store(start, stage.buffer, chunk * span + at, point),
-            lanes=int(span == 1),
-        )
+    def each_partial(self, stage: Stage, chunk: Expr, body: Callable[[Expr], None]) -> None:
+        span = stage.address.stride(CHUNK) or ZERO
+        self.emitter.vector_loop(span, lambda at: body(chunk * span + at), lanes=int(span == 1))
+
+    def clear(self, stage: Stage, point: Point, at: Expr) -> None:
+        start = Accumulator(stage.kind, stage.value.element).start(self.emitter.builder)[0]
+        for buffer in filter(None, (stage.buffer, stage.recent)):
+            self.emitter.store(start.cast(buffer.element), buffer, at, point)
+
+    def flush(self, stage: Stage, point: Point, at: Expr) -> None:
+        assert stage.recent
+        recent = self.emitter.load(stage.recent, at, point, steady=False)
+        self.emitter.store(recent.cast(stage.buffer.element), stage.buffer, at, point, kind="add")
+        self.emitter.store(recent.like(0), stage.recent, at, point)
 
     def chunk(self, group: Group, chunk: Expr, worker: Expr, point: Point) -> None:
-        chunks = group.chunks or ONE
         for stage in group.stages:
             if stage.chunks is not None:
-                self.clear_partial(stage, chunk, point)
-        begin, end = (SIZES.floordiv(edge * group.rows, chunks) for edge in (chunk, chunk + 1))
-        self.rows(group, begin, end - begin, worker, point.at(**{CHUNK: chunk}))
+                self.each_partial(stage, chunk, partial(self.clear, stage, point))
+        begin, end = (SIZES.floordiv(edge * group.rows, group.chunks or ONE) for edge in (chunk, chunk + 1))
+        point, narrow = point.at(**{CHUNK: chunk}), [stage for stage in group.stages if stage.recent]
+        if not narrow:
+            return self.rows(group, begin, end - begin, worker, point)
+
+        def block(first: Expr, _: State) -> None:
+            self.rows(group, first, Call.of("min", end - first, size), worker, point)
+            for stage in narrow:
+                self.each_partial(stage, chunk, partial(self.flush, stage, point))
+
+        # A product's tile must stay whole to run at full speed.
+        size = group.tile if group.tile is not None and group.has_product else expr(_RECENT_ROWS)
+        self.emitter.loop(begin, end, block, step=size)
 
     def rows(self, group: Group, begin: Expr, count: Expr, worker: Expr, point: Point) -> None:
         indices, size = self.emitter.indices, group.tile
@@ -127,13 +148,14 @@ class _FunctionLoops:
             start = memory.shared_bytes + worker * memory.local_bytes + memory.local[buffer]
             self.place(buffer, start, -begin * divide(buffer.size, group.rows)[0])
         few = group.tile is not None and not (group.tile.is_constant and group.tile.offset >= 8)
+        ahead = streams(group, memory)
         for nest in group.nests:
             self.begin_nest()
             first = nest.stages[0]
             if first.panels:
                 MatmulLoops(self.emitter, first).emit(begin, count, point)
             else:
-                NestLoops(self.emitter, memory, nest, few).emit(
+                NestLoops(self.emitter, memory, nest, few, ahead.get(nest, [])).emit(
                     row_counts(first)[group.rows], begin, count, point
                 )
 

@@ -28,7 +28,7 @@ def _touched(item: Item) -> list[Buffer]:
     for nest in item.nests:
         for stage in nest.stages:
             found += [load.data.root for load in stage.loads if not nest.forwards(load)]
-            found += [stage.panels.root] if stage.panels else []
+            found += [extra.root for extra in (stage.panels, stage.recent) if extra]
             found += [] if stage.is_map and stage.buffer.is_temporary else [stage.buffer.root]
     return found
 
@@ -70,7 +70,7 @@ class Memory:
                 alone = uses[buffer] == {at}
                 if alone and isinstance(item, Loop) and not _is_sliced(buffer, item):
                     continue
-                if alone and isinstance(item, Group) and item.tile is not None and item.keeps_rows_of(buffer):
+                if alone and isinstance(item, Group) and item.needs_only_tile_of(buffer):
                     rows = item.tile if item.tile == 1 else SIZES.minimum(item.tile, item.rows)
                     self.local[buffer] = tile_top
                     tile_top = tile_top + _aligned(rows * divide(buffer.size, item.rows)[0], buffer)

@@ -10,6 +10,7 @@ from actc.lowering.accumulators import Accumulator
 from actc.lowering.elements import depends_on, walk
 from actc.lowering.emitter import Emitter, Point, State
 from actc.lowering.memory import Memory
+from actc.lowering.prefetch import CACHE_LINE, Stream, is_small
 from actc.lowering.schedule import Nest
 from actc.lowering.stages import CHUNK, Stage
 from actc.primitives.term import Term
@@ -17,7 +18,6 @@ from actc.primitives.term import Term
 _BLOCK = 512
 """Floats are summed this many at a time in their own type, 16 to a lane, as pairwise sums do."""
 _ROWS_AHEAD = 4
-_CACHED_BYTES = 1 << 17
 
 
 def unravel(position: Expr, shape: Shape, first: int) -> dict[str, Expr]:
@@ -48,6 +48,7 @@ class NestLoops:
     nest: Nest
     scalar_rows: bool
     """Whether a tile has too few rows to fill a vector with one element from each."""
+    streams: list[Stream]
 
     def emit(self, row_axes: int, begin: Expr, count: Expr, point: Point) -> None:
         domain, start = self.nest.domain, self.nest.run_start
@@ -118,16 +119,15 @@ class NestLoops:
                 for node in walk(data)
             )
             in_folds = any(is_axis(name) and name not in point.variables for name in used)
-            small = buffer.size.is_constant and buffer.size.offset * buffer.element.size < _CACHED_BYTES
             if (
                 data
                 and settled
-                and not (small or in_folds)
+                and not (is_small(buffer) or in_folds)
                 and exprs[0].stride(lane) == 1
                 and not depends_on(data, lane)
             ):
                 address, *conditions = self.emitter.resolve(exprs, data, point)
-                line = 64 // buffer.element.size
+                line = CACHE_LINE // buffer.element.size
                 for offset in range(
                     0, min(length.offset if length.is_constant else 4 * line, 8 * line), line
                 ):
@@ -149,6 +149,8 @@ class NestLoops:
     def body(self, point: Point) -> State:
         emitter = self.emitter
         values: dict[Stage, Term] = {}
+        for buffer, address in self.streams:
+            emitter.prefetch(buffer, address.substitute(point.variables), point, ())
         for stage in self.nest.stages:
             for load in filter(self.nest.forwards, stage.loads):
                 point.known[load] = values[self.nest.writers[load.data]]
@@ -156,7 +158,11 @@ class NestLoops:
         for stage, value in values.items():
             if stage.reduced or not self.memory.holds(stage.buffer):
                 continue
-            if stage.chunks is not None:
+            if stage.recent:
+                emitter.store(
+                    value, stage.recent, stage.address.substitute(point.variables), point, kind="add"
+                )
+            elif stage.chunks is not None:
                 total = Accumulator(stage.kind, value.element)
                 self.save(stage, total, total.step(self.restore(stage, total, point), value), point)
             else:

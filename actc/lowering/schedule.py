@@ -27,8 +27,8 @@ _LOOK_BACK = 8
 def row_counts(stage: Stage) -> dict[Expr, int]:
     """The ways to see a stage's domain as rows: their number, to how many axes make them."""
     rank = len(stage.domain)
-    if stage.panels:
-        return {product(stage.domain[:2]): 2}
+    if stage.row_axes is not None:
+        return {product(stage.domain[: stage.row_axes]): stage.row_axes}
     most = rank - stage.reduced
     if stage.chunks is not None:
         most = rank if stage.reduced == rank else min(most, rank - 1)
@@ -110,6 +110,10 @@ class Group:
     def stages(self) -> list[Stage]:
         return [stage for nest in self.nests for stage in nest.stages]
 
+    @property
+    def has_product(self) -> bool:
+        return any(stage.panels for stage in self.stages)
+
     def has_domain(self, domain: Shape) -> bool:
         return any(nest.domain == domain for nest in self.nests)
 
@@ -166,7 +170,7 @@ class Group:
     @cached_property
     def tile(self) -> Expr | None:
         """How many rows go through all nests together, or None if there is one plain nest."""
-        if any(stage.panels for stage in self.stages):
+        if self.has_product:
             return expr(_PRODUCT_TILE_ROWS)
         if len(self.nests) == 1:
             return None
@@ -195,8 +199,9 @@ class Group:
     def is_parallel(self) -> bool:
         return all(stage.injective or _writes_aligned(stage, self.rows) for stage in self.stages)
 
-    def keeps_rows_of(self, buffer: Buffer) -> bool:
-        return all(_writes_aligned(stage, self.rows) for stage in self.writers[buffer])
+    def needs_only_tile_of(self, buffer: Buffer) -> bool:
+        stages = self.writers.get(buffer, [])
+        return self.tile is not None and bool(stages) and all(_writes_aligned(s, self.rows) for s in stages)
 
 
 @dataclass(eq=False)

@@ -48,6 +48,10 @@ class Stage:
     """How many last axes are combined in registers before the buffer is touched."""
     chunks: Expr | None = None
     """For a reduction across rows: how many partial results the buffer holds."""
+    recent: Buffer | None = None
+    """For a float32 sum down columns: each chunk's sums of its last few rows, still in float32."""
+    row_axes: int | None = None
+    """How many first axes must make the rows, where the schedule may not choose."""
     injective: bool = True
     piece: bool = False
     """Whether this is one of several stages that each set their own part of the buffer."""
@@ -291,6 +295,9 @@ class Planner:
         trailing = len(live) - 1 - live.index(kept[-1]) if kept else len(live)
         node = self.elements.read(op.operands[0], index, (), ranges)
         first = Stage(domain, node, partials, address, kind=op.kind, reduced=trailing, chunks=chunks)
+        if accumulator.wide is not buffer.element and kept and live[-len(kept) :] == kept:
+            first.recent = Buffer(buffer.element, partials.size)
+            first.row_axes = len(live) - len(kept)
         name, position = f"i{next(self.variables)}", linearize(axes(len(sizes)), sizes)
         partial = self.elements.load(partials, symbol(name) * buffer.size + position)
         total = self.elements.node(
@@ -328,6 +335,7 @@ class Planner:
                 panels=self.elements.stored[panels],
                 pairs=op.pairs,
                 width=width,
+                row_axes=2,
             ),
         ]
 

@@ -18,6 +18,7 @@ from actc.dialects.symbolic import ONE, Expr, expr, operand, symbol
 from actc.dialects.types import BOOL, I64, Element, element_of, lanes_of, vector_type
 from actc.errors import CompileError
 from actc.lowering.indices import Indices
+from actc.lowering.prefetch import CACHE_LINE
 from actc.lowering.speculation import EXPANDED_LATE, Speculation
 from actc.passes.rewriter import FunctionPass, Rewriter, body_ops, rebuild
 from actc.primitives import term
@@ -115,10 +116,20 @@ class _Lanes(_Expanding):
         self.test_if_due(op)
         if isinstance(op, vec.IndexOp):
             self.linear[op.result] = self.expression(op.value, op.operands)
+        elif isinstance(op, vec.PrefetchOp):
+            self.prefetch(op)
         elif isinstance(op, vec.AccessOp):
             self.access(op)
         else:
             super().visit(op)
+
+    def prefetch(self, op: vec.PrefetchOp) -> None:
+        """One for each cache line of a contiguous run. Tails, and other strides, go without."""
+        memory, address = self.term(op.operands[0]), self.expression(op.at, op.operands[2:])
+        if self.stride(address) == 1 and self.mask.constant:
+            for lane in range(0, self.lanes, CACHE_LINE // memory.element.size):
+                operands, (at,) = self.indices.operands(address.substitute({_LANE: expr(lane)}))
+                self.builder.add(vec.PrefetchOp, values_of([memory, self.mask, *operands]), at=at)
 
     def access(self, op: vec.AccessOp) -> None:
         stored = [self.term(op.operands[0])] if isinstance(op, vec.StoreOp) else []
