@@ -78,6 +78,19 @@ class LoadOp(AccessOp):
         self.check_access(self.result, self.operands)
 
 
+class LoadFourOp(AccessOp):
+    """As four `vec.load`s, at `at` to `at + 3`. Strided vectors are then one transpose."""
+
+    name = "vec.load_four"
+    operand_count = (2, None)
+    result_count = 4
+
+    def check(self) -> None:
+        self.check_access(self.result, self.operands)
+        require_types(self.results, [self.result.type] * 4, "the results")
+        require(not any(lanes_of(index.type) for index in self.operands[2:]), "indices must be scalars")
+
+
 class StoreOp(AccessOp):
     """`vec.store %value, %buffer, %mask, %indices...`. Lanes are combined in, first lane first."""
 
@@ -140,15 +153,18 @@ class LeaveOp(Op):
 
 class ParallelOp(Op):
     """`vec.parallel %count, %cost`: runs its region, `(begin, end, worker)`, over ranges that
-    cover `[0, count)`, perhaps on several threads. `cost` estimates the cycles for one step."""
+    cover `[0, count)`, perhaps on several threads. `cost` estimates the operations in one step,
+    and ranges are best a multiple of `grain` steps long."""
 
     name = "vec.parallel"
     operand_count = (2, 2)
     result_count = 0
     region_count = 1
     is_pure = False
+    grain = base.integer(1)
 
     def check(self) -> None:
+        require(0 < self.grain < 1 << 30, "the grain must be a positive 30-bit integer")
         require_types(self.operands, [I64.type] * 2, "the operands")
         require_types(self.body.args, [I64.type] * 3, "the region's arguments")
         require_types(yielded(self.body), [], "the yielded values")
@@ -196,6 +212,7 @@ def dialect() -> Dialect:
             IndexOp,
             ViewOp,
             LoadOp,
+            LoadFourOp,
             StoreOp,
             PrefetchOp,
             LoopOp,

@@ -132,9 +132,10 @@ class Arguments:
         )
 
     @property
-    def is_flat(self) -> bool:
+    def positional(self) -> tuple[trees.Structure, ...] | None:
+        """Each argument's structure, if none is passed by keyword."""
         positional, keywords = self.structure[2]
-        return not keywords[2] and all(child is None for child in positional[2])
+        return None if keywords[2] else positional[2]
 
     def names(self, function: Callable[..., Any]) -> list[str]:
         try:

@@ -21,6 +21,7 @@ from actc.frontend.lowered import Lowered, plain_values
 from actc.frontend.program import Program, choose_target
 from actc.frontend.regions import inline
 from actc.frontend.trace import refuse, state
+from actc.runtime import shim
 
 _KEPT = 64
 """Programs for one signature, signatures, and bound calls."""
@@ -129,8 +130,8 @@ class Kernel:
             if program.fixed or not program.reads_in_place:
                 return result
             _remember(self._bound, key, bound)
-        if arguments.is_flat and not any(type(value) in (list, dict) for value in values):
-            self._last = bound
+        if arguments.positional is not None and not any(type(value) in (list, dict) for value in values):
+            self._last = shim.nest(arguments.positional, bound)
         return result
 
     def _find(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from actc.dialects.types import BOOL, I32, Element
 from actc.lowering.registers import Registers, Value, layout_of, literal
@@ -80,6 +80,32 @@ class Access:
             return registers.from_scalars(scalars, element, lanes)
         value = registers.define(Value(held, parts, lanes, layout))
         return registers.apply("not_equal", [value, literal(0, I32)], BOOL) if element is BOOL else value
+
+    def load_four(self, element: Element, lanes: int) -> list[Value]:
+        registers, key = self.registers, element.name
+        if not (lanes and self.mask.constant and f"load_quads.{key}" in registers.target.table):
+            return [replace(self, start=f"{self.start} + {k}").load(element, lanes) for k in range(4)]
+
+        def defined(op: str, *columns: list[str]) -> Value:
+            parts = [registers.spell(f"{op}.{key}", *operands) for operands in zip(*columns, strict=True)]
+            return registers.define(Value(element, parts, lanes, key))
+
+        firsts = range(0, lanes, registers.width(key))
+        rows = [
+            defined(
+                "load_quads",
+                [f"{self.buffer} + ({self.start} + {first + k} * ({self.stride}))" for first in firsts],
+                [f"4 * ({self.stride})" for _ in firsts],
+            )
+            for k in range(4)
+        ]
+        for _ in range(2):  # Two perfect shuffles transpose each block of four by four.
+            rows = [
+                defined(op, rows[k].parts, rows[k + 2].parts)
+                for k in (0, 1)
+                for op in ("zip_low", "zip_high")
+            ]
+        return rows
 
     def store(self, value: Value, kind: str) -> None:
         registers, lanes, element = self.registers, value.lanes, value.element

@@ -12,7 +12,7 @@ from actc.dialects.syntax import Number
 from actc.dialects.types import U16, element_of
 from actc.errors import CompileError
 from actc.lowering.c_printer import BodyPrinter, c_expression
-from actc.lowering.memory import ALIGNMENT
+from actc.lowering.memory import ALIGNMENT, THREAD_GAP
 from actc.lowering.targets import SCALAR, find_target
 
 _RESERVED = frozenset(
@@ -26,7 +26,7 @@ _RESERVED = frozenset(
 _THREADS = """\
 typedef void actc_loops(const void *frame, int64_t begin, int64_t end, int64_t worker);
 struct actc_threads {
-    void (*run)(const struct actc_threads *, actc_loops *, const void *frame, int64_t count, int64_t cost);
+    void (*run)(const struct actc_threads *, actc_loops *, const void *frame, int64_t count, int64_t cost, int64_t grain);
 };"""
 _SIZE_HELPERS = {
     f"actc_{name}": f"static inline int64_t actc_{name}(int64_t a, int64_t b) {{ return {value}; }}"
@@ -131,9 +131,10 @@ class CKernel:
         ]
         return "\n\n".join(["\n".join(top), _THREADS, *helpers, code]) + "\n" + ending
 
-    def _workspace(self, names: dict[str, str], workers: str) -> str:
+    def _workspace(self, names: dict[str, str], workers: str = "") -> str:
         shared, local = (c_expression(size, names) for size in self.memory)
-        return "0" if shared == local == "0" else f"(size_t)({shared} + {workers}({local}) + {ALIGNMENT})"
+        more = f" + ({workers} - 1) * ({local} + {THREAD_GAP})" if workers and local != "0" else ""
+        return "0" if shared == local == "0" else f"(size_t)({shared} + {local}{more} + {ALIGNMENT})"
 
     def source(self) -> str:
         """The file that actc compiles and loads."""
@@ -141,7 +142,7 @@ class CKernel:
         arguments = [*(f"arrays[{at}]" for at in range(self.arrays)), *sizes.values(), "workspace", "threads"]
         return self._file(
             "size_t actc_workspace_size(const int64_t *sizes, int64_t workers) {\n"
-            f"    (void)sizes, (void)workers;\n    return {self._workspace(sizes, 'workers * ')};\n}}\n\n"
+            f"    (void)sizes, (void)workers;\n    return {self._workspace(sizes, 'workers')};\n}}\n\n"
             "int actc_run(void *const *arrays, const int64_t *sizes, void *workspace, const struct actc_threads *threads) {\n"
             f"    (void)arrays, (void)sizes;\n    return actc_kernel({', '.join(arguments)});\n}}"
         )
@@ -163,7 +164,7 @@ class CKernel:
         checks = "".join(f"    if ({claim} < 0) return -1;\n" for claim in required)
         unused = "".join(f"    (void){size_name};\n" for size_name in self.sizes.values())
         source = self._file(
-            f"{size} {{\n{unused}    return {self._workspace(self.sizes, '')};\n}}\n\n"
+            f"{size} {{\n{unused}    return {self._workspace(self.sizes)};\n}}\n\n"
             f"{run} {{\n{checks}    return actc_kernel({', '.join([*arguments, 'workspace', 'NULL'])});\n}}",
             f'#include "{name}.h"',
         )

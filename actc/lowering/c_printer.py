@@ -113,6 +113,8 @@ class BodyPrinter:
                 return [Value(element, [name])]
             case vec.LoadOp():
                 return [self.access(op, operands).load(element, lanes)]
+            case vec.LoadFourOp():
+                return self.access(op, operands).load_four(element, lanes)
             case vec.StoreOp():
                 self.access(op, operands[1:]).store(operands[0], op.kind)
             case vec.PrefetchOp():
@@ -220,7 +222,9 @@ class BodyPrinter:
         with self.braces(""):
             self.write(f"const struct {name} frame = {{{', '.join(shared) or '0'}}};")
             if cost.constant != 0:
-                self.write(f"if (threads) threads->run(threads, {name}, &frame, {count.text}, {cost.text});")
+                self.write(
+                    f"if (threads) threads->run(threads, {name}, &frame, {count.text}, {cost.text}, {op.grain});"
+                )
             self.write(f"{'else ' * (cost.constant != 0)}{name}(&frame, 0, {count.text}, 0);")
 
     def _is_literal(self, value: SSAValue) -> bool:

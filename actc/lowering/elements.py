@@ -21,6 +21,9 @@ from actc.dialects.types import BOOL, I64, Element, element_of, shape_of
 from actc.errors import CompileError
 from actc.primitives.record import PRIMITIVES
 
+_FAR = 8
+"""What an access that data chooses costs besides, since it misses the cache."""
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -85,7 +88,7 @@ def work(roots: Iterable[Node]) -> Expr:
     """Roughly, the operations that it takes to compute the nodes once."""
     total = ZERO
     for node in walk(roots):
-        total = total + node.cost
+        total = total + node.cost + _FAR * (node.kind == "load" and bool(node.children))
         if node.kind == "fold":
             total = total + (product(extent for _, extent in node.data[1]) - 1) * (work(node.children) + 1)
     return total

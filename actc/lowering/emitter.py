@@ -114,6 +114,13 @@ class Emitter:
         )
         return Term(self.builder, value)
 
+    def load_four(self, buffer: Buffer, address: Expr, point: Point) -> list[Term]:
+        operands, at = self._access(buffer, address, (), point)
+        return terms(
+            self.builder,
+            self.builder.add(vec.LoadFourOp, values_of(operands), [buffer.element.type] * 4, at=at),
+        )
+
     def store(
         self,
         value: Term,

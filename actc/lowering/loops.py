@@ -24,17 +24,17 @@ from actc.lowering.accumulators import Accumulator
 from actc.lowering.elements import Buffer, Elements
 from actc.lowering.emitter import Emitter, Point, State
 from actc.lowering.matmul import MatmulLoops
-from actc.lowering.memory import Memory
-from actc.lowering.nests import NestLoops
+from actc.lowering.memory import THREAD_GAP, Memory
+from actc.lowering.nests import NestLoops, unravel
 from actc.lowering.prefetch import streams
-from actc.lowering.schedule import Group, Item, Loop, row_counts, schedule
+from actc.lowering.schedule import LEAST_SHARED_WORK, ROW_LIST, Group, Item, Loop, row_counts, schedule
 from actc.lowering.stages import CHUNK, Planner, Stage
 from actc.passes.rewriter import FunctionPass, replace_body
+from actc.primitives.arithmetic import select
 from actc.primitives.term import Term, terms, values_of
 
-_LEAST_SHARED_WORK = 1 << 17
-"""A group known to do fewer operations than this is never offered to other threads."""
-
+_ODD_STEP = "i998"
+_OWNERS = 64
 _RECENT_ROWS = 16
 """Columns are summed this many rows at a time in float32, as each lane of a row's sum is."""
 
@@ -56,6 +56,14 @@ class _FunctionLoops:
         (view,) = builder.add(vec.ViewOp, operands, [buffer_type(buffer.element)])
         self.emitter.places[buffer] = (Term(builder, view), offset)
 
+    def place_local(self, buffer: Buffer, worker: Expr, offset: Expr) -> None:
+        memory = self.memory
+        self.place(
+            buffer,
+            memory.shared_bytes + worker * (memory.local_bytes + THREAD_GAP) + memory.local[buffer],
+            offset,
+        )
+
     def begin_nest(self) -> None:
         self.emitter.steady = (self.emitter.builder.depth, object())
 
@@ -64,50 +72,90 @@ class _FunctionLoops:
             if isinstance(item, Group):
                 self.group(item, point)
             elif isinstance(item, Loop):
-                self.emitter.loop(
-                    0,
-                    item.scan.length,
-                    lambda step, _, loop=item: self.items(loop.items, point.at(**{loop.scan.variable: step})),
-                )
+                self.emitter.loop(0, item.scan.length, partial(self.scan_step, item, point))
             else:
                 self.begin_nest()
                 self.emitter.builder.add(
                     arr.CheckOp, [self.emitter.value(item.condition, point.at()).value], code=item.code
                 )
 
+    def scan_step(self, loop: Loop, point: Point, step: Expr, _: State) -> None:
+        odd = self.emitter.indices.name(self.emitter.indices.value(step) & 1)
+        self.items(loop.items, point.at(**{loop.scan.variable: step, _ODD_STEP: odd}))
+
     def group(self, group: Group, point: Point) -> None:
         emitter, indices = self.emitter, self.emitter.indices
         count, total = group.chunks or group.rows, group.rows * group.row_work
-        shared = group.is_parallel and count != 1 and not SIZES.nonnegative(_LEAST_SHARED_WORK - total)
+        shared = count != 1 and not SIZES.nonnegative(LEAST_SHARED_WORK - total)
+        shared = shared and (not group.colliding or group.row_list is not None)
+        count = expr(_OWNERS) if shared and group.row_list else count
 
         def task(arguments: Sequence[SSAValue]) -> list[SSAValue]:
             begin, end, worker = (indices.name(term) for term in terms(emitter.builder, arguments))
             if not shared:
                 begin, end, worker = ZERO, count, ZERO
-            if group.chunks is None:
+            for buffer in group.scratch:
+                self.place_local(buffer, worker, ZERO)
+            if shared and group.row_list:
+                self.owned_rows(group, begin, end, worker, point)
+            elif group.chunks is None:
                 self.rows(group, begin, end - begin, worker, point)
             else:
                 emitter.loop(begin, end, lambda chunk, _: self.chunk(group, chunk, worker, point))
             return []
 
+        grain = 1 if group.chunks else _OWNERS if group.row_list else group.grain
         cost = group.row_work if count == group.rows else SIZES.floordiv(total, count)
         operands = values_of([indices.value(count if shared else 1), indices.value(cost if shared else 0)])
         region = emitter.builder.region([I64.type] * 3, task)
-        emitter.builder.insert(vec.ParallelOp, operands, regions=[region])
+        emitter.builder.insert(vec.ParallelOp, operands, (), vec.ParallelOp.encode(grain=grain), [region])
 
-    def each_partial(self, stage: Stage, chunk: Expr, body: Callable[[Expr], None]) -> None:
+    def owned_rows(self, group: Group, begin: Expr, end: Expr, worker: Expr, point: Point) -> None:
+        """The rows whose targets are in this share of the result, in order, so no thread changes a sum."""
+        emitter, indices, (nest,), (stage,) = self.emitter, self.emitter.indices, group.nests, group.colliding
+        assert group.row_list and stage.key
+        listed, (key, extent), row_axes = group.row_list, stage.key, row_counts(stage)[group.rows]
+        low, high = (indices.value(SIZES.floordiv(edge * extent, _OWNERS)) for edge in (begin, end))
+        others = _OWNERS - (end - begin)
+        # The first and the last share also own the rows whose targets are out of range.
+        is_first, is_last = indices.value(begin).equals(0), indices.value(end).equals(_OWNERS)
+        is_alone = is_first & is_last
+        self.begin_nest()
+
+        def block(first: Expr, _: State) -> None:
+            def note(offset: Expr, found: State) -> State:
+                row = point.at(**unravel(first + offset, nest.domain[:row_axes], 0))
+                data = [node for node in stage.indices if f"v{node.number}" in key.symbols]
+                target = indices.value(emitter.resolve((key,), data, row)[0])
+                emitter.store(indices.value(offset), listed, indices.name(found[0]), point)
+                return [found[0] + (((target >= low) | is_first) & ((target < high) | is_last)).cast(I64)]
+
+            def pick(counted: Expr) -> Expr:
+                offset = emitter.load(listed, counted, point, (others - 1,), steady=False)
+                return indices.name(select(is_alone, indices.value(counted), offset))
+
+            count = indices.value(Call.of("min", group.rows - first, expr(ROW_LIST)))
+            (found,) = emitter.loop(0, indices.name(select(is_alone, 0, count)), note, [indices.value(0)])
+            NestLoops(emitter, self.memory, nest, False, []).emit(
+                row_axes, first, indices.name(select(is_alone, count, found)), point, pick
+            )
+
+        emitter.loop(0, group.rows, block, step=ROW_LIST)
+
+    def each_partial(self, stage: Stage, chunk: Expr, body: Callable[[Expr, Expr], None]) -> None:
         span = stage.address.stride(CHUNK) or ZERO
-        self.emitter.vector_loop(span, lambda at: body(chunk * span + at), lanes=int(span == 1))
+        self.emitter.vector_loop(span, lambda at: body(chunk * span, at), lanes=int(span == 1))
 
-    def clear(self, stage: Stage, point: Point, at: Expr) -> None:
+    def clear(self, stage: Stage, point: Point, first: Expr, at: Expr) -> None:
         start = Accumulator(stage.kind, stage.value.element).start(self.emitter.builder)[0]
-        for buffer in filter(None, (stage.buffer, stage.recent)):
-            self.emitter.store(start.cast(buffer.element), buffer, at, point)
+        self.emitter.store(start, stage.buffer, first + at, point)
+        if stage.recent:
+            self.emitter.store(start.cast(stage.recent.element), stage.recent, at, point)
 
-    def flush(self, stage: Stage, point: Point, at: Expr) -> None:
+    def flush(self, stage: Stage, point: Point, first: Expr, at: Expr) -> None:
         assert stage.recent
         recent = self.emitter.load(stage.recent, at, point, steady=False)
-        self.emitter.store(recent.cast(stage.buffer.element), stage.buffer, at, point, kind="add")
+        self.emitter.store(recent.cast(stage.buffer.element), stage.buffer, first + at, point, kind="add")
         self.emitter.store(recent.like(0), stage.recent, at, point)
 
     def chunk(self, group: Group, chunk: Expr, worker: Expr, point: Point) -> None:
@@ -145,15 +193,16 @@ class _FunctionLoops:
     def tile(self, group: Group, begin: Expr, count: Expr, worker: Expr, point: Point) -> None:
         memory = self.memory
         for buffer in filter(memory.local.__contains__, group.writers):
-            start = memory.shared_bytes + worker * memory.local_bytes + memory.local[buffer]
-            self.place(buffer, start, -begin * divide(buffer.size, group.rows)[0])
+            self.place_local(buffer, worker, -begin * divide(buffer.size, group.rows)[0])
         few = group.tile is not None and not (group.tile.is_constant and group.tile.offset >= 8)
         ahead = streams(group, memory)
         for nest in group.nests:
             self.begin_nest()
             first = nest.stages[0]
             if first.panels:
-                MatmulLoops(self.emitter, first).emit(begin, count, point)
+                MatmulLoops(self.emitter, first, point.variables.get(_ODD_STEP, ZERO)).emit(
+                    begin, count, point
+                )
             else:
                 NestLoops(self.emitter, memory, nest, few, ahead.get(nest, [])).emit(
                     row_counts(first)[group.rows], begin, count, point

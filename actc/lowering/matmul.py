@@ -25,6 +25,8 @@ _PANELS_FOR_ROWS = {1: 4, 2: 2, 3: 2}
 class MatmulLoops:
     emitter: Emitter
     stage: Stage
+    backwards: Expr
+    """1 in a scan's odd steps, which start with the panels that the last step left in the cache."""
 
     def __post_init__(self) -> None:
         self.batches, self.rows, self.depth = *self.stage.domain[:2], self.stage.domain[2:]
@@ -70,14 +72,16 @@ class MatmulLoops:
             SIZES.floordiv(self.columns, self.stage.width * together) * together if together > 1 else ZERO
         )
 
-        def columns(panels: int, panel: Expr, _: State) -> None:
+        def columns(panels: int, ends: Expr, counted: Expr, _: State) -> None:
+            indices = self.emitter.indices
+            panel = indices.name(indices.value(counted + self.backwards * (ends - panels - 2 * counted)))
             for begin, count, rows in runs:
                 self.emitter.loop(
                     begin, begin + count, partial(self.kernel, rows, panel, panels, start, point), step=rows
                 )
 
-        self.emitter.loop(0, grouped, partial(columns, together), step=together)
-        self.emitter.loop(grouped, self.panels, partial(columns, 1))
+        self.emitter.loop(0, grouped, partial(columns, together, grouped), step=together)
+        self.emitter.loop(grouped, self.panels, partial(columns, 1, grouped + self.panels))
 
     def kernel(
         self, rows: int, panel: Expr, panels: int, start: Expr, point: Point, row: Expr, _: State

@@ -12,6 +12,8 @@ from actc.lowering.schedule import Group, Item, Loop, groups
 from actc.lowering.stages import Check
 
 ALIGNMENT = 64
+THREAD_GAP = 4096
+"""Between two threads' parts, or each core's prefetcher takes lines that the other is writing."""
 
 
 def _aligned(elements: Expr, buffer: Buffer) -> Expr:
@@ -28,7 +30,7 @@ def _touched(item: Item) -> list[Buffer]:
     for nest in item.nests:
         for stage in nest.stages:
             found += [load.data.root for load in stage.loads if not nest.forwards(load)]
-            found += [extra.root for extra in (stage.panels, stage.recent) if extra]
+            found += [stage.panels.root] if stage.panels else []
             found += [] if stage.is_map and stage.buffer.is_temporary else [stage.buffer.root]
     return found
 
@@ -83,6 +85,9 @@ class Memory:
                     free, top = (top, size), top + size
                 slots.append((free[0], free[1], max(uses[buffer])))
                 self.shared[buffer] = free[0]
+            for buffer in item.scratch if isinstance(item, Group) else ():
+                self.local[buffer] = tile_top
+                tile_top = tile_top + _aligned(buffer.size, buffer)
             self.local_bytes = SIZES.maximum(self.local_bytes, tile_top)
         self.shared_bytes = SIZES.maximum(self.shared_bytes, top)
         for item in items:

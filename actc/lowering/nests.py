@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import ZERO, Call, Expr, Shape, expr, is_axis, product
@@ -18,6 +20,9 @@ from actc.primitives.term import Term
 _BLOCK = 512
 """Floats are summed this many at a time in their own type, 16 to a lane, as pairwise sums do."""
 _ROWS_AHEAD = 4
+
+Pick = Callable[[Expr], Expr]
+"""From a loop's counter to its offset, where it visits only some rows."""
 
 
 def unravel(position: Expr, shape: Shape, first: int) -> dict[str, Expr]:
@@ -39,6 +44,7 @@ class Level:
     last: int
     begin: Expr
     count: Expr
+    pick: Pick | None = None
 
 
 @dataclass
@@ -50,7 +56,7 @@ class NestLoops:
     """Whether a tile has too few rows to fill a vector with one element from each."""
     streams: list[Stream]
 
-    def emit(self, row_axes: int, begin: Expr, count: Expr, point: Point) -> None:
+    def emit(self, row_axes: int, begin: Expr, count: Expr, point: Point, pick: Pick | None = None) -> None:
         domain, start = self.nest.domain, self.nest.run_start
         rank, inner = len(domain), product(domain[row_axes:])
         self.scalar_rows &= row_axes == rank
@@ -64,13 +70,18 @@ class NestLoops:
                 *middle,
                 Level(start, rank, ZERO, product(domain[start:])),
             ]
-        self.descend(levels, point, None)
+        levels[0].pick = pick
+        turned = [level for level in levels[:-1] if level.last - 1 == level.first == self.nest.turned_axis]
+        self.descend(
+            [*(level for level in levels[:-1] if level not in turned), *turned, levels[-1]], point, None
+        )
 
     @property
     def reducing(self) -> list[tuple[Stage, Accumulator]]:
         return [(s, Accumulator(s.kind, s.value.element)) for s in self.nest.stages if s.reduced]
 
     def inside(self, level: Level, offset: Expr, point: Point) -> Point:
+        offset = level.pick(offset) if level.pick else offset
         return point.at(
             **unravel(level.begin + offset, self.nest.domain[level.first : level.last], level.first)
         )
@@ -84,6 +95,10 @@ class NestLoops:
             for stage, total in self.reducing:
                 self.save(stage, total, [next(cells) for _ in range(total.cells)], point)
             return []
+        if len(levels) == 2 and level.last - 1 == level.first == self.nest.turned_axis:
+            fours = SIZES.floordiv(level.count, 4) * 4
+            self.transpose(replace(level, count=fours), levels[1], point)
+            level = replace(level, begin=level.begin + fours, count=level.count - fours)
         if len(levels) > 1:
 
             def step(index: Expr, inner: State) -> State:
@@ -102,6 +117,26 @@ class NestLoops:
             return self.block(level, offset, count, point, inner)
 
         return self.emitter.loop(0, level.count, block, state, _BLOCK)
+
+    def transpose(self, turned: Level, last: Level, point: Point) -> None:
+        """Blocks of a cache line by eight lanes, so that each line is used up once it is fetched."""
+        emitter, line = self.emitter, CACHE_LINE // 4
+
+        def four(lane: Expr, first: Expr, _: State) -> None:
+            points = [self.inside(last, lane, self.inside(turned, first + k, point)) for k in range(4)]
+            for load in self.nest.transposes(turned.first):
+                values = emitter.load_four(load.data, load.exprs[0].substitute(points[0].variables), point)
+                for inner, value in zip(points, values, strict=True):
+                    inner.known[load] = value
+            self.body(*points)
+
+        def block(first: Expr, _: State) -> None:
+            end = Call.of("min", first + line, turned.count)
+            emitter.vector_loop(
+                last.count, lambda lane: emitter.loop(first, end, partial(four, lane), step=4), lanes=8
+            )
+
+        emitter.loop(0, turned.count, block, step=line)
 
     def prefetch_rows(self, length: Expr, point: Point) -> None:
         """Ask for the rows that are chosen by data, which the processor cannot foresee."""
@@ -142,11 +177,18 @@ class NestLoops:
         cells = iter(state)
         return [
             cell
-            for (_, total), partial in zip(self.reducing, partials, strict=True)
-            for cell in total.step([next(cells) for _ in range(total.cells)], partial)
+            for (_, total), part in zip(self.reducing, partials, strict=True)
+            for cell in total.step([next(cells) for _ in range(total.cells)], part)
         ]
 
-    def body(self, point: Point) -> State:
+    def body(self, *points: Point) -> State:
+        """All values first, so that no store stands between their chains. Gives those to reduce."""
+        computed = [self.compute(point) for point in points]
+        for point, values in zip(points, computed, strict=True):
+            self.store(point, values)
+        return [values[stage] for values in computed for stage, _ in self.reducing]
+
+    def compute(self, point: Point) -> dict[Stage, Term]:
         emitter = self.emitter
         values: dict[Stage, Term] = {}
         for buffer, address in self.streams:
@@ -155,12 +197,20 @@ class NestLoops:
             for load in filter(self.nest.forwards, stage.loads):
                 point.known[load] = values[self.nest.writers[load.data]]
             values[stage] = emitter.value(stage.value, point)
+        return values
+
+    def store(self, point: Point, values: dict[Stage, Term]) -> None:
+        emitter = self.emitter
         for stage, value in values.items():
             if stage.reduced or not self.memory.holds(stage.buffer):
                 continue
             if stage.recent:
                 emitter.store(
-                    value, stage.recent, stage.address.substitute(point.variables), point, kind="add"
+                    value,
+                    stage.recent,
+                    stage.address.substitute(point.variables | {CHUNK: ZERO}),
+                    point,
+                    kind="add",
                 )
             elif stage.chunks is not None:
                 total = Accumulator(stage.kind, value.element)
@@ -170,7 +220,6 @@ class NestLoops:
                     (stage.address, *stage.conditions), stage.indices, point
                 )
                 emitter.store(value, stage.buffer, address, point, tuple(conditions), stage.kind)
-        return [values[stage] for stage, _ in self.reducing]
 
     def cells(self, stage: Stage, total: Accumulator, point: Point) -> list[Expr]:
         span = stage.address.stride(CHUNK) or ZERO

@@ -12,12 +12,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from actc.dialects.ranges import SIZES, divide
-from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axes, expr, linearize, product
-from actc.lowering.elements import Buffer, Node, work
+from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axes, expr, is_axis, is_operand, linearize, product
+from actc.dialects.types import F32, I64
+from actc.lowering.elements import Buffer, Node, walk, work
 from actc.lowering.stages import REDUCING_NEST_COST, Check, Scan, Stage, Step
 
+LEAST_SHARED_WORK = 1 << 17
+"""A group known to do fewer operations than this is never offered to other threads."""
 _TILE_ELEMENTS = 1024
 _PRODUCT_TILE_ROWS = 48
+_LEAST_TRANSPOSE = 1024
+_TRANSPOSE_COST = 60
+_OWNED_ROW = 16
+"""A scatter of shorter rows takes no longer than finding out whose they are."""
+ROW_LIST = 1024
 _NEST_COST = 1200
 _GROUP_NESTS = 24
 _LOOK_BACK = 8
@@ -49,6 +57,14 @@ def _is_aligned(stage: Stage, rows: Expr, buffer: Buffer, exprs: Shape) -> bool:
 
 def _writes_aligned(stage: Stage, rows: Expr) -> bool:
     return stage.chunks is None and _is_aligned(stage, rows, stage.buffer, (stage.address, *stage.conditions))
+
+
+def _holds_back(small: Stage, large: Stage) -> bool:
+    """Whether a small reduction's few chunks would keep threads from a much larger stage."""
+    if small.chunks is None:
+        return False
+    lesser, greater = (product(stage.domain) * work([stage.value]) for stage in (small, large))
+    return SIZES.nonnegative(greater - 8 * lesser) and not SIZES.nonnegative(LEAST_SHARED_WORK - greater)
 
 
 @dataclass(eq=False)
@@ -96,6 +112,33 @@ class Nest:
             start -= 1
         return max(start, 0)
 
+    def transposes(self, axis: int) -> list[Node]:
+        """The loads that are contiguous along this axis, and far apart along the last."""
+        return [
+            load
+            for load in dict.fromkeys(load for stage in self.stages for load in stage.loads)
+            if load.element is F32
+            and len(load.exprs) == 1
+            and not load.children
+            and load.exprs[0].stride(f"i{axis}") == 1
+            and load.exprs[0].stride(f"i{len(self.domain) - 1}") not in (None, -1, 0, 1, 2)
+        ]
+
+    @cached_property
+    def turned_axis(self) -> int | None:
+        """The axis to take four at a time, if this nest is a transpose that is worth it."""
+        plain = all(s.injective and not (s.reduced or s.chunks or s.panels) for s in self.stages)
+        folds = any(node.kind == "fold" for stage in self.stages for node in stage.nodes)
+        small = SIZES.nonnegative(_LEAST_TRANSPOSE - 1 - product(self.domain))
+        if not plain or folds or small or self.cost > _TRANSPOSE_COST:
+            return None
+        long = (at for at in range(self.run_start) if not SIZES.nonnegative(3 - self.domain[at]))
+        return next((at for at in long if self.transposes(at)), None)
+
+    @property
+    def most_row_axes(self) -> int:
+        return self.run_start if self.turned_axis is None else max(self.turned_axis, 1)
+
 
 @dataclass(eq=False)
 class Group:
@@ -121,8 +164,11 @@ class Group:
         """The numbers of rows with which the stage could join."""
         related = any(b in self.writers or b in self.read for b in (*stage.reads, stage.buffer))
         clash = stage.chunks is not None and self.chunks not in (None, stage.chunks)
-        if stage.indices and not self.has_domain(stage.domain) and stage.buffer not in self.writers:
-            return []  # A scatter by data would keep the group on one thread, and share no loop.
+        if stage.indices and stage.buffer not in self.writers:
+            # Threads share a scatter by data only if its group is one nest, with no other like it.
+            if not self.has_domain(stage.domain) or any(other.indices for other in self.stages):
+                return []
+        clash = clash or any(_holds_back(stage, other) or _holds_back(other, stage) for other in self.stages)
         full = len(self.nests) >= _GROUP_NESTS
         if (
             full
@@ -164,7 +210,9 @@ class Group:
         """As many rows as possible, without cutting through the largest nests' vector loops."""
         rank = max(len(nest.domain) for nest in self.nests)
         largest = [nest for nest in self.nests if len(nest.domain) == rank and nest.run_start]
-        whole = (r for r in self.counts if all(row_counts(n.stages[0])[r] <= n.run_start for n in largest))
+        whole = (
+            r for r in self.counts if all(row_counts(n.stages[0])[r] <= n.most_row_axes for n in largest)
+        )
         return [self.counts[0], *whole][-1]
 
     @cached_property
@@ -181,6 +229,15 @@ class Group:
             widest = SIZES.maximum(widest, inner)
         return SIZES.maximum(SIZES.floordiv(expr(elements), widest), 1)
 
+    @property
+    def grain(self) -> int:
+        """The number of rows that a thread's share is best a multiple of."""
+        if self.tile is not None and self.tile.is_constant:
+            return self.tile.offset
+        if any(nest.turned_axis == 0 for nest in self.nests):
+            return 16
+        return 64 if all(self.inner(nest) == 1 for nest in self.nests) else 1
+
     def inner(self, nest: Nest) -> Expr:
         return product(nest.domain[row_counts(nest.stages[0])[self.rows] :])
 
@@ -195,9 +252,31 @@ class Group:
             )
         return total
 
+    @cached_property
+    def colliding(self) -> list[Stage]:
+        """The stages in which two rows may write the same element."""
+        return [stage for stage in self.stages if not (stage.injective or _writes_aligned(stage, self.rows))]
+
+    @cached_property
+    def row_list(self) -> Buffer | None:
+        """Room to list a thread's rows, if each row belongs to the thread that owns its target."""
+        if len(self.nests) > 1 or len(self.colliding) != 1 or self.chunks or not self.colliding[0].key:
+            return None
+        (nest,), (stage,), (key, _) = self.nests, self.colliding, self.colliding[0].key
+        data = list(walk(node for node in stage.indices if f"v{node.number}" in key.symbols))
+        used = {name for value in (key, *(e for node in data for e in node.exprs)) for name in value.symbols}
+        in_row = all(int(name[1:]) < row_counts(stage)[self.rows] for name in filter(is_axis, used))
+        settled = not any(node.kind == "load" and node.data in nest.writers for node in data)
+        known = {f"v{node.number}" for node in stage.indices}.issuperset(filter(is_operand, key.symbols))
+        long = not SIZES.nonnegative(_OWNED_ROW - 1 - self.inner(nest))
+        return (
+            Buffer(I64, expr(ROW_LIST)) if in_row and settled and known and long and nest.run_start else None
+        )
+
     @property
-    def is_parallel(self) -> bool:
-        return all(stage.injective or _writes_aligned(stage, self.rows) for stage in self.stages)
+    def scratch(self) -> list[Buffer]:
+        """What each thread needs besides its tiles."""
+        return [buffer for buffer in (self.row_list, *(stage.recent for stage in self.stages)) if buffer]
 
     def needs_only_tile_of(self, buffer: Buffer) -> bool:
         stages = self.writers.get(buffer, [])

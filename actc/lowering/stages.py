@@ -49,10 +49,12 @@ class Stage:
     chunks: Expr | None = None
     """For a reduction across rows: how many partial results the buffer holds."""
     recent: Buffer | None = None
-    """For a float32 sum down columns: each chunk's sums of its last few rows, still in float32."""
+    """For a float32 sum down columns: a thread's sums of its last few rows, still in float32."""
     row_axes: int | None = None
     """How many first axes must make the rows, where the schedule may not choose."""
     injective: bool = True
+    key: tuple[Expr, Expr] | None = None
+    """For a scatter by data: an index into the result that the data chooses, and its extent."""
     piece: bool = False
     """Whether this is one of several stages that each set their own part of the buffer."""
     panels: Buffer | None = None
@@ -201,6 +203,10 @@ class Planner:
         stage = Stage(
             domain, value, buffer, address, conditions, data, kind, injective=injective, piece=op in covered
         )
+        chosen = (
+            pair for pair in zip(target, shape_of(base.type), strict=True) if self.elements.operands(pair[:1])
+        )
+        stage.key = next(chosen, None)
         return steps if conditions == NEVER else [*steps, stage]
 
     def reduce(self, op: arr.ReduceOp, buffer: Buffer) -> list[Step]:
@@ -296,7 +302,7 @@ class Planner:
         node = self.elements.read(op.operands[0], index, (), ranges)
         first = Stage(domain, node, partials, address, kind=op.kind, reduced=trailing, chunks=chunks)
         if accumulator.wide is not buffer.element and kept and live[-len(kept) :] == kept:
-            first.recent = Buffer(buffer.element, partials.size)
+            first.recent = Buffer(buffer.element, buffer.size)
             first.row_axes = len(live) - len(kept)
         name, position = f"i{next(self.variables)}", linearize(axes(len(sizes)), sizes)
         partial = self.elements.load(partials, symbol(name) * buffer.size + position)

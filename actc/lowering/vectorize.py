@@ -25,7 +25,7 @@ from actc.primitives import term
 from actc.primitives.arithmetic import fma, select
 from actc.primitives.arrays import neutral
 from actc.primitives.record import PRIMITIVES
-from actc.primitives.term import Term, apply, constant, values_of
+from actc.primitives.term import Term, apply, constant, terms, values_of
 
 REDUCTION_LANES = 32
 """The same on every target, since the order of a sum depends on it."""
@@ -149,10 +149,9 @@ class _Lanes(_Expanding):
                 vec.StoreOp, [_splat(stored[0], self.lanes).value, *rest], at=at, stride=stride, kind=op.kind
             )
         else:
-            types = op.result_types if uniform else self.vector(memory.element)
-            self.values[op.result] = Term(
-                self.builder, self.builder.add(vec.LoadOp, rest, types, at=at, stride=stride)[0]
-            )
+            types = op.result_types if uniform else self.vector(memory.element) * len(op.results)
+            loaded = self.builder.add(type(op), rest, types, at=at, stride=stride)
+            self.values.update(zip(op.results, terms(self.builder, loaded), strict=True))
 
     def widened(self, values: Sequence[Term]) -> list[Term]:
         return [_splat(value, self.lanes) for value in values]

@@ -62,7 +62,7 @@ class Network:
                 {name: rng.uniform(-bound, bound, shape).astype(np.float32) for name, shape in shapes.items()}
                 for shapes in layer
             ]
-            for layer in self._shapes()
+            for layer in self._make_shapes()
         ]
 
     @property
@@ -70,7 +70,7 @@ class Network:
         """For each layer, for each of its directions, a dict of weights."""
         return self._params if tracing.trace is None else substitute(self._params)
 
-    def _shapes(self) -> list[list[dict[str, tuple[int, ...]]]]:
+    def _make_shapes(self) -> list[list[dict[str, tuple[int, ...]]]]:
         above = self.hidden_size * (2 if self.direction == "bidirectional" else 1)
         inputs = [self.input_size, *[above] * (self.num_layers - 1)]
         return [
@@ -78,12 +78,20 @@ class Network:
             for size in inputs
         ]
 
-    @cached_property
-    def _flat_shapes(self) -> tuple[list[tuple[int, ...]], trees.Structure]:
-        return trees.flatten(self._shapes(), lambda node: type(node) is tuple)
+    _shapes = cached_property(_make_shapes)
+
+    def _fits(self, params: Any) -> bool:
+        """A quick test for the usual case, in which `_checked_params` would change nothing."""
+        try:
+            return [
+                [{name: type(w) is np.ndarray and w.shape for name, w in p.items()} for p in layer]
+                for layer in params
+            ] == self._shapes
+        except (AttributeError, TypeError):
+            return False
 
     def _checked_params(self, params: Any) -> list[list[Params]]:
-        shapes, structure = self._flat_shapes
+        shapes, structure = trees.flatten(self._shapes, lambda node: type(node) is tuple)
         found = trees.leaves_like(structure, params)
         if found is None:
             raise ValueError(located(f"params must have the structure {trees.describe(structure)}"))
@@ -131,7 +139,8 @@ class Network:
 
     def apply(self, params: Any, x: Any, state: Any = None, lengths: Any = None) -> tuple[Any, Any]:
         """As calling the network, but pure in its weights, so that `grad` and `jit` work on it."""
-        params, (x, state, lengths) = self._checked_params(params), self._checked_inputs(x, state, lengths)
+        params = params if self._fits(params) else self._checked_params(params)
+        x, state, lengths = self._checked_inputs(x, state, lengths)
         if tracing.trace is None and x.shape[0] * x.shape[1] * self.hidden_size > _SPAN_ELEMENTS:
             y, state = _in_spans(
                 replace(self._layout, batch_first=False),

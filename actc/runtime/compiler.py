@@ -13,7 +13,7 @@ from pathlib import Path
 
 from actc.errors import CompileError
 
-FLAGS = ("-O2", "-fPIC", "-shared", "-ffp-contract=off", "-fno-math-errno", "-DACTC_FLAGS_ARE_SET")
+FLAGS = ("-fPIC", "-shared", "-ffp-contract=off", "-fno-math-errno", "-DACTC_FLAGS_ARE_SET")
 _INCLUDE = Path(__file__).parent / "include"
 _ADVICE = "Install gcc or clang, name one in CC, or install actc with its extra `actc[cc]`, which has one."
 
@@ -39,6 +39,7 @@ class Compiler:
                 c_file.write_text(source, encoding="utf-8")
                 command = [
                     *self.command,
+                    *([] if any(word.startswith("-O") for word in self.command) else ["-O2"]),
                     *FLAGS,
                     *flags,
                     "-isystem",

@@ -12,23 +12,22 @@
 
 typedef void actc_loops(const void *frame, int64_t begin, int64_t end, int64_t worker);
 struct actc_threads {
-    void (*run)(const struct actc_threads *, actc_loops *, const void *frame, int64_t count, int64_t cost);
+    void (*run)(const struct actc_threads *, actc_loops *, const void *frame, int64_t count, int64_t cost, int64_t grain);
     int64_t workers;
 };
 
 /* Work is counted in operations on one element; a core does about 50,000 in a microsecond. */
-enum { WORTH_SHARING = 600000, WORTH_WAKING = 8000000, PIECES_EACH = 4, LEAST_PIECE = 192,
-       SPIN_NANOSECONDS = 100000 };
+enum { WORTH_SHARING = 600000, WORTH_WAKING = 20000000, PIECES_EACH = 16, SPIN_NANOSECONDS = 100000 };
 
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t wake;
     atomic_int busy, sleeping;
-    int64_t started, unshared_work;
+    int64_t started, unshared_work, last_job_end;
     /* The job. Only a thread that holds one of its pieces may read it. */
     actc_loops *loops;
     const void *frame;
-    int64_t count, pieces;
+    int64_t count, pieces, grain;
     fenv_t environment;
     _Alignas(64) atomic_uint_fast64_t ticket; /* workers << 32 | first piece << 16 | last piece */
     _Alignas(64) atomic_int_fast64_t finished;
@@ -53,9 +52,12 @@ static int offers(uint64_t ticket, int64_t worker) {
 }
 
 static int64_t piece_start(int64_t piece) {
-    const int64_t start = pool.count / pool.pieces * piece + pool.count % pool.pieces * piece / pool.pieces;
-    return piece < pool.pieces && pool.count >= 4096 * pool.pieces ? start & ~INT64_C(63) : start;
+    const int64_t grains = pool.count / pool.grain;
+    const int64_t start = grains / pool.pieces * piece + grains % pool.pieces * piece / pool.pieces;
+    return piece < pool.pieces ? start * pool.grain : pool.count;
 }
+
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static int run_a_piece(int64_t worker) {
     uint_fast64_t ticket = atomic_load(&pool.ticket);
@@ -104,33 +106,53 @@ static void forget_workers(void) {
     pool.started = 0, pool.busy = 0, pool.sleeping = 0, pool.ticket = 0;
 }
 
-static void share(const struct actc_threads *threads, actc_loops *loops, const void *frame, int64_t count, int64_t cost) {
-    const double work = (double)count * (double)cost;
-    if (count < 2 || work < WORTH_SHARING || atomic_exchange(&pool.busy, 1)) {
-        loops(frame, 0, count, 0);
-        return;
-    }
-    const int64_t workers = work < threads->workers * (WORTH_SHARING / 2.0) ? (int64_t)(work / (WORTH_SHARING / 2)) : threads->workers;
-    const int64_t pieces = work < 4 * WORTH_WAKING || count < LEAST_PIECE * PIECES_EACH * workers ? workers : PIECES_EACH * workers;
-    pool.loops = loops, pool.frame = frame, pool.count = count, pool.pieces = pieces < count ? pieces : count;
+/* Waking a worker takes a system call and some time, so small jobs do it only when they follow
+   each other closely enough to keep it awake. */
+static int should_wake(int64_t work) {
+    if (nanoseconds() - pool.last_job_end > SPIN_NANOSECONDS) pool.unshared_work = 0;
+    pool.unshared_work += least(work, WORTH_WAKING);
+    return pool.unshared_work >= WORTH_WAKING ? (pool.unshared_work = 0, 1) : 0;
+}
+
+static void offer(actc_loops *loops, const void *frame, int64_t count, int64_t grain, int64_t most, int64_t workers) {
+    /* Many pieces let a fast core make up for a slow or late one. With few grains, one each is fairer. */
+    const int plenty = count / grain >= 4 * workers;
+    pool.pieces = plenty ? least(least(most, count / grain), PIECES_EACH * workers) : workers;
+    pool.loops = loops, pool.frame = frame, pool.count = count, pool.grain = plenty ? grain : 1;
     fegetenv(&pool.environment);
     atomic_store(&pool.finished, 0);
     atomic_store(&pool.ticket, (uint64_t)workers << 32 | (uint64_t)pool.pieces);
-    /* Waking costs the caller a system call, so small jobs do it only when they keep coming. */
-    if (pool.started < workers - 1 || atomic_load(&pool.sleeping)) {
-        pool.unshared_work += work < WORTH_WAKING ? (int64_t)work : WORTH_WAKING;
-        if (pool.unshared_work >= WORTH_WAKING) {
-            pool.unshared_work = 0;
-            if (pool.started < workers - 1) start_workers(workers - 1);
-            pthread_mutex_lock(&pool.lock);
-            pthread_cond_broadcast(&pool.wake);
-            pthread_mutex_unlock(&pool.lock);
+}
+
+static void wake(int64_t workers) {
+    if (pool.started < workers - 1) start_workers(workers - 1);
+    pthread_mutex_lock(&pool.lock);
+    pthread_cond_broadcast(&pool.wake);
+    pthread_mutex_unlock(&pool.lock);
+}
+
+/* `cost` is the work in one of the `count` steps. A piece runs best as a multiple of `grain` steps. */
+static void share(const struct actc_threads *threads, actc_loops *loops, const void *frame, int64_t count, int64_t cost, int64_t grain) {
+    const double exact = (double)count * (double)cost;
+    const int64_t work = exact < 1e18 ? (int64_t)exact : INT64_MAX;
+    const int64_t most = least(count, work / (WORTH_SHARING / 2)), workers = least(threads->workers, most);
+    if (workers < 2 || atomic_exchange(&pool.busy, 1)) {
+        loops(frame, 0, count, 0);
+        return;
+    }
+    const int64_t awake = pool.started - atomic_load(&pool.sleeping);
+    const int waking = (awake < pool.started || awake < workers - 1) && should_wake(work);
+    if (awake || waking) {
+        offer(loops, frame, count, grain, most, workers);
+        if (waking) wake(workers);
+        while (run_a_piece(0)) {}
+        for (int spins = 0; atomic_load(&pool.finished) < pool.pieces; spins += spins < 4096) {
+            if (spins < 4096) relax();
+            else sched_yield();
         }
+    } else {
+        loops(frame, 0, count, 0);
     }
-    while (run_a_piece(0)) {}
-    for (int spins = 0; atomic_load(&pool.finished) < pool.pieces; spins += spins < 4096) {
-        if (spins < 4096) relax();
-        else sched_yield();
-    }
+    pool.last_job_end = nanoseconds();
     atomic_store(&pool.busy, 0);
 }

@@ -6,12 +6,14 @@ typedef struct { intptr_t references; void *type; } Object;
 typedef struct { Object head; char *data; int rank; intptr_t *shape, *strides; Object *base, *dtype; int flags; } Array;
 typedef struct { const char *name; void *function; int flags; const char *documentation; } Method;
 
-extern Object _Py_NotImplementedStruct, PyFloat_Type, PyLong_Type;
+extern Object _Py_NotImplementedStruct, _Py_NoneStruct, PyFloat_Type, PyLong_Type, PyDict_Type, PyList_Type;
 Object *PyTuple_GetItem(Object *, intptr_t), *PyList_GetItem(Object *, intptr_t), *PyTuple_New(intptr_t);
 Object *PyDict_GetItem(Object *, Object *), *PyObject_GetAttr(Object *, Object *), *PyErr_NoMemory(void);
 Object *PyObject_CallFunctionObjArgs(Object *, ...), *PyObject_CallFunction(Object *, const char *, ...);
 Object *PyCFunction_NewEx(Method *, Object *, Object *), *PyCapsule_New(void *, const char *, void *);
-intptr_t PyTuple_Size(Object *);
+Object *PyCFunction_GetSelf(Object *);
+intptr_t PyTuple_Size(Object *), PyList_Size(Object *), PyDict_Size(Object *);
+int PyDict_Next(Object *, intptr_t *, Object **, Object **);
 int PyTuple_SetItem(Object *, intptr_t, Object *), PyObject_IsTrue(Object *);
 long long PyLong_AsLongLong(Object *), PyLong_AsLongLongAndOverflow(Object *, int *);
 double PyFloat_AsDouble(Object *);
@@ -117,6 +119,41 @@ mismatch:
 Object *actc_bind(Object *plan) {
     static Method method = {"launch", (void *)launch, FAST_CALL, NULL};
     return PyCFunction_NewEx(&method, plan, NULL);
+}
+
+/* Takes a reference to each leaf of a tree that has this structure, as frontend/trees.py has it. */
+static int unpack(Object *structure, Object *tree, Object **leaves, intptr_t *count) {
+    if (structure == &_Py_NoneStruct) return Py_IncRef(leaves[(*count)++] = tree), 1;
+    if (tree->type != PyTuple_GetItem(structure, 0)) return 0;
+    if (tree == &_Py_NoneStruct) return 1;
+    Object *keys = PyTuple_GetItem(structure, 1), *children = PyTuple_GetItem(structure, 2), *key, *child;
+    const int is_dict = tree->type == &PyDict_Type, is_list = tree->type == &PyList_Type;
+    const intptr_t size = PyTuple_Size(children);
+    if (keys != &_Py_NoneStruct && !is_dict) return 0;
+    if ((is_dict ? PyDict_Size(tree) : is_list ? PyList_Size(tree) : PyTuple_Size(tree)) != size) return PyErr_Clear(), 0;
+    for (intptr_t at = 0, position = 0; at < size; at++) {
+        if (!is_dict) child = is_list ? PyList_GetItem(tree, at) : PyTuple_GetItem(tree, at);
+        else if (!PyDict_Next(tree, &position, &key, &child) || key != PyTuple_GetItem(keys, at)) return 0;
+        if (!unpack(PyTuple_GetItem(children, at), child, leaves, count)) return 0;
+    }
+    return 1;
+}
+
+/* `nesting` holds a structure for each argument, and a function from actc_bind for their leaves. */
+static Object *launch_nested(Object *nesting, Object *const *arguments, intptr_t given) {
+    Object *structures = PyTuple_GetItem(nesting, 0), *plan = PyCFunction_GetSelf(PyTuple_GetItem(nesting, 1));
+    Object *leaves[((const struct header *)PyBytes_AsString(PyTuple_GetItem(plan, NUMBERS)))->arguments + 1];
+    intptr_t count = 0;
+    int fits = given == PyTuple_Size(structures);
+    for (intptr_t at = 0; fits && at < given; at++) fits = unpack(PyTuple_GetItem(structures, at), arguments[at], leaves, &count);
+    Object *result = launch(plan, leaves, fits ? count : -1);
+    while (count) Py_DecRef(leaves[--count]);
+    return result;
+}
+
+Object *actc_nest(Object *nesting) {
+    static Method method = {"launch", (void *)launch_nested, FAST_CALL, NULL};
+    return PyCFunction_NewEx(&method, nesting, NULL);
 }
 
 Object *actc_empty(Object *dtype, int rank, const int64_t *shape, int64_t bytes) {

@@ -75,7 +75,8 @@ def _load() -> Any:
     loaded = library.load("shim", ["-O1", "-pthread"], _source)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))  # Arrays and threads outlive this module.
     handle = loaded.handle
-    handle.actc_bind.argtypes, handle.actc_bind.restype = [ctypes.py_object], ctypes.py_object
+    for maker in (handle.actc_bind, handle.actc_nest):
+        maker.argtypes, maker.restype = [ctypes.py_object], ctypes.py_object
     handle.actc_empty.argtypes = [ctypes.py_object, ctypes.c_int, ctypes.c_char_p, ctypes.c_int64]
     handle.actc_empty.restype = ctypes.py_object
     handle.walk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(loaded.address("actc_walk"))  # pyright: ignore
@@ -138,3 +139,8 @@ def bind(
     return shim().actc_bind(
         (pack(numbers), tuple(objects), tuple(captured), tuple(guards), finished, fail, code)
     )
+
+
+def nest(structures: tuple[Any, ...], bound: Callable[..., Any]) -> Callable[..., Any]:
+    """A function from `bind`, for arguments that are trees of these structures."""
+    return shim().actc_nest((structures, bound)) if any(structures) else bound

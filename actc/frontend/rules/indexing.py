@@ -263,8 +263,10 @@ rule(("subtract", "at"), always=True)(
 
 @rule(np.take)
 def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
-    a, index = ravel(a) if axis is None else lift(a), lift(indices)
+    a, index = ravel(a) if axis is None or not lift(a).ndim else lift(a), lift(indices)
     at = as_axis(axis or 0, a.ndim)
+    if any(size == 0 for size in a.shape[:at]):  # NumPy then looks at no index.
+        return np.zeros_like(a, shape=(*a.shape[:at], *index.shape, *a.shape[at + 1 :]))
     index = astype(index, int) if index.dtype == bool else index
     index = (
         index % a.shape[at]

@@ -40,6 +40,12 @@ def _width(bits: int) -> dict[str, Template]:
             }
         )
     table |= {f"{op}.{f}": f"v{word}q_{f}({{0}})" for op, word in _UNARY.items()}
+    if bits == 32:
+        table |= {
+            "load_quads.f32": "vld1q_f32({0})",
+            "zip_low.f32": "vzip1q_f32({0}, {1})",
+            "zip_high.f32": "vzip2q_f32({0}, {1})",
+        }
     table |= {f"{op}.{m}": f"v{word}q_{u}({{0}}, {{1}})" for op, word in _LOGIC.items()}
     table |= either_sign({f"{op}.{i}": f"v{word}q_{s}({{0}}, {{1}})" for op, word in _LOGIC.items()})
     table |= either_sign(

@@ -60,6 +60,8 @@ def _common(bits: int) -> dict[str, Template]:
         | {
             "shift_right_by.i32": f"{mm}_srai_epi32({{0}}, {{1}})",
             "dot_pairs.i32": f"{mm}_add_epi32({mm}_madd_epi16({{0}}, {{1}}), {{2}})",
+            "zip_low.f32": f"{mm}_unpacklo_ps({{0}}, {{1}})",
+            "zip_high.f32": f"{mm}_unpackhi_ps({{0}}, {{1}})",
             "cast.i32.f32": f"{mm}_cvtepi32_ps({{0}})",
             "cast.f32.i32": f"{mm}_cvttps_epi32({{0}})",
         }
@@ -125,6 +127,7 @@ def _sse4() -> Target:
         "cast.m32.m64": _widen("_mm_cvtepi32_epi64", *integers),
         "cast.i64.i32": narrow,
         "cast.m64.m32": narrow,
+        "load_quads.f32": "_mm_loadu_ps({0})",
         "fma.f32": "actc_fma({0}, {1}, {2})",
     }
     fma = """\
@@ -174,6 +177,7 @@ def _avx2() -> Target:
         "store.ui8": f"_mm_storel_epi64((__m128i *)({{0}}), _mm_packus_epi16({halves % ('{1}', '{1}')}, _mm_setzero_si128()))",
         "load_every_other.f32": f"_mm256_castpd_ps({in_order})"
         % ("_mm256_loadu_ps({0})", "_mm256_loadu_ps({0} + 7)", "0xd8"),
+        "load_quads.f32": "_mm256_set_m128(_mm_loadu_ps({0} + {1}), _mm_loadu_ps({0}))",
         "gather.f32": f"_mm256_set_m128({high}, {low})",
         "gather.f64": "_mm256_mask_i64gather_pd(_mm256_setzero_pd(), {0}, {2}, _mm256_castsi256_pd({1}), 8)",
         "dot_pairs.i32": "actc_dot_pairs({0}, {1}, {2})",
@@ -217,7 +221,12 @@ def _avx512() -> Target:
     integers = ("_mm512_castsi512_si256({0})", "_mm512_extracti64x4_epi64({0}, 1)")
     floats = ("_mm512_castps512_ps256({0})", "_mm512_extractf32x8_ps({0}, 1)")
     load256 = "_mm256_loadu_si256((const __m256i *)({0}))"
+    low, high = (
+        f"_mm256_set_m128(_mm_loadu_ps({{0}} + {k + 1} * {{1}}), _mm_loadu_ps({{0}} + {k} * {{1}}))"
+        for k in (0, 2)
+    )
     table: dict[str, Template] = {
+        "load_quads.f32": f"_mm512_insertf32x8(_mm512_castps256_ps512({low}), {high}, 1)",
         "cast.f32.f64": _widen("_mm512_cvtps_pd", *floats),
         "cast.f64.f32": "_mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps({0})), _mm512_cvtpd_ps({1}), 1)",
         "cast.i32.i64": _widen("_mm512_cvtepi32_epi64", *integers),
