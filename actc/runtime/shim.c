@@ -25,7 +25,6 @@ static void *array_type;
 static Object *(*new_array)(void *, Object *, int, const int64_t *, void *, void *, int, void *);
 static Object *(*set_handler)(Object *);
 static Object *handler, *missing;
-static const int64_t *thread_count;
 
 enum { NUMBERS, OBJECTS, CAPTURED, GUARDS, FINISH, FAIL };
 enum { ARRAY, FLOAT, INTEGER, SAME };
@@ -95,7 +94,7 @@ static Object *launch(Object *plan, Object *const *arguments, intptr_t given) {
         if (header->single) result = array;
         else PyTuple_SetItem(result, at, array);
     }
-    const struct actc_threads threads = {share, *thread_count};
+    const struct actc_threads threads = threads_for_call();
     const size_t needed = ((size_t (*)(const int64_t *, int64_t))header->workspace_size)(sizes, threads.workers);
     char small[SMALL_WORKSPACE];
     void *workspace = needed <= sizeof small ? small : take(NULL, needed);
@@ -160,15 +159,15 @@ Object *actc_empty(Object *dtype, int rank, const int64_t *shape, int64_t bytes)
     return allocate(dtype, rank, shape, bytes);
 }
 
-void actc_start(Object *numpy_api, Object *sentinel, const int64_t *threads) {
+void actc_start(Object *numpy_api, Object *sentinel, const void *thread_settings) {
     void **table = PyCapsule_GetPointer(numpy_api, NULL);
     array_type = table[2];
     *(void **)&new_array = table[94];
     *(void **)&set_handler = table[304];
     handler = PyCapsule_New(&memory_handler, "mem_handler", NULL);
-    missing = sentinel, thread_count = threads;
+    missing = sentinel, settings = thread_settings;
 }
 
 void actc_after_fork(void) { forget_workers(); }
 
-void actc_current_threads(struct actc_threads *threads) { *threads = (struct actc_threads){share, *thread_count}; }
+void actc_current_threads(struct actc_threads *threads) { *threads = (struct actc_threads){share, settings->count, 0}; }

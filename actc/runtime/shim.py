@@ -83,7 +83,7 @@ def _load() -> Any:
     handle.current_threads = loaded.address("actc_current_threads")  # pyright: ignore
     threads.get_num_threads()
     numpy_api = np._core._multiarray_umath._ARRAY_API  # pyright: ignore
-    handle.actc_start(ctypes.py_object(numpy_api), ctypes.py_object(MISSING), ctypes.byref(threads.count))
+    handle.actc_start(ctypes.py_object(numpy_api), ctypes.py_object(MISSING), ctypes.byref(threads.settings))
     os.register_at_fork(after_in_child=handle.actc_after_fork)
     return handle
 
@@ -144,3 +144,10 @@ def bind(
 def nest(structures: tuple[Any, ...], bound: Callable[..., Any]) -> Callable[..., Any]:
     """A function from `bind`, for arguments that are trees of these structures."""
     return shim().actc_nest((structures, bound)) if any(structures) else bound
+
+
+def use_team_of(host: ctypes.CDLL) -> None:
+    """Run guests' calls on the OpenMP threads of this library, if it has any."""
+    with suppress(AttributeError):
+        entries = host.GOMP_parallel, host.omp_get_thread_num
+        shim().actc_use_team(*entries)

@@ -66,7 +66,8 @@ static void walk_range(const void *frame, int64_t begin, int64_t end, int64_t wo
 }
 
 void actc_walk(struct walk *walk, int64_t workers) {
-    const struct actc_threads threads = {share, workers};
-    if (workers > 1) share(&threads, walk_range, walk, walk->total, walk->cost, BLOCK);
+    struct actc_threads threads = threads_for_call();
+    threads.workers = least(threads.workers, workers);
+    if (threads.workers > 1) share(&threads, walk_range, walk, walk->total, walk->cost, BLOCK);
     else walk_range(walk, 0, walk->total, 0);
 }

@@ -10,8 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 
 MOST = 256
-count = ctypes.c_int64(0)
-"""Read by the call shim. Zero until the default has been found."""
+
+
+class _Settings(ctypes.Structure):
+    """Read by the call shim. `count` is zero until the default has been found, and `host` is
+    PyTorch's number of threads while a kernel runs as its operator."""
+
+    _fields_ = (("count", ctypes.c_int64), ("host", ctypes.c_int64))
+
+
+settings = _Settings()
 
 
 def _quota() -> float:
@@ -45,11 +53,11 @@ def set_num_threads(n: int) -> None:
     """Let kernels use up to `n` threads. No result depends on it."""
     if operator.index(n) < 1:
         raise ValueError(f"the number of threads must be at least 1, not {n}")
-    count.value = min(n, MOST)
+    settings.count = min(n, MOST)
 
 
 def get_num_threads() -> int:
     """The most threads that a kernel uses: by default, the cores that the process may use."""
-    if not count.value:
+    if not settings.count:
         set_num_threads(_default())
-    return count.value
+    return settings.count
