@@ -1,8 +1,8 @@
 """Checks many random programs: `python scripts/fuzz.py [FIRST_SEED] [COUNT]`.
 
-To run kernels under the sanitizers, set CC="gcc -fsanitize=address,undefined
--fno-sanitize-recover=all", LD_PRELOAD=$(gcc -print-file-name=libasan.so) and
-ASAN_OPTIONS=detect_leaks=0.
+Most of the time goes to the C compiler, so CC="gcc -O0" is twice as quick. To run kernels under
+the sanitizers, set CC="gcc -O1 -fsanitize=address,undefined -fno-sanitize-recover=all",
+LD_PRELOAD=$(gcc -print-file-name=libasan.so) and ASAN_OPTIONS=detect_leaks=0.
 """
 
 import sys

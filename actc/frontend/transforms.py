@@ -248,7 +248,8 @@ class custom_vjp(Kernel):  # noqa: N801
             raise TypeError(located(f"{self!r} is differentiated, but defvjp has not been called on it"))
         forward, backward = self._options["rules"]
         bound = signature(self._function).bind(*args, **kwargs)
-        bound.apply_defaults()
+        if not isinstance(self._function, np.ufunc):  # Its `out` is not an argument of the rules.
+            bound.apply_defaults()
         fixed = {at: bound.args[at] for at in sorted(self._options["nondiff_argnums"])}
 
         def first(*free: Any) -> Any:

@@ -32,10 +32,10 @@ def test_planted_faults_are_found_and_shrunk(fault, monkeypatch, tmp_path):
         monkeypatch.setattr(fuse, "_compose", lambda first, *rest: compose(IndexMap(first.results), *rest))
         wanted = {"gather", "slice"}
     else:
-        monkeypatch.setattr(PRIMITIVES["sin"], "pullbacks", [lambda cotangent, x, y: cotangent * y])
+        monkeypatch.setattr(PRIMITIVES["tanh"], "pullbacks", [lambda cotangent, x, y: cotangent * y])
         wanted = {"join"}
     candidates = (
-        p for p in map(programs.generate, range(1000, 3000)) if wanted <= {step[0] for step in p.steps}
+        p for p in map(programs.generate, range(1000, 9000)) if wanted <= {step[0] for step in p.steps}
     )
     assert len(programs.shrink(next(filter(programs.failure, candidates))).steps) <= 4
 
