@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from actc.dialects.symbolic import Expr, Shape, expr, symbol
 from actc.frontend import trees
-from actc.frontend.arguments import Spec, Static
+from actc.frontend.arguments import Spec
 from actc.frontend.elementwise import Elementwise
-from actc.frontend.kernel import Kernel, jit
+from actc.frontend.kernel import Kernel, array_shapes, jit
+from actc.frontend.lowered import plain_values
 from actc.frontend.program import Program, choose_target
 from actc.frontend.regions import inline
 from actc.frontend.transforms import vjp
@@ -31,10 +33,11 @@ def positional(kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> S
     return bound.args
 
 
-def reverse_kernel(kernel: Kernel, count: int, wanted: Sequence[int]) -> Kernel:
+def reverse_kernel(kernel: Kernel, count: int, wanted: Sequence[int], with_values: bool = False) -> Kernel:
     """From `count` arguments and a cotangent for each result, the wanted arguments' cotangents.
 
     For an elementwise kernel they have the broadcast shape, and the caller sums them.
+    `with_values` puts the results before them.
     """
 
     def reverse(*given: Any) -> Any:
@@ -44,7 +47,8 @@ def reverse_kernel(kernel: Kernel, count: int, wanted: Sequence[int]) -> Kernel:
                 trees.flatten(inline(kernel, [replaced.get(at, x) for at, x in enumerate(given[:count])]))[0]
             )
 
-        return vjp(forward, *(given[at] for at in wanted))[1](given[count:])
+        values, pullback = vjp(forward, *(given[at] for at in wanted))
+        return (*values, *pullback(given[count:])) if with_values else pullback(given[count:])
 
     static = [at % count for at in kernel._static]  # pyright: ignore[reportPrivateUsage]
     made = Elementwise(reverse) if isinstance(kernel, Elementwise) else Kernel(reverse, static)
@@ -67,13 +71,42 @@ def find_program(kernel: Kernel, args: Sequence[Any]) -> tuple[Program, dict[str
     return program, sizes, results
 
 
-def unread_arguments(kernel: Kernel, args: Sequence[Any]) -> set[int]:
-    """The positions of the flat arguments whose elements the kernel never reads."""
-    function = find_program(kernel, args)[0].lower(choose_target(), "fuse-gather-scatter")
-    passed = [at for at, leaf in enumerate(kernel._read(args, {}).leaves) if type(leaf) is not Static]  # pyright: ignore[reportPrivateUsage]
-    present = [at for at, x in enumerate(args) if x is not None]
-    return {
-        present[at]
-        for at, value in zip(passed, function.body.block.args, strict=False)
-        if value.first_use is None
-    }
+def symbolic_results(
+    kernel: Kernel, args: Sequence[Any], shapes: Sequence[Sequence[Any]]
+) -> tuple[Program, list[list[Any]]] | None:
+    """A program and its results' shapes, where the arrays' sizes may be a framework's own symbols.
+
+    The `Spec`s among `args` have the symbols' present values. None if the function needs plain sizes.
+    """
+    arguments, names = kernel._read(args, {}), dict[str, str]()
+    symbols, values, dims = dict[str, Any](), dict[str, int](), dict[int, Shape]()
+
+    def named(size: Any, value: int) -> Expr:
+        if type(size) is int:
+            return expr(size)
+        name = names.setdefault(str(size), f"n{len(names)}")
+        symbols[name], values[name] = size, value
+        return symbol(name)
+
+    for (at, spec), shape in zip(arguments.arrays.items(), shapes, strict=True):
+        dims[at] = tuple(map(named, shape, spec.shape))
+    try:
+        program = kernel._program(arguments, dims, values)
+    except Exception:  # A real error comes again with plain sizes.
+        return None
+    if not all(claim.evaluate(symbols) >= 0 for claim in program.requires):
+        return None
+    return program, [[size.evaluate(symbols) for size in shape] for _, shape in program.outputs]
+
+
+def run_as_traced(kernel: Kernel, program: Program, args: Sequence[Any]) -> list[np.ndarray]:
+    """The program's results, with the values that its function captured when it was traced."""
+    arguments, whole = kernel._read(args, {}), None
+    if isinstance(kernel, Elementwise):
+        whole = np.broadcast_shapes(*(x.shape for x in arguments.arrays.values()))
+        for at, x in arguments.arrays.items():
+            arguments.leaves[at] = np.broadcast_to(x, whole).reshape(-1)
+    sizes = program.match(arguments, array_shapes(arguments))
+    assert sizes is not None
+    bound = program.bind(choose_target(), arguments.leaves, sizes, whole, guarded=False)
+    return trees.flatten(bound(*plain_values(arguments)))[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -15,9 +16,11 @@ from xdsl.ir import Region
 
 from actc.dialects import kernel
 from actc.dialects.symbolic import Expr, Shape
+from actc.dialects.types import element_of, shape_of
 from actc.errors import CompileError, TraceError
 from actc.frontend import dtypes, trees
 from actc.frontend.arguments import Arguments, Static
+from actc.frontend.guards import still_holds
 from actc.frontend.regions import Results
 from actc.frontend.trace import Trace, refuse
 from actc.frontend.traced import Traced
@@ -45,21 +48,9 @@ def _identifier(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]|^(?=\d)|^$", "_", text)
 
 
-def _still_holds(guard: shim.Guard) -> bool:
-    kind, owner, key, value = guard
-    found = (
-        owner.get(key, shim.MISSING)
-        if kind == shim.ITEM
-        else getattr(owner, key, shim.MISSING)
-        if kind == shim.ATTRIBUTE
-        else owner(key)
-    )
-    if found is not value and type(found) is type(value) in (int, float, str) and repr(found) == repr(value):
-        guard[3] = found
-    return found is guard[3]
-
-
 class Program:
+    is_fused = False
+
     def __init__(
         self,
         name: str,
@@ -104,6 +95,8 @@ class Program:
         kernel.annotate(function, format=kernel.FORMAT_VERSION, arguments=tuple(passed))
         if self.requires:
             kernel.annotate(function, requires=self.requires)
+        given = (leaf for leaf in arguments.leaves if type(leaf) is not Static)
+        self._array_places = [at for at, leaf in enumerate(given) if type(leaf) not in (int, float)]
         self.size_names = kernel.size_names(function)
         self.module = ModuleOp([function])
         self._libraries: dict[str, library.Library] = {}
@@ -147,7 +140,7 @@ class Program:
 
     def is_current(self) -> bool:
         """Whether all that the function read from outside is as it was."""
-        return all(map(_still_holds, self.guards)) and all(
+        return all(map(still_holds, self.guards)) and all(
             (a.shape, a.dtype) == (s, d) for a, s, d in self.captured
         )
 
@@ -170,17 +163,36 @@ class Program:
         kernel.annotate(functions(module)[0], target=target.name)
         return module
 
-    def lower(self, target: Target, until: str = "compile") -> func.FuncOp:
-        from actc.lowering.pipeline import Compile  # Not needed when the cache has the kernel.
+    def lower(self, target: Target, until: str | None = None) -> func.FuncOp:
+        from actc.lowering.pipeline import Compile, LowerToVector  # Not needed when the cache has the kernel.
 
         module, names = self.module_for(target), list[str]()
-        for step in Compile().steps(module):
+        for step in (LowerToVector() if self.is_fused else Compile()).steps(module):
             names.append(step.name)
             if step.name == until:
-                return functions(module)[0]
-        raise ValueError(
-            f"there is no pass {until!r} in the pipeline; it has {', '.join(dict.fromkeys(names))}"
-        )
+                break
+        if until not in (None, *names):
+            raise ValueError(
+                f"there is no pass {until!r} in the pipeline; it has {', '.join(dict.fromkeys(names))}"
+            )
+        return functions(module)[0]
+
+    def part(self, function: func.FuncOp, known: Sequence[np.dtype]) -> Program:
+        """A program for a function cut from this one's fused IR. Its first results have the `known` types."""
+        made, types = copy.copy(self), function.function_type.outputs.data
+        vars(made).pop("text", None)
+        made.module, made.is_fused, made._libraries = ModuleOp([function]), True, {}
+        stored = [*known, *(np.dtype(element_of(type).dtype) for type in types[len(known) :])]
+        made.outputs = list(zip(stored, map(shape_of, types), strict=True))
+        made.structure, made.constants = (tuple, None, (None,) * len(types)), [shim.MISSING] * len(types)
+        made.size_names = kernel.size_names(function)
+        return made
+
+    @cached_property
+    def unread_arrays(self) -> list[int]:
+        """Counting only the array arguments, those whose elements are never read."""
+        arguments = self.lower(choose_target(), "fuse-gather-scatter").body.block.args
+        return [count for count, at in enumerate(self._array_places) if arguments[at].first_use is None]
 
     def c_kernel(self, target: Target) -> CKernel:
         from actc.lowering.c_files import CKernel
@@ -195,7 +207,10 @@ class Program:
             )
         if target.name not in self._libraries:
             self._libraries[target.name] = library.load(
-                target.name + self.text, target.flags, lambda: self.c_kernel(target).source()
+                target.name + self.text,
+                target.flags,
+                lambda: self.c_kernel(target).source(),
+                shim.loading_meanwhile,
             )
         return self._libraries[target.name]
 
@@ -222,32 +237,27 @@ class Program:
         leaves: Sequence[Any],
         sizes: dict[str, int],
         shape: tuple[int, ...] | None = None,
+        guarded: bool = True,
     ) -> Callable[..., Any]:
         """The kernel for exactly these leaves' types and shapes. `shape` overrides the outputs'."""
 
         def expected(leaf: Any) -> Any:
-            return (
-                (leaf.dtype, leaf.shape)
-                if type(leaf) is np.ndarray
-                else shim.Same(leaf.value)
-                if type(leaf) is Static
-                else type(leaf)
-            )
+            if type(leaf) is np.ndarray:
+                return leaf.dtype, leaf.shape
+            return shim.Same(leaf.value) if type(leaf) is Static else type(leaf)
 
         def evaluated(dims: Sequence[Expr]) -> tuple[int, ...]:
             return tuple(size.evaluate(sizes) for size in dims) if shape is None else shape
 
         plain = all(leaf is shim.MISSING for leaf in self.constants)
         flat = plain and self.structure == (tuple, None, (None,) * len(self.outputs))
-        with shim.loading_meanwhile():
-            code = self.code(target)
         return shim.bind(
-            code,
+            self.code(target),
             [expected(leaf) for leaf in leaves],
             self.captured_arrays(),
             [(dtype, evaluated(dims)) for dtype, dims in self.outputs],
             [sizes[name] for name in self.size_names],
-            self.guards,
+            self.guards if guarded else (),
             None if plain and self.structure is None else tuple if flat else self.finish,
             self.fail,
         )

@@ -23,6 +23,7 @@ import numpy as np
 
 from actc.errors import TraceError
 from actc.frontend import dtypes, trees
+from actc.frontend.guards import guard, guard_item, is_same
 from actc.frontend.rules import call, python
 from actc.frontend.trace import current, place, refuse
 from actc.frontend.traced import Operators, Traced
@@ -45,15 +46,6 @@ _ATOMS = (
 )
 _LIBRARIES = sys.stdlib_module_names | {"actc", "numpy", "scipy", "ml_dtypes", "xdsl"}
 _RANDOM = ("random", "_random", "numpy.random", "secrets")
-
-
-def _guard(kind: int, owner: Any, key: Any, value: Any) -> Any:
-    current().guards.setdefault((id(owner), id(key) if kind == PREDICATE else key), [kind, owner, key, value])
-    return value
-
-
-def guard_item(owner: dict[str, Any], key: str) -> Any:
-    return _guard(ITEM, owner, key, owner.get(key, MISSING))
 
 
 def _module_of(value: Any) -> str:
@@ -82,10 +74,8 @@ def _is_library(module: str) -> bool:
     top = module.partition(".")[0]
     # A user's file may be named like a standard module that was never imported.
     file = getattr(sys.modules.get(top), "__file__", None) or ""
-    return (
-        top in _LIBRARIES
-        and module != "actc.tools.demo"
-        and (top not in sys.stdlib_module_names or not file or file.startswith(sys.base_prefix))
+    return top in _LIBRARIES and (
+        top not in sys.stdlib_module_names or not file or file.startswith(sys.base_prefix)
     )
 
 
@@ -163,11 +153,7 @@ def _wraps_users(function: Any) -> bool:
 
 def _holds_same(pair: tuple[Any, list[Any]]) -> bool:
     items = _contents(pair[0])
-    same = (
-        a is b or (type(a) is type(b) in (str, float, int) and repr(a) == repr(b))
-        for a, b in zip(items, pair[1], strict=True)
-    )
-    return len(items) == len(pair[1]) and all(same)
+    return len(items) == len(pair[1]) and all(map(is_same, items, pair[1]))
 
 
 def _contents(container: Any) -> list[Any]:
@@ -179,7 +165,7 @@ def _container(value: Any) -> Any:
     replaced = items if isinstance(value, set) else [substitute(item) for item in items]
     if not isinstance(value, tuple):
         # Taken at the end, so that appending to a log while tracing does not trace again.
-        current().at_end.append(lambda: _guard(PREDICATE, _holds_same, (value, _contents(value)), True))
+        current().at_end.append(lambda: guard(PREDICATE, _holds_same, (value, _contents(value)), True))
     if all(map(operator.is_, items, replaced)):
         return value
     keys = tuple(value) if isinstance(value, Mapping) else None
@@ -218,22 +204,22 @@ def _import(name: str, *args: Any, **kwargs: Any) -> Any:
 
 def _copy(function: types.FunctionType) -> types.FunctionType:
     trace, code = current(), function.__code__
-    _guard(ATTRIBUTE, function, "__code__", code)
+    guard(ATTRIBUTE, function, "__code__", code)
     cells = tuple(types.CellType() for _ in code.co_freevars)
     namespace = _Globals(function.__globals__)
     copy = types.FunctionType(code, namespace, function.__name__, None, cells)
     trace.substitutes[id(function)] = function, copy
-    copy.__defaults__ = substitute(_guard(ATTRIBUTE, function, "__defaults__", function.__defaults__))
+    copy.__defaults__ = substitute(guard(ATTRIBUTE, function, "__defaults__", function.__defaults__))
     copy.__kwdefaults__ = substitute(function.__kwdefaults__)
     vars(copy).update(
-        (name, substitute(_guard(ITEM, vars(function), name, item)))
+        (name, substitute(guard(ITEM, vars(function), name, item)))
         for name, item in vars(function).items()
         if name[0] != "_"
     )
     before: dict[str, tuple[types.CellType, Any]] = {}
     for name, cell, real in zip(code.co_freevars, cells, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # An empty cell stays empty.
-            value = _guard(ATTRIBUTE, real, "cell_contents", real.cell_contents)
+            value = guard(ATTRIBUTE, real, "cell_contents", real.cell_contents)
             cell.cell_contents = value if name == "__class__" else substitute(value)
             before[name] = cell, cell.cell_contents
 
@@ -295,9 +281,9 @@ class _Object:
         if isinstance(real, type) or name not in getattr(real, "__dict__", ()):
             bound = _bind(found := _find_in_class(key), self, real)
             if bound is not MISSING:
-                _guard(PREDICATE, _find_in_class, key, found)
+                guard(PREDICATE, _find_in_class, key, found)
                 if type(getattr(real, "__dict__", None)) is dict:
-                    _guard(ITEM, vars(real), name, MISSING)
+                    guard(ITEM, vars(real), name, MISSING)
                 return bound
         fallback = _class_attribute(inspect.getmro(type(real)), "__getattr__")
         if (
@@ -307,7 +293,7 @@ class _Object:
             return substitute(fallback)(self, name)
         value = getattr(real, name, MISSING)
         if not object.__getattribute__(self, "writable") and value is getattr(real, name, MISSING):
-            _guard(ATTRIBUTE, real, name, value)
+            guard(ATTRIBUTE, real, name, value)
         return substitute(getattr(real, name) if value is MISSING else value)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -14,12 +14,13 @@ from actc.frontend import dtypes, trees
 from actc.frontend.arguments import Static
 from actc.frontend.derivatives import trace_custom, trace_jvp, trace_vjp
 from actc.frontend.elementwise import Elementwise
+from actc.frontend.guards import guard_item
 from actc.frontend.kernel import Kernel
 from actc.frontend.loops import map_first_axis
 from actc.frontend.operands import lift, show
 from actc.frontend.regions import Results, inline, is_numeric
 from actc.frontend.rules.views import moveaxis
-from actc.frontend.substitution import guard_item, substitute
+from actc.frontend.substitution import substitute
 from actc.frontend.trace import current, located, state
 from actc.primitives import arithmetic
 

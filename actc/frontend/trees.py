@@ -12,19 +12,20 @@ _NONE = (type(None), None, ())
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
+    return leaves, _visit(tree, leaves, is_leaf)
 
-    def visit(node: Any) -> Structure:
-        kind = type(node)
-        if node is None:
-            return _NONE
-        if issubclass(kind, dict):
-            return kind, tuple(node), tuple(map(visit, node.values()))
-        if issubclass(kind, (tuple, list)) and not (is_leaf and is_leaf(node)):
-            return kind, None, tuple(map(visit, node))
-        leaves.append(node)
-        return None
 
-    return leaves, visit(tree)
+def _visit(node: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
+    """Not a closure, whose cycle would keep the leaves' memory until the next garbage collection."""
+    kind = type(node)
+    if node is None:
+        return _NONE
+    if issubclass(kind, dict):
+        return kind, tuple(node), tuple([_visit(child, leaves, is_leaf) for child in node.values()])
+    if issubclass(kind, (tuple, list)) and not (is_leaf and is_leaf(node)):
+        return kind, None, tuple([_visit(child, leaves, is_leaf) for child in node])
+    leaves.append(node)
+    return None
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -40,7 +41,9 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
         made = kind()
         made.update(zip(keys, items, strict=True))
         return made
-    return None if structure == _NONE else kind(*items) if hasattr(kind, "_fields") else kind(items)
+    if kind is tuple or kind is list:
+        return kind(items)
+    return None if kind is _NONE[0] else kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -31,6 +31,8 @@ T = TypeVar("T", bound=Operation)
 _LONGEST_CHAIN = 4
 """A gather looks through at most this many slices of a concatenation; each costs it a select."""
 _DEEPEST_PUSH = 16
+_Piece = tuple[arr.ScatterOp, Term, IndexMap]
+"""A scatter, its updates, and the map into those from the domain of a gather that reads it."""
 
 
 def _divided(a: Expr, b: Expr, ranges: Ranges) -> Expr | None:
@@ -174,8 +176,17 @@ class Fuser(Rewriter):
             return arrays.iota(
                 self.builder, domain, _compose(index_map, domain, 0, IndexMap((known,))).results[0]
             )
-        if index_map.conditions != NEVER and (fused := self.gather_scatter(x, domain, index_map, indices)):
-            return fused[0]
+        if index_map.conditions != NEVER and self.made_by(x, arr.ScatterOp, sole=False):
+            x, pieces, rest = self.pieces(x, domain, index_map, len(indices))
+            if not self.made_by(x, arr.ScatterOp, sole=False):
+                return self.gather(x, domain, index_map, indices)
+            fused = (
+                self.select_pieces(x, pieces, rest, domain, index_map, indices)
+                if pieces
+                else self.scatter_into_view(x, domain, index_map)
+            )
+            if fused is not None:
+                return fused
         found = self.made_by(x, act.ElementwiseOp)
         if (
             found
@@ -194,16 +205,21 @@ class Fuser(Rewriter):
                 return splat(self.elementwise(found[0], operands), domain)
         return arrays.gather(x, domain, index_map, indices)
 
-    def gather_scatter(self, x: Term, domain: Shape, index_map: IndexMap, indices: list[Term]) -> list[Term]:
-        """A gather from a scatter as something simpler, in a list, or an empty list."""
-        chain: list[tuple[arr.ScatterOp, Term, IndexMap]] = []
+    def pieces(
+        self, x: Term, domain: Shape, index_map: IndexMap, count: int
+    ) -> tuple[Term, list[_Piece], Term]:
+        """What a gather reads of a chain of scatters.
+
+        That is x without the last scatters that it misses, the pieces, and what lies under them.
+        """
+        chain: list[_Piece] = []
         rest = x
         while found := self.made_by(rest, arr.ScatterOp, sole=False):
             op, (base, updates, *_) = found
             back = op.map.inverse(updates.shape, x.shape)
             if back is None or len(chain) > _LONGEST_CHAIN:
                 break
-            back = _compose(index_map, domain, len(indices), back).simplify(domain)
+            back = _compose(index_map, domain, count, back).simplify(domain)
             if back.conditions != NEVER:
                 chain.append((op, updates, back))
             elif not chain:
@@ -211,28 +227,37 @@ class Fuser(Rewriter):
             rest = base
             if chain and op.kind == "set" and back.conditions == index_map.conditions:
                 rest = arrays.zeros_like(x)
-        whole = all(back.conditions == index_map.conditions for *_, back in chain)
+        return x, chain, rest
+
+    def select_pieces(
+        self,
+        x: Term,
+        pieces: list[_Piece],
+        rest: Term,
+        domain: Shape,
+        index_map: IndexMap,
+        indices: list[Term],
+    ) -> Term | None:
+        """A gather from a concatenation, as a choice among gathers from its pieces."""
+        whole = all(back.conditions == index_map.conditions for *_, back in pieces)
         cheap = whole or (x.value not in self.shared and not expands(index_map, domain, x.shape))
-        if chain and len(chain) <= _LONGEST_CHAIN and cheap and rest.constant is not None:
-            total = arrays.gather(rest, domain, index_map, indices)
-            for op, updates, back in reversed(chain):
-                inside = self.gather(
-                    constant(self.builder, True, BOOL), domain, IndexMap((), back.conditions), indices
-                )
-                piece = self.gather(updates, domain, back, indices)
-                total = select(inside, piece if op.kind == "set" else apply(op.kind, total, piece), total)
-            return [total]
-        found = self.made_by(x, arr.ScatterOp)
-        back = index_map.inverse(domain, x.shape)
-        if found and found[1][0].constant is not None and back is not None and not chain:
-            op, (base, updates, *inner) = found
-            composed = _compose(op.map, updates.shape, len(inner), back)
-            return [self.scatter(splat(base.unbroadcast(), domain), updates, composed, inner, op.kind)]
-        return (
-            [arrays.gather(x, domain, index_map, indices)]
-            if self.made_by(x, arr.ScatterOp, sole=False)
-            else []
-        )
+        if len(pieces) > _LONGEST_CHAIN or not cheap or rest.constant is None:
+            return None
+        total, true = arrays.gather(rest, domain, index_map, indices), constant(self.builder, True, BOOL)
+        for op, updates, back in reversed(pieces):
+            inside = self.gather(true, domain, IndexMap((), back.conditions), indices)
+            piece = self.gather(updates, domain, back, indices)
+            total = select(inside, piece if op.kind == "set" else apply(op.kind, total, piece), total)
+        return total
+
+    def scatter_into_view(self, x: Term, domain: Shape, index_map: IndexMap) -> Term | None:
+        """A slice, transpose or reshape of a scatter onto a constant, as one scatter."""
+        found, back = self.made_by(x, arr.ScatterOp), index_map.inverse(domain, x.shape)
+        if not found or found[1][0].constant is None or back is None:
+            return None
+        op, (base, updates, *inner) = found
+        composed = _compose(op.map, updates.shape, len(inner), back)
+        return self.scatter(splat(base.unbroadcast(), domain), updates, composed, inner, op.kind)
 
     def scatter(
         self, base: Term, updates: Term, index_map: IndexMap, indices: Sequence[Term], kind: str

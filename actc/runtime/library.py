@@ -7,7 +7,7 @@ import ctypes
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from actc.errors import CompileError
@@ -53,14 +53,23 @@ _recent: deque[Library] = deque(maxlen=32)
 """Kept for a while, since a function that is traced again often gives the same program."""
 
 
-def load(program: str, flags: Sequence[str], make_source: Callable[[], str]) -> Library:
-    """The library for `program`, a text that determines what `make_source` would return."""
+def load(
+    program: str,
+    flags: Sequence[str],
+    make_source: Callable[[], str],
+    meanwhile: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> Library:
+    """The library for `program`, a text that determines what `make_source` would return.
+
+    If it has to be compiled, that happens inside `meanwhile()`.
+    """
     compiler = find_compiler()
     key = cache.key_for(program, *FLAGS, *flags, compiler.identity)
     library = _loaded.get(key)
     if library is None:
         cached = cache.read(key)
-        code = cached or compiler.build(make_source(), flags)
+        with nullcontext() if cached else meanwhile():
+            code = cached or compiler.build(make_source(), flags)
         library = _loaded[key] = Library(key, code)
         if not cached:
             cache.write(key, code)

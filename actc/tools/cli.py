@@ -58,9 +58,7 @@ def parse_spec(text: str) -> actc.Spec:
 
 
 def _demo(options: argparse.Namespace) -> None:
-    from actc.tools import demo
-
-    demo.main()
+    runpy.run_module("actc.tools.demo", run_name="__main__")  # As a user's script, which is traced as one.
 
 
 def _info(options: argparse.Namespace) -> None:

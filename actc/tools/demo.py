@@ -66,3 +66,7 @@ def main() -> None:
     print(
         f"Speed: {ours:.2f} ns an element (threads: {actc.get_num_threads()}); NumPy takes {theirs:.2f}, or {theirs / ours:.1f} times as long."
     )
+
+
+if __name__ == "__main__":
+    main()

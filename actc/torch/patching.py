@@ -23,6 +23,9 @@ from actc.torch.operator import wrap
 Tensor = torch.Tensor
 Forward = Callable[..., Any]
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_EXACT_IN_PYTORCH = ("relu", "relu6", "leaky_relu", "hard_tanh")
+"""Both sides give the same numbers and wait for memory, so actc gains only by reusing large results' pages."""
+_LEAST_WORTH_SWAPPING = 1 << 20
 
 
 def _softplus(x: Any, beta: Any, threshold: Any) -> Any:
@@ -96,15 +99,20 @@ _ACTIVATIONS: dict[str, Callable[[Any], tuple[Any, ...]]] = {
 
 def _suits(x: Any, *others: Any) -> bool:
     """Whether actc takes the call. PyTorch's own operator takes other devices and odd inputs."""
-    dense = isinstance(x, Tensor) and x.dtype in _FLOATS and x.layout == torch.strided and not x.is_nested
-    return dense and all(t is None or (t.device.type == "cpu" and t.dtype == x.dtype) for t in (x, *others))
+    if not (isinstance(x, Tensor) and x.is_cpu and x.layout is torch.strided and not x.is_nested):
+        return False
+    dtype = x.dtype
+    return dtype in _FLOATS and all([t is None or (t.is_cpu and t.dtype is dtype) for t in others])
 
 
 def _activation(module: Any, input: Any) -> Any:
     if not _suits(input):
         return type(module).forward(module, input)
     name, *options = _ACTIVATIONS[type(module).__name__](module)
-    if not getattr(module, "inplace", False):
+    inplace = vars(module).get("inplace", False)
+    if name in _EXACT_IN_PYTORCH and (inplace or input.numel() < _LEAST_WORTH_SWAPPING):
+        return type(module).forward(module, input)
+    if not inplace:
         return _KERNELS[name](input, *options)
     return input.copy_(_KERNELS[name](input.clone() if input.requires_grad else input, *options))
 
@@ -118,10 +126,11 @@ def _prelu(module: Any, input: Any) -> Any:
 def _norm(name: str, module: Any, *args: Any, **kwargs: Any) -> Any:
     (input,) = (*args, *kwargs.values())  # Each class has its own name for it.
     weights = (module.weight, module.bias) if name == "layer_norm" else (module.weight,)
-    shape = getattr(module, "normalized_shape", None) or module.weight.shape
-    if not _suits(input, *weights) or tuple(input.shape[-1:]) != tuple(shape):
+    own = vars(module)  # A module is slow to say that it lacks an attribute.
+    shape = own.get("normalized_shape") or weights[0].shape
+    if not _suits(input, *weights) or not input.ndim or (input.shape[-1],) != tuple(shape):
         return type(module).forward(module, input)
-    eps = getattr(module, "variance_epsilon", None) or module.eps
+    eps = own["variance_epsilon"] if "variance_epsilon" in own else module.eps
     return _KERNELS[name](
         input,
         *weights,

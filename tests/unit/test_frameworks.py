@@ -188,3 +188,84 @@ def test_a_deep_copy_reads_its_own_attributes():
     twin = copy.deepcopy(Scaled())
     twin.gain = 5.0
     assert twin.function(torch.ones(1)).item() == 5
+
+
+def test_a_jit_kernel_reads_strided_tensors_in_place(monkeypatch):
+    from actc.frontend import dtypes
+
+    def uncopied(array):
+        assert array.flags.c_contiguous or array.size < 4096
+        return np.ascontiguousarray(array).reshape(array.shape)
+
+    monkeypatch.setattr(dtypes, "contiguous", uncopied)
+    norm, whole, w = actc.torch.wrap(nn.rms_norm), torch.randn(200, 200), torch.randn(64)
+    views = [whole[:64, :80].T, whole[3:73, 1:193:3], whole[:90, 5:69], whole[0, :64].expand(70, 64)]
+    for view in [*views, whole.bfloat16()[:64, :80].T]:
+        x, weight = view.detach().requires_grad_(), w.to(view.dtype)
+        found, expected = norm(x, weight), F.rms_norm(x.float(), (64,), weight.float(), 1e-6).to(x.dtype)
+        torch.testing.assert_close(found, expected)
+    x = views[0].detach().requires_grad_()  # A sum's cotangent has strides of 0.
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sum(), x) for y in (norm(x, w), F.rms_norm(x, (64,), w, 1e-6)))
+    )
+
+
+def test_a_jit_kernel_saves_only_what_its_reverse_pass_reads():
+    x, w, b = doubles(4, 3), doubles(3, 5).detach(), doubles(5)
+    y = actc.torch.wrap(lambda x, k, w, b: k * (x @ w) + b)(x, 2.0, w, b)
+    assert [saved is None for saved in y.grad_fn.saved_tensors] == [True, False, True]
+    torch.testing.assert_close(
+        torch.autograd.grad(y.sum(), (x, b)), torch.autograd.grad((2 * x @ w + b).sum(), (x, b))
+    )
+
+
+@pytest.mark.parametrize("make", [actc.jit, actc.elementwise])
+def test_backward_sees_what_forward_captured(make):
+    gain, x = 2.0, doubles(2, 3)
+    scaled = actc.torch.wrap(make(lambda x: gain * x * x))
+    first = scaled(x)
+    gain = 5.0
+    total = (first + scaled(x)).sum()
+    torch.testing.assert_close(torch.autograd.grad(total, x, retain_graph=True)[0], 14 * x)
+    with pytest.raises(RuntimeError, match="rebound"):
+        torch.autograd.grad(total, x, create_graph=True)
+
+
+def test_one_compiled_graph_serves_all_sizes_and_keeps_the_results_structure():
+    both, graphs = actc.torch.wrap(lambda x: {"odd": x[1::2] * 2, "sums": [x.sum(1)]}), []
+    backend = lambda graph, _: graphs.append(graph) or graph
+    compiled = torch.compile(lambda x: both(x + 1), backend=backend, fullgraph=True, dynamic=True)
+    for x in (torch.randn(5, 3), torch.randn(8, 4), torch.randn(11, 7)):
+        torch.testing.assert_close(compiled(x), {"odd": (x[1::2] + 1) * 2, "sums": [(x + 1).sum(1)]})
+    assert len(graphs) == 1
+
+
+def test_wrapped_kernels_run_on_pytorchs_threads(python):
+    source = """
+        import os, torch, actc.torch
+        torch.set_num_threads(2)
+        count, x = lambda: len(os.listdir("/proc/self/task")), torch.linspace(-3, 3, 1 << 22)
+        expected, mish = torch.nn.functional.mish(x), actc.torch.wrap(actc.nn.mish)
+        before = count()
+        torch.testing.assert_close(mish(x), expected)
+        assert count() == before
+        if (child := os.fork()) == 0:
+            os._exit(int(abs(mish(x).numpy() - expected.numpy()).max() > 1e-5))
+        assert os.waitpid(child, 0)[1] == 0
+        actc.nn.mish(x.numpy())
+        assert count() == before + 1
+    """
+    python(source, ACTC_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1)
+
+
+def test_a_tape_spares_the_reverse_pass_its_reductions_and_scans():
+    norm, w = actc.torch.wrap(nn.layer_norm), doubles(128)
+    for rows in (256, 300, 301):
+        x, seed = doubles(rows, 128), doubles(1, rows, 128)[0].detach()
+        y, expected = norm(x, w, None, 0.01), F.layer_norm(x, (128,), w, None, 0.01)
+        assert {saved.numel() for saved in y.grad_fn.saved_tensors[2:]} == {rows}
+        torch.testing.assert_close(*(torch.autograd.grad(z, (x, w), seed) for z in (y, expected)))
+    running = actc.torch.wrap(lambda x, u: actc.scan(lambda h, row: (np.tanh(h @ u + row),) * 2, x[0], x)[1])
+    args = doubles(4, 3), doubles(1, 3, 3)[0]
+    assert len(running(*args).grad_fn.saved_tensors) > 2
+    assert torch.autograd.gradcheck(running, args) and torch.autograd.gradgradcheck(running, args)

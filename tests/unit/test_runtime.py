@@ -1,8 +1,10 @@
 """The compiler, the cache, threads, processes and memory."""
 
+import gc
 import multiprocessing
 import pickle
 import platform
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -196,3 +198,17 @@ def test_large_results_own_their_memory():
 
 def test_import_needs_no_framework(python):
     python("import sys; assert not {'torch', 'jax', 'scipy'} & set(sys.modules)")
+
+
+def test_arguments_and_results_are_freed_without_the_garbage_collector():
+    kernel, x = actc.jit(lambda tree: {"y": tree[0] + 1}), np.ones(3)
+    kernel([x]), kernel(tree=[x])
+    gc.collect()
+    gc.disable()
+    try:
+        x = np.ones(3)
+        watched = [weakref.ref(array) for array in (x, kernel(tree=[x])["y"], kernel([x])["y"])]
+        del x
+        assert [reference() for reference in watched] == [None] * 3
+    finally:
+        gc.enable()

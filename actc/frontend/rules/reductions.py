@@ -29,12 +29,17 @@ def _total_type(a: Traced, dtype: Any) -> np.dtype:
     return a.dtype if dtypes.is_float(a.dtype) else np.dtype(np.uint64) if a.dtype.kind == "u" else INT64
 
 
+def _reduced_axes(axis: Any, a: Traced) -> tuple[int, ...]:
+    """NumPy's reductions let a scalar have the axis 0 or -1."""
+    return () if not a.ndim and type(axis) is int and axis in (0, -1) else as_axes(axis, a.ndim)
+
+
 def _reduce(
     kind: str, a: Any, axis: Any, dtype: np.dtype, keepdims: bool, initial: Any = None, where: Any = True
 ) -> Traced:
     a, element = lift(a), dtypes.computed(dtype)
     kind = {"add": "maximum", "multiply": "minimum"}.get(kind, kind) if dtype == BOOLEAN else kind
-    reduced, term = as_axes(axis, a.ndim), converted(a, dtype)
+    reduced, term = _reduced_axes(axis, a), converted(a, dtype)
     if where is not True:
         term = select(
             where, Traced(term, dtype), Traced(term.like(arrays.neutral(kind, element)), dtype)
@@ -83,7 +88,7 @@ def _extreme(
         current().check(np.any(a.mask).term, ValueError, message)  # pyright: ignore[reportAttributeAccessIssue]
     a, where = _unselect(a, axis, where)
     a = lift(a)
-    if initial is None and not all(current().holds(a.dims[at] - 1) for at in as_axes(axis, a.ndim)):
+    if initial is None and not all(current().holds(a.dims[at] - 1) for at in _reduced_axes(axis, a)):
         raise ValueError(message)
     return _reduce(kind, a, axis, a.dtype, keepdims, initial, where)
 
@@ -132,6 +137,7 @@ def var(
 
 def _arg_extreme(kind: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     whole = lift(a)
+    axis = axis if whole.ndim or _reduced_axes(axis, whole) else None
     a = ravel(whole) if axis is None else whole
     at = as_axis(axis or 0, a.ndim)
     hit = (a == _extreme(kind, a, at, keepdims=True)) | np.isnan(a)

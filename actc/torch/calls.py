@@ -1,0 +1,206 @@
+"""A kernel as a function of flat lists of tensors and numbers, which a key can name.
+
+A key is the wrapper's own name, how its arguments are laid out, and then one step for each reverse
+pass or vmap taken of it. Compiled graphs hold keys, since they cannot hold kernels.
+"""
+
+from __future__ import annotations
+
+import ast
+import ctypes
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from actc.errors import ActcError
+from actc.frontend import dtypes, trees
+from actc.frontend.arguments import Spec
+from actc.frontend.bridge import find_program, reverse_kernel, symbolic_results
+from actc.frontend.elementwise import Elementwise
+from actc.frontend.kernel import Kernel
+from actc.frontend.layouts import as_view, viewing
+from actc.frontend.program import Program
+from actc.frontend.tape import Taped
+from actc.frontend.transforms import vmap
+from actc.runtime import shim, threads
+
+Tensor = torch.Tensor
+T = TypeVar("T")
+_KEPT = 256
+_LEAST_TAPED = 1 << 15
+_families: weakref.WeakValueDictionary[str, Calls] = weakref.WeakValueDictionary()
+_process = os.getpid()
+
+
+@cache
+def _numpy_dtype(dtype: torch.dtype) -> np.dtype:
+    return dtypes.as_dtype(str(dtype).removeprefix("torch."))
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    if tensor.dtype is torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy().view(_numpy_dtype(tensor.dtype))
+    return tensor.numpy(force=True)
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+@cache
+def _borrow_threads() -> None:
+    if os.getpid() == _process:  # After a fork, OpenMP would wait for threads that are gone.
+        shim.use_team_of(ctypes.CDLL(torch._C.__file__))
+
+
+def as_guest(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a kernel on PyTorch's threads, and on no more than PyTorch would use."""
+    _borrow_threads()
+    threads.settings.host = torch.get_num_threads()
+    try:
+        return function(*args)
+    finally:
+        threads.settings.host = 0
+
+
+class Call:
+    """A kernel and the layout of its arguments: `t` for a tensor, `f` a float, `i` an int, or a literal."""
+
+    def __init__(self, family: Calls, key: str, kernel: Kernel, layout: list[str]) -> None:
+        self.family, self.key, self.kernel, self.layout = family, key, kernel, layout
+        self.places = [at for at, part in enumerate(layout) if part == "t"]
+        self.is_elementwise = isinstance(kernel, Elementwise)
+        self.structure: trees.Structure = None
+        """Of the latest results."""
+        self.numbers = [(at, float if part == "f" else int) for at, part in enumerate(layout) if part in "fi"]
+        self._literals = [None if part in "tfi" else ast.literal_eval(part) for part in layout]
+        self._steps: dict[tuple[str, tuple[bool, ...], int], Call] = {}
+        self._known: dict[object, Any] = {}
+
+    def arguments(self, arrays: Sequence[Any], numbers: Sequence[float]) -> Sequence[Any]:
+        if len(arrays) == len(self.layout):
+            return arrays
+        args = self._literals.copy()
+        for at, array in zip(self.places, arrays, strict=True):
+            args[at] = array
+        for (at, kind), number in zip(self.numbers, numbers, strict=True):
+            args[at] = kind(number)
+        return args
+
+    @cached_property
+    def _viewing(self) -> Kernel:
+        return viewing(self.kernel)
+
+    def run(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
+        kernel, arrays = self.kernel, list(map(as_array, tensors))
+        if not (self.is_elementwise or all(map(Tensor.is_contiguous, tensors))):
+            arrays = list(map(as_view, arrays))
+            kernel = kernel if all(type(x) is np.ndarray for x in arrays) else self._viewing
+        leaves, self.structure = trees.flatten(as_guest(kernel, *self.arguments(arrays, numbers)))
+        return list(map(as_tensor, leaves))
+
+    def _specs(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> Sequence[Any]:
+        specs = [
+            Spec(() if self.is_elementwise else [*map(int, x.shape)], _numpy_dtype(x.dtype)) for x in tensors
+        ]
+        return self.arguments(specs, numbers)
+
+    def _remembered(
+        self, key: tuple[Any, ...], make: Callable[[], T], program: Callable[[T], Program]
+    ) -> T | None:
+        known = self._known.get(key)
+        if known is not None and program(known).is_current():
+            return known
+        if len(self._known) > _KEPT:
+            self._known.clear()
+        with suppress(ActcError, TypeError):  # Running the pass will raise it, if that ever happens.
+            self._known[key] = make()
+            return self._known[key]
+        return None
+
+    def program(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> Program | None:
+        """The program that `run` would use now."""
+        key = (*[x.dtype if self.is_elementwise else (x.dtype, x.shape) for x in tensors], *numbers)
+        return self._remembered(
+            key, lambda: find_program(self.kernel, self._specs(tensors, numbers))[0], lambda found: found
+        )
+
+    def taped(
+        self, tensors: Sequence[Tensor], numbers: Sequence[float], wanted: tuple[bool, ...]
+    ) -> Taped | None:
+        """The two passes with a tape between them, if that is quicker than recomputing."""
+        if self.is_elementwise:
+            return None
+        found = self._remembered(
+            (wanted, *[(x.dtype, x.shape) for x in tensors], *numbers),
+            lambda: Taped(self.kernel, self.step("both", wanted).kernel, self._specs(tensors, numbers)),
+            lambda found: found.program,
+        )
+        large = max(map(Tensor.numel, tensors)) >= _LEAST_TAPED
+        pays = found and (found.has_scan or (large and all(map(Tensor.is_contiguous, tensors))))
+        return found if found and pays and found.halves else None
+
+    def results(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
+        """Empty results for fake tensors. Testing a symbolic size makes PyTorch guard on the answer."""
+        shapes = {at: x.shape for at, x in zip(self.places, tensors, strict=True)}
+        found = None
+        if not self.is_elementwise and any(type(size) is not int for x in tensors for size in x.shape):
+            hinted = [Spec([*map(_hint, x.shape)], _numpy_dtype(x.dtype)) for x in tensors]
+            found = symbolic_results(self.kernel, self.arguments(hinted, numbers), list(shapes.values()))
+        if found is None:
+            program, _, specs = find_program(self.kernel, self._specs(tensors, numbers))
+            whole = torch.broadcast_shapes(*shapes.values()) if self.is_elementwise else None
+            found = program, [spec.shape if whole is None else whole for spec in specs]
+        self.structure = found[0].structure
+        return [
+            tensors[0].new_empty(shape, dtype=getattr(torch, dtype.name))
+            for shape, (dtype, _) in zip(found[1], found[0].outputs, strict=True)
+        ]
+
+    def step(self, kind: str, marks: tuple[bool, ...], results: int = 0) -> Call:
+        """The `reverse` pass in the marked tensors, for so many results, `both` passes, or the `vmap`."""
+        if (kind, marks, results) not in self._steps:
+            chosen = [at for at, mark in zip(self.places, marks, strict=True) if mark]
+            count = len(self.layout)
+            if kind == "vmap":
+                kernel = vmap(self.kernel, tuple(0 if at in chosen else None for at in range(count)))
+            else:
+                kernel = reverse_kernel(self.kernel, count, chosen, with_values=kind == "both")
+            key = f"{self.key}\n{(kind, marks, results)}"
+            self._steps[kind, marks, results] = Call(self.family, key, kernel, self.layout + ["t"] * results)
+        return self._steps[kind, marks, results]
+
+
+def _hint(size: Any) -> int:
+    """A size's value in the call being compiled, without a guard on it."""
+    return size if type(size) is int else int(size) if size.node.hint is None else size.node.hint
+
+
+class Calls:
+    """One kernel's calls, which keys can find for as long as this object lives."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.name = kernel, os.urandom(8).hex()
+        self.by_key: dict[str, Call] = {}
+        _families[self.name] = self
+
+
+def resolve(key: str) -> Call:
+    family = _families[key.partition("\n")[0]]
+    if key not in family.by_key:
+        before, _, last = key.rpartition("\n")
+        is_first = before == family.name
+        family.by_key[key] = (
+            Call(family, key, family.kernel, last.split("\t"))
+            if is_first
+            else resolve(before).step(*ast.literal_eval(last))
+        )
+    return family.by_key[key]
