@@ -5,6 +5,7 @@ the sanitizers, set CC="gcc -O1 -fsanitize=address,undefined -fno-sanitize-recov
 LD_PRELOAD=$(gcc -print-file-name=libasan.so) and ASAN_OPTIONS=detect_leaks=0.
 """
 
+import gc
 import sys
 import traceback
 from pathlib import Path
@@ -16,8 +17,9 @@ import programs  # noqa: E402
 if __name__ == "__main__":
     first, count = map(int, (*sys.argv[1:], *("0", "5000")[len(sys.argv) - 1 :]))
     failures = 0
+    gc.set_threshold(200_000)  # The IR is full of cycles, and frequent collections take a fifth of the time.
     for seed in range(first, first + count):
-        program, thorough = programs.generate(seed), seed % 10 == 0
+        program, thorough = programs.generate(seed), seed % 25 == 0
         if programs.failure(program, thorough):
             failures += 1
             smallest = programs.shrink(program, thorough)

@@ -111,13 +111,19 @@ class CKernel:
         flags = " ".join(("-O2", "-ffp-contract=off", *self.target.flags))
         extensions = ",".join(self.target.extensions)
         clang = ["#pragma STDC FP_CONTRACT OFF"]
-        gcc = ["#ifndef ACTC_FLAGS_ARE_SET", '#pragma GCC optimize("fp-contract=off")', "#endif"]
+        # On x86 the loops' own order is best: GCC's would undo the interleaving, and spill more.
+        options = "fp-contract=off,no-math-errno" + ",no-tree-ter,no-schedule-insns2" * bool(extensions)
+        gcc = [f'#pragma GCC optimize("{options}")']
+        if "ACTC_CROWDED" in code:
+            crowded = f' __attribute__((optimize("{options},schedule-insns,sched-pressure")))'
+            clang.append("#define ACTC_CROWDED")
+            gcc.append(f"#define ACTC_CROWDED{crowded * bool(extensions)}")
         ending = ""
         if extensions:
             clang.append(
                 f'#pragma clang attribute push(__attribute__((target("{extensions}"))), apply_to = function)'
             )
-            gcc.insert(2, f'#pragma GCC target("{extensions}")')
+            gcc += ["#ifndef ACTC_FLAGS_ARE_SET", f'#pragma GCC target("{extensions}")', "#endif"]
             ending = "\n#ifdef __clang__\n#pragma clang attribute pop\n#endif\n"
         headers = [
             f"#include <{header}>" for header in ("stddef.h", "stdint.h", self.target.header) if header

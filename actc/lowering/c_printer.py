@@ -31,6 +31,17 @@ def c_expression(value: Expr, names: dict[str, str]) -> str:
     return value.format(spell)
 
 
+def _is_crowded(op: vec.ParallelOp) -> bool:
+    """Whether a loop has several results in flight. GCC's scheduler then spills less than it costs."""
+    loops = (body_ops(loop.body.block) for loop in op.walk() if isinstance(loop, scf.ForOp))
+    return any(
+        sum(isinstance(inner, vec.StoreOp) for inner in ops) > 1
+        and 16 < len(ops) < 150
+        and not any(inner.regions for inner in ops)
+        for ops in loops
+    )
+
+
 class BodyPrinter:
     def __init__(self, target: Target) -> None:
         self.lines: list[str] = []
@@ -211,7 +222,7 @@ class BodyPrinter:
         self.lines, self.indent = [], 0
         self.write(f"struct {name} {{ {' '.join(field + ';' for field in fields) or 'char nothing;'} }};")
         with self.braces(
-            f"static __attribute__((noinline)) void {name}(const void *frame, int64_t begin, int64_t end, int64_t worker)"
+            f"static {'ACTC_CROWDED ' * _is_crowded(op)}__attribute__((noinline)) void {name}(const void *frame, int64_t begin, int64_t end, int64_t worker)"
         ):
             for text, field in zip(shared, fields, strict=True):
                 self.write(f"{field} = ((const struct {name} *)frame)->{text};")

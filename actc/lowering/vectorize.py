@@ -18,6 +18,7 @@ from actc.dialects.symbolic import ONE, Expr, expr, operand, symbol
 from actc.dialects.types import BOOL, I64, Element, element_of, lanes_of, vector_type
 from actc.errors import CompileError
 from actc.lowering.indices import Indices
+from actc.lowering.ordering import finish_short_chains_first
 from actc.lowering.prefetch import CACHE_LINE
 from actc.lowering.speculation import EXPANDED_LATE, Speculation
 from actc.passes.rewriter import FunctionPass, Rewriter, body_ops, rebuild
@@ -225,6 +226,8 @@ class _Vectorizer(_Expanding):
         ]
         long = sum(1 for _ in op.walk()) > self.longest and not op.lanes
         middle = begin if long else begin + ((end - begin) & -main)
+        if not long:
+            finish_short_chains_first(op.body)
         speculation = None if op.lanes else Speculation.of(op)
         reached, *totals = self.strip(op, begin, middle, main, False, totals, speculation)
         ragged = count is None or count % tail != 0
