@@ -112,7 +112,7 @@ def plot(reports: list[Report], path: str | os.PathLike[str]) -> None:
     for report, axes in zip(reports, figure.subplots(len(reports), squeeze=False)[:, 0], strict=True):
         points = np.array([(x, e) for x, e in report._points if abs(x) < 1e300 and np.isfinite(e)]).reshape(
             -1, 2
-        )  # pyright: ignore
+        )
         axes.plot(points[:, 0], points[:, 1], ".", markersize=2)
         for low, high in np.clip(
             np.nan_to_num(np.array(report.wrong_ranges[:100]).reshape(-1, 2)), -3e38, 3e38

@@ -65,7 +65,7 @@ class Static:
 def _identity(value: Any) -> Hashable:
     if isinstance(value, float):
         return repr(value)  # 0.0 differs from -0.0, and NaN equals itself.
-    return value if type(value).__hash__ else id(value)  # pyright: ignore[reportUnnecessaryComparison]
+    return value if type(value).__hash__ else id(value)
 
 
 def _is_list_of_numbers(node: Any) -> bool:

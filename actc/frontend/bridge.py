@@ -50,7 +50,7 @@ def reverse_kernel(kernel: Kernel, count: int, wanted: Sequence[int], with_value
         values, pullback = vjp(forward, *(given[at] for at in wanted))
         return (*values, *pullback(given[count:])) if with_values else pullback(given[count:])
 
-    static = [at % count for at in kernel._static]  # pyright: ignore[reportPrivateUsage]
+    static = [at % count for at in kernel._static]
     made = Elementwise(reverse) if isinstance(kernel, Elementwise) else Kernel(reverse, static)
     made.__name__ = f"{getattr(kernel, '__name__', 'function')}_vjp"  # pyright: ignore[reportAttributeAccessIssue]
     return made
@@ -58,12 +58,12 @@ def reverse_kernel(kernel: Kernel, count: int, wanted: Sequence[int], with_value
 
 def find_program(kernel: Kernel, args: Sequence[Any]) -> tuple[Program, dict[str, int], list[Spec]]:
     """The program that a call would run, its sizes and its results, with `Spec`s for arrays."""
-    arguments = kernel._read(args, {})  # pyright: ignore[reportPrivateUsage]
+    arguments = kernel._read(args, {})
     shapes = {at: spec.shape for at, spec in arguments.arrays.items()}
     whole = np.broadcast_shapes(*shapes.values()) if isinstance(kernel, Elementwise) else None
     if whole is not None:
         shapes = dict.fromkeys(shapes, (int(np.prod(whole)),))
-    program, sizes = kernel._find(arguments, arguments.signature(ranks=whole is None), shapes)  # pyright: ignore[reportPrivateUsage]
+    program, sizes = kernel._find(arguments, arguments.signature(ranks=whole is None), shapes)
     results = [
         Spec([size.evaluate(sizes) for size in dims] if whole is None else whole, dtype)
         for dtype, dims in program.outputs

@@ -371,6 +371,6 @@ class _Super:
 
 def _super(*args: Any) -> Any:
     if not args:
-        frame = sys._getframe(1)  # pyright: ignore[reportPrivateUsage]
+        frame = sys._getframe(1)
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
     return _Super(_real(args[0]), args[1])

@@ -32,7 +32,7 @@ _ANY_SIZE = 720_720 * 64
 
 
 def user_frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()  # pyright: ignore[reportPrivateUsage]
+    frame: FrameType | None = sys._getframe()
     while frame:
         name = frame.f_code.co_filename
         if not name.startswith(_LIBRARIES) and not name.endswith(("contextlib.py", "functools.py")):

@@ -152,7 +152,7 @@ def derivative(fn: Function, argnum: int = 0) -> Kernel:
 
 def _compiled(fn: Function, name: str, body: Function, **options: Any) -> Kernel:
     kernel = _kernel(_compiled, fn, options, body, name)
-    kernel._static = ()  # pyright: ignore[reportPrivateUsage]
+    kernel._static = ()
     return kernel
 
 

@@ -17,10 +17,11 @@ from actc.primitives.term import Term, apply, constant
 class Accumulator:
     kind: str
     element: Element
+    widens: bool = True
 
     @property
     def wide(self) -> Element:
-        return F64 if self.kind == "add" and self.element is F32 else self.element
+        return F64 if self.kind == "add" and self.element is F32 and self.widens else self.element
 
     @property
     def cells(self) -> int:

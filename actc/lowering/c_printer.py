@@ -19,7 +19,7 @@ from actc.lowering.access import Access
 from actc.lowering.registers import Registers, Value, layout_of, literal
 from actc.lowering.targets.scalar import C_TYPES
 from actc.lowering.targets.table import Target
-from actc.passes.rewriter import body_ops, captures
+from actc.passes.rewriter import body_ops, captures, has_effect
 
 
 def c_expression(value: Expr, names: dict[str, str]) -> str:
@@ -195,6 +195,15 @@ class BodyPrinter:
     def loop(self, op: scf.ForOp, operands: list[Value]) -> list[Value]:
         begin, end, step = (operand.text for operand in operands[:3])
         carried, index = self.variables(operands[3:]), "i" + self.registers.name()[1:]
+        ops = body_ops(op.body.block)
+        if (
+            len(carried) >= 4
+            and len(ops) < 32
+            and not any(inner.regions or has_effect(inner) for inner in ops)
+        ):
+            self.write(
+                "#pragma GCC unroll 4"
+            )  # A product's kernel, where the counter is a tenth of the work.
         with self.braces(f"for (int64_t {index} = {begin}; {index} < {end}; {index} += {step})"):
             counter, *arguments = op.body.block.args
             self.values[counter] = Value(element_of(counter.type), [index])

@@ -54,7 +54,7 @@ class Node:
     guard:    whether every one of `exprs` is at least zero.
     load:     from the buffer `data` at `exprs[0]`, or zero unless the other `exprs` hold.
     apply:    `data` is a primitive's name and its clauses.
-    fold:     `data` is a combiner and the variables, with their extents, that it runs over.
+    fold:     `data` is a combiner, the variables with their extents, and whether to sum widely.
     """
 
     kind: str

@@ -152,7 +152,7 @@ class Emitter:
                 name, *(self.value(child, point) for child in node.children), to=node.element, **clauses
             )
         if node.kind == "fold":
-            accumulator = Accumulator(node.data[0], node.element)
+            accumulator = Accumulator(node.data[0], node.element, node.data[2])
             return accumulator.finish(self._fold(node, node.data[1], point, accumulator.start(self.builder)))
         exprs = self.resolve(node.exprs, node.children, point)
         if node.kind == "load":
@@ -161,7 +161,9 @@ class Emitter:
 
     def _fold(self, node: Node, variables: Sequence[tuple[str, Expr]], point: Point, state: State) -> State:
         if not variables:
-            return Accumulator(node.data[0], node.element).step(state, self.value(node.children[0], point))
+            return Accumulator(node.data[0], node.element, node.data[2]).step(
+                state, self.value(node.children[0], point)
+            )
         (name, extent), *rest = variables
 
         def step(index: Expr, inner: State) -> State:

@@ -25,18 +25,17 @@ from actc.lowering.elements import Buffer, Elements
 from actc.lowering.emitter import Emitter, Point, State
 from actc.lowering.matmul import MatmulLoops
 from actc.lowering.memory import THREAD_GAP, Memory
-from actc.lowering.nests import NestLoops, unravel
+from actc.lowering.nests import NestLoops
+from actc.lowering.owners import OWNERS, emit_owned_rows
+from actc.lowering.planner import Planner
 from actc.lowering.prefetch import streams
-from actc.lowering.schedule import LEAST_SHARED_WORK, ROW_LIST, Group, Item, Loop, row_counts, schedule
-from actc.lowering.stages import CHUNK, Planner, Stage
+from actc.lowering.schedule import LEAST_SHARED_WORK, Group, Item, Loop, row_counts, schedule
+from actc.lowering.stages import CHUNK, RECENT_ROWS, Stage
 from actc.passes.rewriter import FunctionPass, replace_body
-from actc.primitives.arithmetic import select
 from actc.primitives.term import Term, terms, values_of
 
 _ODD_STEP = "i998"
-_OWNERS = 64
-_RECENT_ROWS = 16
-"""Columns are summed this many rows at a time in float32, as each lane of a row's sum is."""
+"""The variable that is 1 in the odd steps of the innermost scan."""
 
 
 class _Sizes(dict[str, Term]):
@@ -88,7 +87,7 @@ class _FunctionLoops:
         count, total = group.chunks or group.rows, group.rows * group.row_work
         shared = count != 1 and not SIZES.nonnegative(LEAST_SHARED_WORK - total)
         shared = shared and (not group.colliding or group.row_list is not None)
-        count = expr(_OWNERS) if shared and group.row_list else count
+        count = expr(OWNERS) if shared and group.row_list else count
 
         def task(arguments: Sequence[SSAValue]) -> list[SSAValue]:
             begin, end, worker = (indices.name(term) for term in terms(emitter.builder, arguments))
@@ -97,50 +96,19 @@ class _FunctionLoops:
             for buffer in group.scratch:
                 self.place_local(buffer, worker, ZERO)
             if shared and group.row_list:
-                self.owned_rows(group, begin, end, worker, point)
+                self.begin_nest()
+                emit_owned_rows(emitter, self.memory, group, begin, end, point)
             elif group.chunks is None:
                 self.rows(group, begin, end - begin, worker, point)
             else:
                 emitter.loop(begin, end, lambda chunk, _: self.chunk(group, chunk, worker, point))
             return []
 
-        grain = 1 if group.chunks else _OWNERS if group.row_list else group.grain
+        grain = 1 if group.chunks else OWNERS if group.row_list else group.grain
         cost = group.row_work if count == group.rows else SIZES.floordiv(total, count)
         operands = values_of([indices.value(count if shared else 1), indices.value(cost if shared else 0)])
         region = emitter.builder.region([I64.type] * 3, task)
         emitter.builder.insert(vec.ParallelOp, operands, (), vec.ParallelOp.encode(grain=grain), [region])
-
-    def owned_rows(self, group: Group, begin: Expr, end: Expr, worker: Expr, point: Point) -> None:
-        """The rows whose targets are in this share of the result, in order, so no thread changes a sum."""
-        emitter, indices, (nest,), (stage,) = self.emitter, self.emitter.indices, group.nests, group.colliding
-        assert group.row_list and stage.key
-        listed, (key, extent), row_axes = group.row_list, stage.key, row_counts(stage)[group.rows]
-        low, high = (indices.value(SIZES.floordiv(edge * extent, _OWNERS)) for edge in (begin, end))
-        others = _OWNERS - (end - begin)
-        # The first and the last share also own the rows whose targets are out of range.
-        is_first, is_last = indices.value(begin).equals(0), indices.value(end).equals(_OWNERS)
-        is_alone = is_first & is_last
-        self.begin_nest()
-
-        def block(first: Expr, _: State) -> None:
-            def note(offset: Expr, found: State) -> State:
-                row = point.at(**unravel(first + offset, nest.domain[:row_axes], 0))
-                data = [node for node in stage.indices if f"v{node.number}" in key.symbols]
-                target = indices.value(emitter.resolve((key,), data, row)[0])
-                emitter.store(indices.value(offset), listed, indices.name(found[0]), point)
-                return [found[0] + (((target >= low) | is_first) & ((target < high) | is_last)).cast(I64)]
-
-            def pick(counted: Expr) -> Expr:
-                offset = emitter.load(listed, counted, point, (others - 1,), steady=False)
-                return indices.name(select(is_alone, indices.value(counted), offset))
-
-            count = indices.value(Call.of("min", group.rows - first, expr(ROW_LIST)))
-            (found,) = emitter.loop(0, indices.name(select(is_alone, 0, count)), note, [indices.value(0)])
-            NestLoops(emitter, self.memory, nest, False, []).emit(
-                row_axes, first, indices.name(select(is_alone, count, found)), point, pick
-            )
-
-        emitter.loop(0, group.rows, block, step=ROW_LIST)
 
     def each_partial(self, stage: Stage, chunk: Expr, body: Callable[[Expr, Expr], None]) -> None:
         span = stage.address.stride(CHUNK) or ZERO
@@ -168,13 +136,11 @@ class _FunctionLoops:
             return self.rows(group, begin, end - begin, worker, point)
 
         def block(first: Expr, _: State) -> None:
-            self.rows(group, first, Call.of("min", end - first, size), worker, point)
+            self.rows(group, first, Call.of("min", end - first, expr(RECENT_ROWS)), worker, point)
             for stage in narrow:
                 self.each_partial(stage, chunk, partial(self.flush, stage, point))
 
-        # A product's tile must stay whole to run at full speed.
-        size = group.tile if group.tile is not None and group.has_product else expr(_RECENT_ROWS)
-        self.emitter.loop(begin, end, block, step=size)
+        self.emitter.loop(begin, end, block, step=RECENT_ROWS)
 
     def rows(self, group: Group, begin: Expr, count: Expr, worker: Expr, point: Point) -> None:
         indices, size = self.emitter.indices, group.tile

@@ -72,7 +72,12 @@ class Memory:
                 alone = uses[buffer] == {at}
                 if alone and isinstance(item, Loop) and not _is_sliced(buffer, item):
                     continue
-                if alone and isinstance(item, Group) and item.needs_only_tile_of(buffer):
+                if (
+                    alone
+                    and isinstance(item, Group)
+                    and item.tile is not None
+                    and item.needs_only_tile_of(buffer)
+                ):
                     rows = item.tile if item.tile == 1 else SIZES.minimum(item.tile, item.rows)
                     self.local[buffer] = tile_top
                     tile_top = tile_top + _aligned(rows * divide(buffer.size, item.rows)[0], buffer)

@@ -280,7 +280,7 @@ class Group:
 
     def needs_only_tile_of(self, buffer: Buffer) -> bool:
         stages = self.writers.get(buffer, [])
-        return self.tile is not None and bool(stages) and all(_writes_aligned(s, self.rows) for s in stages)
+        return bool(stages) and all(_writes_aligned(s, self.rows) for s in stages)
 
 
 @dataclass(eq=False)

@@ -139,7 +139,7 @@ def calibrate(net: Network, sample: Any, per_channel: bool, rounding: str) -> Qu
     made = QuantizedNetwork(
         "lstm", net.input_size, net.hidden_size, net.num_layers, net.direction, batch_first=net.batch_first
     )
-    made._params = params  # pyright: ignore[reportPrivateUsage]
+    made._params = params
     scale, shift = (_quantization(final) if net.direction == "sum" else source).tolist()
     made.output_quantization = scale, shift
     return made

@@ -34,7 +34,7 @@ class Library:
             except OSError as error:
                 failure = error
             else:
-                weakref.finalize(self, _ctypes.dlclose, self.handle._handle).atexit = False  # pyright: ignore
+                weakref.finalize(self, _ctypes.dlclose, self.handle._handle).atexit = False
                 return
             finally:
                 with suppress(OSError):
@@ -43,7 +43,7 @@ class Library:
 
     def address(self, name: str) -> int:
         try:
-            return _ctypes.dlsym(self.handle._handle, name)  # pyright: ignore
+            return _ctypes.dlsym(self.handle._handle, name)
         except OSError:
             raise CompileError(f"the C compiler made a library without {name}") from None
 

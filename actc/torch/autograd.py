@@ -105,7 +105,7 @@ class _Functional(torch.autograd.Function):
     backward = staticmethod(_Eager.backward)
 
     @staticmethod
-    def forward(call: Call, numbers: Any, *tensors: Tensor) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+    def forward(call: Call, numbers: Any, *tensors: Tensor) -> Any:
         return tuple(call.run(tensors, numbers))
 
     @staticmethod
@@ -153,8 +153,8 @@ def dispatch(call: Call, tensors: Sequence[Tensor], numbers: Sequence[float]) ->
     if not _is_unwatched(tensors):
         return operator(call.key, list(tensors), [float(number) for number in numbers])
     if _internals._are_functorch_transforms_active():
-        return _Functional.apply(call, tuple(numbers), *tensors)  # pyright: ignore[reportReturnType]
+        return _Functional.apply(call, tuple(numbers), *tensors)
     records = torch.is_grad_enabled() and _internals._any_requires_grad(*tensors)
     if records or torch.autograd.forward_ad._current_level >= 0:
-        return _Eager.apply(call, numbers, *tensors)  # pyright: ignore[reportReturnType]
+        return _Eager.apply(call, numbers, *tensors)
     return call.run(tensors, numbers)

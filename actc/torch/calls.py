@@ -151,7 +151,7 @@ class Call:
     def results(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
         """Empty results for fake tensors. Testing a symbolic size makes PyTorch guard on the answer."""
         shapes = {at: x.shape for at, x in zip(self.places, tensors, strict=True)}
-        found = None
+        found: Any = None
         if not self.is_elementwise and any(type(size) is not int for x in tensors for size in x.shape):
             hinted = [Spec([*map(_hint, x.shape)], _numpy_dtype(x.dtype)) for x in tensors]
             found = symbolic_results(self.kernel, self.arguments(hinted, numbers), list(shapes.values()))

@@ -45,6 +45,32 @@ def test_editing_a_helper_is_seen_after_a_restart(python, tmp_path):
         )
 
 
+@pytest.mark.parametrize("signal", ["INT", "KILL"])
+def test_an_interrupted_compile_leaves_the_cache_sound(signal, python, tmp_path):
+    compiler, armed = tmp_path / "cc", tmp_path / "armed"
+    compiler.write_text(f'#!/bin/sh\ncc "$@"\nif rm {armed} 2>/dev/null; then kill -{signal} $PPID; fi\n')
+    compiler.chmod(0o755)
+    armed.touch()
+    environment = {"ACTC_CACHE_DIR": tmp_path / "cache", "CC": compiler, "TMPDIR": tmp_path}
+    source = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n{CALL}"
+    assert python(source, check=False, **environment).returncode != 0
+    assert python(source, **environment).stdout == ANSWER
+    assert {path.suffix for path in (tmp_path / "cache").iterdir()} == {".so"}
+
+
+def test_a_long_kernel_lets_other_threads_run(python):
+    source = """
+        import sys, threading
+        sys.setswitchinterval(1000)  # So only the kernel can give the lock away.
+        x, go, ran = np.ones(1 << 22, "f"), threading.Event(), []
+        actc.nn.gelu(x)
+        threading.Thread(target=lambda: ran.append(go.wait())).start()
+        go.set()
+        assert any(actc.nn.gelu(x).size and ran for _ in range(2000))
+    """
+    python(source)
+
+
 def test_an_unwritable_cache_costs_a_warning(python, tmp_path):
     (tmp_path / "file").touch()
     done = python(CALL, ACTC_CACHE_DIR=tmp_path / "file" / "cache")

@@ -41,7 +41,7 @@ def everything(x, w, ids, half):
     counts = (x * 40).astype(np.int8).astype(np.int32)
     return (
         actc.value_and_grad(loss, (0, 1))(x, w), safe, np.sin(x * 1e6), np.log(abs(x.astype(float))), x.max(0), x.argmax(1),
-        nn.silu(half), counts @ counts.T, ids // (ids % 3), (x > 0) ^ (half < 1),
+        nn.silu(half), counts @ counts.T, ids // (ids % 3), (x > 0) ^ (half < 1), actc.jit(lambda y: y.T * 2)(np.cumsum(np.tile(x, (3, 1)), 0)),
     )  # fmt: skip
 
 

@@ -89,8 +89,8 @@ def checked(index: Any, size: Expr, at: int) -> Term:
             located(f"arrays used as indices must be of integer (or boolean) type, not {index.dtype}")
         )
     term, op = index.term.cast(I64), index.term.value.owner
-    if hasattr(op, "value") and isinstance(op.value, Expr):  # pyright: ignore[reportAttributeAccessIssue]
-        if all(map(Ranges.of(term.shape).nonnegative, in_bounds(op.value, size))):  # pyright: ignore[reportAttributeAccessIssue]
+    if hasattr(op, "value") and isinstance(op.value, Expr):
+        if all(map(Ranges.of(term.shape).nonnegative, in_bounds(op.value, size))):
             return term
     length = arrays.iota(term.builder, (), size)
     if index.dtype.kind == "i" and not ((known := index.known) is not None and (known >= 0).all()):

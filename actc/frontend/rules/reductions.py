@@ -206,6 +206,6 @@ RULES.update(
             np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
         ),
         np.count_nonzero: lambda a, axis=None, keepdims=False: np.sum(a != 0, axis, keepdims=keepdims),
-        np.trace: lambda a, offset=0, axis1=0, axis2=1: np.sum(diagonal(a, offset, axis1, axis2), -1),  # pyright: ignore
+        np.trace: lambda a, offset=0, axis1=0, axis2=1: np.sum(diagonal(a, offset, axis1, axis2), -1),
     }
 )
