@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-models lint bench sweep fuzz docs
+.PHONY: demo test test-models test-install lint bench sweep fuzz docs
 
 demo: $(VENV)/.actc
 	$(BIN)/actc demo
@@ -15,6 +15,9 @@ test: $(VENV)/.test
 test-models: $(VENV)/.models
 	ACTC_TEST_MODELS=1 $(BIN)/pytest -q -k real_models
 
+test-install:
+	PYTHON=$(PYTHON) scripts/check_install.sh
+
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -22,7 +25,8 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.models
-	$(BIN)/python benchmarks/run.py
+	export ACTC_CACHE_DIR=$$(mktemp -d) && export TORCHINDUCTOR_CACHE_DIR=$$ACTC_CACHE_DIR/inductor && \
+	$(BIN)/python benchmarks/run.py && BENCH_THREADS=2 $(BIN)/python benchmarks/run.py && rm -r "$$ACTC_CACHE_DIR"
 
 sweep: $(VENV)/.test
 	$(BIN)/python scripts/sweep.py

@@ -64,7 +64,7 @@ class Table:
         gc.disable()
         for _ in range(rounds):
             for who, run in contestants.items():
-                time.sleep(0.02 * (THREADS > 1))  # Let the last contestant's threads stop spinning.
+                time.sleep(0.05 * (THREADS > 1))  # Let the last contestant's threads stop spinning.
                 run()
                 start = time.perf_counter()
                 for _ in range(calls[who]):

@@ -1,8 +1,9 @@
 """What is not a kernel's own speed: start-up, compile time, instructions, scaling and models."""
 
-from race import CORES, Result, Table, normal, with_vjp  # isort: skip
+from race import CORES, THREADS, Result, Table, normal, with_vjp  # isort: skip
 
 import copy
+import ctypes
 import os
 import re
 import statistics
@@ -10,11 +11,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import torch
-from workloads import layer_norm, messages
+from hardware import LOOPS, build
+from workloads import convolution, layer_norm, messages
 
 import actc
 import actc.torch
@@ -118,6 +121,16 @@ def threads():
     cases = {f"gelu at 2^{bits}": lambda x=normal(1 << bits): nn.gelu(x) for bits in (10, 14, 16, 18, 22)}  # noqa: B008
     cases |= {"softmax": lambda: nn.softmax(rows), "512^3 product": lambda: product(square, square)}
     cases |= {"LSTM (50, 32, 256)": lambda: net(sequence), "scatter": lambda: scatter(*edges)}
+    small, steps = actc.rnn.Network("lstm", 128, 128), normal(100, 1, 128)
+    images, convolve = [normal(4, 64, 28, 28), normal(64, 64, 3, 3), normal(64)], actc.jit(convolution)
+    cases |= {"LSTM (100, 1, 128)": lambda: small(steps), "convolution with SiLU": lambda: convolve(*images)}
+    loop, helpers = build(LOOPS).multiply_add, ThreadPoolExecutor(2)
+
+    def control():
+        count = actc.get_num_threads()
+        return list(helpers.map(loop, [ctypes.c_long(50_000_000 // count)] * count))
+
+    cases["control: a loop of FMAs, without actc"] = control
     for name, run in cases.items():
         table.race(
             name,
@@ -125,6 +138,7 @@ def threads():
                 who: lambda n=n: (actc.set_num_threads(n), run())
                 for who, n in (("one thread", 1), ("actc", 2))
             },
+            rounds=31,
         )
     actc.set_num_threads(len(before))
     os.sched_setaffinity(0, before)
@@ -162,9 +176,20 @@ def wrapped():
         "a network with a custom activation, training step",
         {"actc": loss(ours), "PyTorch": loss(custom(torch.tanh, torch.exp))},
     )
+    t = torch.nn
+    blocks = t.Sequential(*(t.Sequential(t.Linear(128, 128), t.LayerNorm(128), t.GELU()) for _ in range(4)))
     return [
         table,
         *compare_patched("GRU (50, 8, 128)", torch.nn.GRU(128, 128), torch.randn(50, 8, 128), inductor=False),
+        *compare_patched(
+            "LSTM (50, 8, 128)", torch.nn.LSTM(128, 128), torch.randn(50, 8, 128), inductor=False
+        ),
+        *compare_patched(
+            "Four small blocks of Linear, LayerNorm and GELU (32, 128)",
+            blocks,
+            torch.randn(1, 32, 128),
+            inductor=False,
+        ),
     ]
 
 
@@ -178,7 +203,7 @@ def compare_patched(name, plain, inputs, inductor=True):
     ):
         runs = {who: make(model) for who, model in models.items()}
         first = ", ".join(f"{who} {seconds(run):.1f} s" for who, run in runs.items())
-        table.race(label, runs, lambda _: f"first call: {first}", rounds=7)
+        table.race(label, runs, lambda _: f"first call: {first}", rounds=15)
     return [table]
 
 
@@ -190,7 +215,9 @@ def models():
     return [
         table
         for name in names
-        for table in compare_patched(Path(name).name, AutoModel.from_pretrained(name).eval(), ids)
+        for table in compare_patched(
+            Path(name).name, AutoModel.from_pretrained(name).eval(), ids, inductor=THREADS == 1
+        )
     ]
 
 

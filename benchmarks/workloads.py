@@ -145,6 +145,10 @@ def messages(h, weight, source, target):
     return out
 
 
+def bag(table, w, ids):
+    return np.einsum("bl,bld->bd", w, table[ids])
+
+
 def indexing():
     table = Table("Index programs, value and vjp")
     edges = [normal(5000, 64), normal(50_000), *RNG.integers(0, 5000, (2, 50_000))]
@@ -153,7 +157,7 @@ def indexing():
     table.race("message passing", for_vjps(messages, in_torch, in_jax, edges, 2))
     bags = [normal(5000, 64), normal(1024, 32), RNG.integers(0, 5000, (1024, 32))]
     peers = for_vjps(
-        lambda e, w, ids: np.einsum("bl,bld->bd", w, e[ids]),
+        bag,
         lambda e, w, ids: F.embedding_bag(ids, e, mode="sum", per_sample_weights=w),
         lambda e, w, ids: (w[..., None] * e[ids]).sum(1),
         bags,
@@ -174,6 +178,10 @@ def gigaflops(operations):
     return lambda seconds: f"{operations / seconds / 1e9:.0f} GFLOP/s"
 
 
+def convolution(x, w, b):
+    return nn.conv2d(x, w, b, padding=1, activation=nn.silu)
+
+
 def products():
     table = Table("Products")
     a, b = normal(2, 512, 512)
@@ -184,7 +192,7 @@ def products():
     )
     arrays = [normal(4, 64, 28, 28), normal(64, 64, 3, 3, scale=0.05), normal(64)]
     peers = for_values(
-        actc.jit(lambda x, w, b: nn.conv2d(x, w, b, padding=1, activation=nn.silu)),
+        actc.jit(convolution),
         lambda x, w, b: F.silu(F.conv2d(x, w, b, padding=1)),
         lambda x, w, b: jax.nn.silu(jax.lax.conv(x, w, (1, 1), "SAME") + b[:, None, None]),
         arrays,

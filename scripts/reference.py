@@ -21,7 +21,7 @@ def operators():
     measured = json.loads((DOCS / "sweep.json").read_text())
     lines = [
         f"# Operators\n\n{NOTE} Bounds are in ULP, as [Accuracy](accuracy.md) defines them, and come from the",
-        "records that the tests enforce. The measured figures are the worst of all 2^32 float32 inputs (`make sweep`);\n`cos` is the derivative of `sin`, so that row covers it.\n",
+        "records that the tests enforce. The measured figures are the worst of all 2^32 float32 inputs (`make sweep`).\n",
         "| Operator | Meaning | Bound | Measured | Derivative's bound | Measured | Derivative at a kink |",
         "|---|---|---|---|---|---|---|",
     ]
