@@ -29,10 +29,12 @@ class Taped:
         self.structure, self.results = plain.structure, len(results)
         self.program, self._sizes, _ = find_program(both, [*specs, *results])
         self.has_scan = contains(functions(self.program.module)[0], arr.ScanOp)
-        leaves = iter(kernel._read(specs, {}).leaves)
+        arguments = kernel._read(specs, {})
+        places = [at for at, structure in enumerate(arguments.positional or ()) if structure is None]
         self._passed = [
-            at for at, x in enumerate(specs) if x is not None and type(next(leaves)) is not Static
+            at for at, leaf in zip(places, arguments.leaves, strict=True) if type(leaf) is not Static
         ]
+        self.is_current = self.program.is_current
         self._bound: dict[int, Callable[..., Any]] = {}
 
     @property

@@ -13,12 +13,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
-from actc.errors import ActcError
 from actc.frontend import dtypes, trees
 from actc.frontend.arguments import Spec
 from actc.frontend.bridge import find_program, reverse_kernel, symbolic_results
@@ -31,7 +30,6 @@ from actc.frontend.transforms import vmap
 from actc.runtime import shim, threads
 
 Tensor = torch.Tensor
-T = TypeVar("T")
 _KEPT = 256
 _LEAST_TAPED = 1 << 15
 _families: weakref.WeakValueDictionary[str, Calls] = weakref.WeakValueDictionary()
@@ -113,25 +111,28 @@ class Call:
         ]
         return self.arguments(specs, numbers)
 
-    def _remembered(
-        self, key: tuple[Any, ...], make: Callable[[], T], program: Callable[[T], Program]
-    ) -> T | None:
-        known = self._known.get(key)
-        if known is not None and program(known).is_current():
-            return known
-        if len(self._known) > _KEPT:
-            self._known.clear()
-        with suppress(ActcError, TypeError):  # Running the pass will raise it, if that ever happens.
-            self._known[key] = make()
-            return self._known[key]
-        return None
+    def _remembered(self, key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
+        """`make()`, a program or a tape, while that is current. None if it raises."""
+        known = self._known.get(key, self)
+        if known is self or (known is not None and not known.is_current()):
+            if len(self._known) > _KEPT:
+                self._known.clear()
+            known = None
+            with suppress(Exception):  # Running the reverse pass will raise it, if that ever happens.
+                known = make()
+            self._known[key] = known
+        return known
 
     def program(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> Program | None:
-        """The program that `run` would use now."""
-        key = (*[x.dtype if self.is_elementwise else (x.dtype, x.shape) for x in tensors], *numbers)
-        return self._remembered(
-            key, lambda: find_program(self.kernel, self._specs(tensors, numbers))[0], lambda found: found
-        )
+        """The program that `run` would use now, with its unread arrays found."""
+
+        def make() -> Program:
+            found = find_program(self.kernel, self._specs(tensors, numbers))[0]
+            _ = found.unread_arrays
+            return found
+
+        layouts = [x.dtype if self.is_elementwise else (x.dtype, x.shape) for x in tensors]
+        return self._remembered((*layouts, *numbers), make)
 
     def taped(
         self, tensors: Sequence[Tensor], numbers: Sequence[float], wanted: tuple[bool, ...]
@@ -139,14 +140,13 @@ class Call:
         """The two passes with a tape between them, if that is quicker than recomputing."""
         if self.is_elementwise:
             return None
-        found = self._remembered(
-            (wanted, *[(x.dtype, x.shape) for x in tensors], *numbers),
-            lambda: Taped(self.kernel, self.step("both", wanted).kernel, self._specs(tensors, numbers)),
-            lambda found: found.program,
-        )
-        large = max(map(Tensor.numel, tensors)) >= _LEAST_TAPED
-        pays = found and (found.has_scan or (large and all(map(Tensor.is_contiguous, tensors))))
-        return found if found and pays and found.halves else None
+        pays = max(map(Tensor.numel, tensors)) >= _LEAST_TAPED and all(map(Tensor.is_contiguous, tensors))
+
+        def make() -> Taped | None:
+            found = Taped(self.kernel, self.step("both", wanted).kernel, self._specs(tensors, numbers))
+            return found if (pays or found.has_scan) and found.halves else None
+
+        return self._remembered((wanted, pays, *[(x.dtype, x.shape) for x in tensors], *numbers), make)
 
     def results(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
         """Empty results for fake tensors. Testing a symbolic size makes PyTorch guard on the answer."""

@@ -269,3 +269,28 @@ def test_a_tape_spares_the_reverse_pass_its_reductions_and_scans():
     args = doubles(4, 3), doubles(1, 3, 3)[0]
     assert len(running(*args).grad_fn.saved_tensors) > 2
     assert torch.autograd.gradcheck(running, args) and torch.autograd.gradgradcheck(running, args)
+
+
+def test_looking_ahead_to_the_reverse_pass_never_breaks_the_forward_one():
+    def doubled(x, times):
+        for _ in range(times):
+            x = x * 2
+        return x
+
+    wrapped, x = actc.torch.wrap(doubled), doubles(256, 128)
+    for times in (3, 3, 2):
+        assert (torch.autograd.grad(wrapped(x, torch.tensor(times)).sum(), x)[0] == 2**times).all()
+
+    norm = actc.torch.wrap(actc.jit(lambda axis, x, mode: x / (x * x).sum(axis), static_argnums=0))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y, x, x) for y in (norm(None, x, "a"), x / (x * x).sum()))
+    )
+
+    def refuse(residuals, cotangent):
+        raise NotImplementedError("inference only")
+
+    one_way = actc.custom_vjp(lambda x: x * 2)
+    one_way.defvjp(lambda x: (x * 2, None), refuse)
+    y = actc.torch.wrap(one_way)(x)
+    with pytest.raises(NotImplementedError):
+        y.sum().backward()
