@@ -115,7 +115,7 @@ def limits():
             "ports": lambda: loops.multiply_add(count),
             "memory": lambda: loops.read_bytes(start, size, total),
         }
-        ours, *least = table.race(name, contestants, rounds=5).seconds.values()
+        ours, *least = table.race(name, contestants, rounds=11).seconds.values()
         times = " | ".join(f"{seconds * 1e6:,.0f}" for seconds in (ours, *least))
         lines.append(f"| {name} | {times} | {max(least) / ours:.0%} |")
     return ["\n".join(lines)]

@@ -51,14 +51,15 @@ class Table:
     title: str
     results: list = field(default_factory=list)
 
-    def race(self, name, contestants, note=None, rounds=9):
-        """Each contestant's time is its median over the rounds, each of about 20 ms."""
+    def race(self, name, contestants, note=None, rounds=25):
+        """Each contestant's time is its median over the rounds, each of about 8 ms."""
         calls = {}
         for who, run in contestants.items():
             run(), run()
             start = time.perf_counter()
             run()
-            calls[who] = max(1, int(0.02 / (time.perf_counter() - start)))
+            calls[who] = max(1, int(0.008 / (time.perf_counter() - start)))
+        rounds = rounds if THREADS == 1 else min(rounds, 11)
         times = {who: [] for who in contestants}
         gc.collect()
         gc.disable()

@@ -41,7 +41,7 @@ def _activations(size, label, names):
     each = lambda seconds: f"{seconds / size * 1e9:.2f} ns an element" if size > 16 else ""  # noqa: E731
     for name in names:
         in_torch, in_jax, nodes = ACTIVATIONS[name]
-        ours, rounds = getattr(nn, name), 9 if size < 1 << 20 else 3
+        ours, rounds = getattr(nn, name), 25 if size < 1 << 20 else 3
         peers = for_values(ours, lambda x, f=in_torch: f(x), in_jax, [x]) | {
             "ONNX Runtime": in_onnx_runtime(nodes, x)
         }

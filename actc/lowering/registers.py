@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -212,6 +213,10 @@ class Registers:
         """One register: the upper half of them combined into the lower, again and again."""
         value = self.vector(value, value.lanes, layout_of(value.element))
         while len(value.parts) > 1:
+            if len(value.parts) % 2:
+                each = value.lanes // len(value.parts)
+                singles = (Value(value.element, [part], each, value.layout) for part in value.parts)
+                return reduce(partial(self.combine, kind), singles)
             half = len(value.parts) // 2
             low, high = (
                 Value(value.element, parts, value.lanes // 2, value.layout)

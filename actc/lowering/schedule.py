@@ -164,10 +164,8 @@ class Group:
         """The numbers of rows with which the stage could join."""
         related = any(b in self.writers or b in self.read for b in (*stage.reads, stage.buffer))
         clash = stage.chunks is not None and self.chunks not in (None, stage.chunks)
-        if stage.indices and stage.buffer not in self.writers:
-            # Threads share a scatter by data only if its group is one nest, with no other like it.
-            if not self.has_domain(stage.domain) or any(other.indices for other in self.stages):
-                return []
+        if stage.indices and not self.has_domain(stage.domain) and stage.buffer not in self.writers:
+            return []  # A scatter by data would keep the group on one thread, and share no loop.
         clash = clash or any(_holds_back(stage, other) or _holds_back(other, stage) for other in self.stages)
         full = len(self.nests) >= _GROUP_NESTS
         if (

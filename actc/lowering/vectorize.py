@@ -193,7 +193,16 @@ def _interleaving(op: vec.LoopOp, registers: int | None) -> int:
     if any(isinstance(inner, act.RareOp) for inner in ops):
         return 2 if length < 100 else 1
     wanted = 4 if length <= 80 else 2 if length <= 160 else 1
+    crowded = length > 12 and sum(isinstance(inner, vec.StoreOp) for inner in ops) > 1
+    if wanted == 4 and crowded and (registers is None or registers >= 32):
+        return 3  # With several results alive, four of each do not fit in sixteen registers.
     return wanted if registers is None else min(wanted, 1 << max(registers // 2, 1).bit_length() - 1)
+
+
+def _multiple_below(count: Term, step: int) -> Term:
+    if count.constant is not None:
+        return count.like(count.constant // step * step)
+    return count & -step if step.bit_count() == 1 else apply("floor_divide", count, step) * step
 
 
 class _Vectorizer(_Expanding):
@@ -225,7 +234,7 @@ class _Vectorizer(_Expanding):
             )
         ]
         long = sum(1 for _ in op.walk()) > self.longest and not op.lanes
-        middle = begin if long else begin + ((end - begin) & -main)
+        middle = begin if long else begin + _multiple_below(end - begin, main)
         if not long:
             finish_short_chains_first(op.body)
         speculation = None if op.lanes else Speculation.of(op)
