@@ -18,6 +18,7 @@ from actc.lowering.elements import Buffer, Node
 from actc.lowering.indices import Indices
 from actc.primitives import term
 from actc.primitives.arithmetic import select
+from actc.primitives.piecewise import clip
 from actc.primitives.term import Term, apply, constant, terms, values_of
 
 State = list[Term]
@@ -147,10 +148,10 @@ class Emitter:
             return constant(self.builder, node.data, node.element)
         if node.kind == "apply":
             name, table = node.data
-            clauses = {"table": table} if table else {}
-            return apply(
-                name, *(self.value(child, point) for child in node.children), to=node.element, **clauses
-            )
+            operands = [self.value(child, point) for child in node.children]
+            if table:  # Past a loop's end, or where a gather's conditions fail, the position is anything.
+                return apply(name, clip(operands[0], 0, len(table) - 1), to=node.element, table=table)
+            return apply(name, *operands, to=node.element)
         if node.kind == "fold":
             accumulator = Accumulator(node.data[0], node.element, node.data[2])
             return accumulator.finish(self._fold(node, node.data[1], point, accumulator.start(self.builder)))

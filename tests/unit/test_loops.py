@@ -106,3 +106,11 @@ def test_what_the_fuzzer_found():
 def test_a_small_reduction_does_not_keep_its_rows_on_one_thread(rng):
     lowered = nn.cross_entropy.lower(floats(rng, 256, 1024), np.zeros(256, int))
     assert "threads->run(threads, actc_loops" in lowered.c_source
+
+
+def test_a_constant_table_is_never_read_outside_itself(python):
+    source = """
+        pick = actc.jit(lambda ids: actc.gather(ids.shape, np.array([2.0, 7.0, 1.0]), lambda i: (ids[i],)))
+        print(pick(np.array([1, 2**40, -(2**41), 2])).tolist())
+    """
+    assert python(source).stdout == "[7.0, 0.0, 0.0, 1.0]\n"
