@@ -110,7 +110,7 @@ def test_a_small_reduction_does_not_keep_its_rows_on_one_thread(rng):
 
 def test_a_constant_table_is_never_read_outside_itself(python):
     source = """
-        pick = actc.jit(lambda ids: actc.gather(ids.shape, np.array([2.0, 7.0, 1.0]), lambda i: (ids[i],)))
+        pick = actc.jit(lambda ids: actc.gather(ids.shape, np.array([2.0, 7.0, 1.0, 9.0, 4.0]), lambda i: (ids[i],)))
         print(pick(np.array([1, 2**40, -(2**41), 2])).tolist())
     """
     assert python(source).stdout == "[7.0, 0.0, 0.0, 1.0]\n"
