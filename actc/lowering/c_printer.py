@@ -31,14 +31,20 @@ def c_expression(value: Expr, names: dict[str, str]) -> str:
     return value.format(spell)
 
 
+def _is_product_kernel(loop: scf.ForOp) -> bool:
+    ops = body_ops(loop.body.block)
+    return len(loop.results) >= 4 and len(ops) < 32 and not any(op.regions or has_effect(op) for op in ops)
+
+
 def _is_crowded(op: vec.ParallelOp) -> bool:
-    """Whether a loop has several results in flight. GCC's scheduler then spills less than it costs."""
-    loops = (body_ops(loop.body.block) for loop in op.walk() if isinstance(loop, scf.ForOp))
-    return any(
+    """Whether GCC's scheduler pays. It helps a loop with several results, but spills a product's sums."""
+    loops = [loop for loop in op.walk() if isinstance(loop, scf.ForOp)]
+    bodies = (body_ops(loop.body.block) for loop in loops)
+    return not any(map(_is_product_kernel, loops)) and any(
         sum(isinstance(inner, vec.StoreOp) for inner in ops) > 1
         and 16 < len(ops) < 150
         and not any(inner.regions for inner in ops)
-        for ops in loops
+        for ops in bodies
     )
 
 
@@ -195,15 +201,8 @@ class BodyPrinter:
     def loop(self, op: scf.ForOp, operands: list[Value]) -> list[Value]:
         begin, end, step = (operand.text for operand in operands[:3])
         carried, index = self.variables(operands[3:]), "i" + self.registers.name()[1:]
-        ops = body_ops(op.body.block)
-        if (
-            len(carried) >= 4
-            and len(ops) < 32
-            and not any(inner.regions or has_effect(inner) for inner in ops)
-        ):
-            self.write(
-                "#pragma GCC unroll 4"
-            )  # A product's kernel, where the counter is a tenth of the work.
+        if _is_product_kernel(op):
+            self.write("#pragma GCC unroll 4")  # The counter is a tenth of its instructions.
         with self.braces(f"for (int64_t {index} = {begin}; {index} < {end}; {index} += {step})"):
             counter, *arguments = op.body.block.args
             self.values[counter] = Value(element_of(counter.type), [index])

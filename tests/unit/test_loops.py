@@ -104,8 +104,8 @@ def test_what_the_fuzzer_found():
 
 
 def test_a_small_reduction_does_not_keep_its_rows_on_one_thread(rng):
-    lowered = nn.cross_entropy.lower(floats(rng, 256, 1024), np.zeros(256, int))
-    assert "threads->run(threads, actc_loops" in lowered.c_source
+    source = nn.cross_entropy.lower(floats(rng, 256, 1024), np.zeros(256, int)).c_source
+    assert "&frame, 256, " in source.partition("if (threads)")[2].partition("\n")[0]
 
 
 def test_a_constant_table_is_never_read_outside_itself(python):
@@ -114,3 +114,10 @@ def test_a_constant_table_is_never_read_outside_itself(python):
         print(pick(np.array([1, 2**40, -(2**41), 2])).tolist())
     """
     assert python(source).stdout == "[7.0, 0.0, 0.0, 1.0]\n"
+
+
+def test_a_product_beside_crowded_gates_keeps_its_sums_in_registers(rng):
+    cell = actc.jit(lambda h, u: (lambda a: (nn.sigmoid(a) * a * a + a, np.tanh(a)))(h @ u))
+    source = cell.lower(floats(rng, 32, 64), floats(rng, 64, 64), target="avx2").c_source
+    (function,) = [part for part in source.split("\nstatic ") if "#pragma GCC unroll" in part]
+    assert "_mm256_div_ps" in function and not function.startswith("ACTC_CROWDED")
