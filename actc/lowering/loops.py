@@ -34,6 +34,8 @@ from actc.lowering.stages import CHUNK, RECENT_ROWS, Stage
 from actc.passes.rewriter import FunctionPass, replace_body
 from actc.primitives.term import Term, terms, values_of
 
+_MOVING = 4
+"""What bringing an element through the cache costs, in operations. It makes a copy worth sharing."""
 _ODD_STEP = "i998"
 """The variable that is 1 in the odd steps of the innermost scan."""
 
@@ -84,7 +86,8 @@ class _FunctionLoops:
 
     def group(self, group: Group, point: Point) -> None:
         emitter, indices = self.emitter, self.emitter.indices
-        count, total = group.chunks or group.rows, group.rows * group.row_work
+        each = group.row_work + _MOVING * group.inner(group.nests[0])
+        count, total = group.chunks or group.rows, group.rows * each
         shared = count != 1 and not SIZES.nonnegative(LEAST_SHARED_WORK - total)
         shared = shared and (not group.colliding or group.row_list is not None)
         count = expr(OWNERS) if shared and group.row_list else count
@@ -105,7 +108,7 @@ class _FunctionLoops:
             return []
 
         grain = 1 if group.chunks else OWNERS if group.row_list else group.grain
-        cost = group.row_work if count == group.rows else SIZES.floordiv(total, count)
+        cost = each if count == group.rows else SIZES.floordiv(total, count)
         operands = values_of([indices.value(count if shared else 1), indices.value(cost if shared else 0)])
         region = emitter.builder.region([I64.type] * 3, task)
         emitter.builder.insert(vec.ParallelOp, operands, (), vec.ParallelOp.encode(grain=grain), [region])
