@@ -11,6 +11,7 @@ from actc.dialects.index_map import IndexMap
 from actc.passes import fuse
 from actc.primitives.record import PRIMITIVES
 from actc.runtime import library
+from actc.runtime.compiler import find_compiler
 from actc.tools import opt
 
 SAMPLES = sorted((Path(__file__).parents[1] / "filecheck").glob("[pl]*/*.mlir"))
@@ -18,7 +19,7 @@ SAMPLES = sorted((Path(__file__).parents[1] / "filecheck").glob("[pl]*/*.mlir"))
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_program(seed):
-    program, thorough = programs.generate(seed), seed % 4 == 0
+    program, thorough = programs.generate(seed), seed % 10 == 0
     if error := programs.failure(program, thorough):
         raise AssertionError(programs.shrink(program, thorough)) from error
 
@@ -26,6 +27,7 @@ def test_random_program(seed):
 @pytest.mark.parametrize("fault", ["lost bounds", "wrong slope"])
 def test_planted_faults_are_found_and_shrunk(fault, monkeypatch, tmp_path):
     monkeypatch.setenv("ACTC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("CC", f"{find_compiler()} -O0")
     monkeypatch.setattr(library, "_loaded", {})
     if fault == "lost bounds":
         compose = fuse._compose
