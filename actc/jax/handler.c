@@ -2,6 +2,7 @@
    and the last result is the workspace. */
 #include <stdint.h>
 
+#include "actc_abi.h"
 #include "xla/ffi/api/c_api.h"
 
 #if defined(__x86_64__)
@@ -14,10 +15,9 @@
 #define FLUSH_TO_ZERO 0x1000000u
 #endif
 
-struct threads { void *run; int64_t workers; };
 struct plan {
-    int (*run)(void *const *arrays, const int64_t *sizes, void *workspace, const struct threads *);
-    void (*current_threads)(struct threads *);
+    actc_entry *run;
+    actc_threads_entry *current_threads;
     const char *const *messages;
     int64_t most_workers, is_elementwise, captured;
     int64_t rest[]; /* The captured arrays, then the sizes. */
@@ -38,7 +38,7 @@ XLA_FFI_Error *actc_handler(XLA_FFI_CallFrame *frame) {
     for (int64_t at = 0; at < frame->rets.size; at++) arrays[count++] = ((XLA_FFI_Buffer *)frame->rets.rets[at])->data;
     const XLA_FFI_Buffer *first = frame->rets.rets[0];
     for (int64_t axis = 0; axis < first->rank; axis++) elements *= first->dims[axis];
-    struct threads threads;
+    struct actc_threads threads;
     plan->current_threads(&threads);
     if (threads.workers > plan->most_workers) threads.workers = plan->most_workers;
 

@@ -14,11 +14,7 @@
 #include <stdint.h>
 #include <time.h>
 
-typedef void actc_loops(const void *frame, int64_t begin, int64_t end, int64_t worker);
-struct actc_threads {
-    void (*run)(const struct actc_threads *, actc_loops *, const void *frame, int64_t count, int64_t cost, int64_t grain);
-    int64_t workers, is_guest;
-};
+#include "actc_abi.h"
 
 /* Work is counted in operations on one element; a core does about 50,000 in a microsecond. */
 enum { MOST_WORKERS = 256, WORTH_SHARING = 600000, WORTH_WAKING = 20000000, PIECES_EACH = 16, SPIN_NANOSECONDS = 100000 };

@@ -2,6 +2,8 @@
 
    It declares the little that it uses of CPython's stable ABI and of NumPy's, so that compiling it
    needs neither one's headers. shim.py builds the plans. */
+#include "actc_abi.h"
+
 typedef struct { intptr_t references; void *type; } Object;
 typedef struct { Object head; char *data; int rank; intptr_t *shape, *strides; Object *base, *dtype; int flags; } Array;
 typedef struct { const char *name; void *function; int flags; const char *documentation; } Method;
@@ -95,7 +97,7 @@ static Object *launch(Object *plan, Object *const *arguments, intptr_t given) {
         else PyTuple_SetItem(result, at, array);
     }
     const struct actc_threads threads = threads_for_call();
-    const size_t needed = ((size_t (*)(const int64_t *, int64_t))header->workspace_size)(sizes, threads.workers);
+    const size_t needed = ((actc_workspace_entry *)header->workspace_size)(sizes, threads.workers);
     char small[SMALL_WORKSPACE];
     void *workspace = needed <= sizeof small ? small : take(NULL, needed);
     if (!workspace) return Py_DecRef(result), PyErr_NoMemory();
@@ -170,4 +172,5 @@ void actc_start(Object *numpy_api, Object *sentinel, const void *thread_settings
 
 void actc_after_fork(void) { forget_workers(); }
 
+actc_threads_entry actc_current_threads;
 void actc_current_threads(struct actc_threads *threads) { *threads = (struct actc_threads){share, settings->count, 0}; }

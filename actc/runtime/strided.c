@@ -1,8 +1,8 @@
 /* Runs an elementwise kernel, which takes contiguous data, over arrays with any strides. What is
    not contiguous goes through a buffer that stays in the cache, a block at a time. */
-enum { BLOCK = 1024, MOST_AXES = 64, LONG_ROW = 64 };
+#include "actc_abi.h"
 
-typedef int actc_entry(void *const *arrays, const int64_t *sizes, void *workspace, const struct actc_threads *);
+enum { BLOCK = 1024, MOST_AXES = 64, LONG_ROW = 64 };
 
 struct operand { int64_t data, item_size, is_output, is_scalar, must_buffer, strides[MOST_AXES]; };
 struct walk {
