@@ -6,8 +6,8 @@ import ctypes
 import math
 import operator
 import os
-from contextlib import suppress
-from pathlib import Path
+
+from actc.runtime import quota
 
 MOST = 256
 
@@ -22,21 +22,6 @@ class _Settings(ctypes.Structure):
 settings = _Settings()
 
 
-def _quota() -> float:
-    """The cores that this process's control group allows, by cgroup v2 or v1."""
-    root, own = Path("/sys/fs/cgroup"), Path()
-    with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
-    files = [[root / group / "cpu.max"] for group in (own, *own.parents)]
-    files.append([root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"])
-    least = math.inf
-    for paths in files:
-        with suppress(OSError, ValueError):
-            allowed, period = map(int, " ".join(path.read_text() for path in paths).split())
-            least = min(least, allowed / period) if allowed > 0 else least
-    return least
-
-
 def _default() -> int:
     if text := os.environ.get("ACTC_NUM_THREADS", "").strip():
         if not text.isdigit() or int(text) < 1:
@@ -46,7 +31,7 @@ def _default() -> int:
     if text.isdigit() and int(text) > 0:
         return int(text)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(cores, _quota()))
+    return math.ceil(min(cores, quota.allowed_cores()))
 
 
 def set_num_threads(n: int) -> None:
