@@ -7,7 +7,7 @@ import operator
 import os
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -44,6 +44,33 @@ class Network:
         *,
         batch_first: bool = False,
     ) -> None:
+        self._describe(cell, input_size, hidden_size, num_layers, direction, batch_first)
+        rng, bound = np.random.default_rng(seed), hidden_size**-0.5
+        self._params: list[list[Params]] = [
+            [
+                {name: rng.uniform(-bound, bound, shape).astype(np.float32) for name, shape in shapes.items()}
+                for shapes in layer
+            ]
+            for layer in self._make_shapes()
+        ]
+
+    @classmethod
+    def _of_weights(cls, params: Any, cell: str | Cell, **description: Any) -> Self:
+        """A network with these weights, which allocates none of its own first."""
+        net = cls.__new__(cls)
+        net._describe(cell, **description)
+        net._params = net._checked_params(params)
+        return net
+
+    def _describe(
+        self,
+        cell: str | Cell,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int,
+        direction: str,
+        batch_first: bool,
+    ) -> None:
         if not isinstance(cell, Cell) and cell not in CELLS:
             raise ValueError(f"the cell must be a Cell or one of {', '.join(CELLS)}, not {cell!r}")
         if direction not in REVERSALS:
@@ -56,14 +83,6 @@ class Network:
         self._layout = Layout(
             cell if isinstance(cell, Cell) else CELLS[cell], self.hidden_size, direction, self.batch_first
         )
-        rng, bound = np.random.default_rng(seed), hidden_size**-0.5
-        self._params: list[list[Params]] = [
-            [
-                {name: rng.uniform(-bound, bound, shape).astype(np.float32) for name, shape in shapes.items()}
-                for shapes in layer
-            ]
-            for layer in self._make_shapes()
-        ]
 
     @property
     def params(self) -> list[list[Params]]:
@@ -101,6 +120,10 @@ class Network:
                 name = trees.leaf_names(structure, "params")[at]
                 raise ValueError(located(f"{name} must have the shape {shape}, not {array.shape}"))
         return trees.unflatten(structure, found)
+
+    def _stored_type(self, name: str) -> str | None:
+        """The type that a weight has in a file: "float" is any float, and None is any type at all."""
+        return "float" if isinstance(self.cell, str) else None
 
     def _checked_inputs(self, x: Any, state: Any, lengths: Any) -> tuple[Any, Any, Any]:
         x, count = as_array(x), self._layout.cell.states

@@ -61,9 +61,12 @@ class QuantizedNetwork(Network):
 
     output_quantization: tuple[float, float]
 
-    def __init__(self, cell: str | Cell, *args: Any, **kwargs: Any) -> None:
-        super().__init__(cell, *args, **kwargs)
+    def _describe(self, *args: Any, **kwargs: Any) -> None:
+        super()._describe(*args, **kwargs)
         self._layout = replace(self._layout, cell=_CELL)
+
+    def _stored_type(self, name: str) -> str | None:
+        return {"w": "int8", "u": "int8", "round_down": "bool"}.get(name, "float")
 
     @property
     def input_quantization(self) -> tuple[float, float]:
@@ -136,10 +139,15 @@ def calibrate(net: Network, sample: Any, per_channel: bool, rounding: str) -> Qu
             [np.concatenate(outputs, -1)] * 2 if net.direction == "bidirectional" else outputs,
             hidden,
         )
-    made = QuantizedNetwork(
-        "lstm", net.input_size, net.hidden_size, net.num_layers, net.direction, batch_first=net.batch_first
+    made = QuantizedNetwork._of_weights(
+        params,
+        "lstm",
+        input_size=net.input_size,
+        hidden_size=net.hidden_size,
+        num_layers=net.num_layers,
+        direction=net.direction,
+        batch_first=net.batch_first,
     )
-    made._params = params
     scale, shift = (_quantization(final) if net.direction == "sum" else source).tolist()
     made.output_quantization = scale, shift
     return made

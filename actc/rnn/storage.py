@@ -7,6 +7,7 @@ Format 1 has `format` ("actc.rnn"), `format_version`, a JSON `header`, and each 
 from __future__ import annotations
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,16 @@ import numpy as np
 
 from actc.errors import ActcError
 from actc.frontend import dtypes
-from actc.rnn.cells import Cell
+from actc.rnn.cells import Cell, Params
+from actc.rnn.layers import REVERSALS
 from actc.rnn.network import Network
 from actc.rnn.quantized import QuantizedNetwork
 
 FORMAT_VERSION = 1
-_FIELDS = ("input_size", "hidden_size", "num_layers", "direction", "batch_first")
+_FIELDS = {"input_size": int, "hidden_size": int, "num_layers": int, "direction": str, "batch_first": bool}
+_MOST_WEIGHTLESS_LAYERS = 10_000
+"""A custom cell may have no weights, and then nothing in the file bounds its layers."""
+_MISFITS = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
 
 
 class FormatError(ActcError, ValueError):
@@ -29,7 +34,7 @@ class FormatError(ActcError, ValueError):
 
 def save(net: Network, path: str | os.PathLike[str]) -> None:
     weights = {
-        f"{i}/{j}/{name}": w
+        f"{i}/{j}/{name}": dtypes.as_array(w)
         for i, layer in enumerate(net.params)
         for j, p in enumerate(layer)
         for name, w in p.items()
@@ -42,13 +47,16 @@ def save(net: Network, path: str | os.PathLike[str]) -> None:
     entries: dict[str, Any] = {
         key: w.view(np.uint16) if key in header["bfloat16"] else w for key, w in weights.items()
     }
+    header_text = json.dumps(header)
+    try:
+        _network(json.loads(header_text), entries, None if isinstance(net.cell, str) else net.cell)
+    except _MISFITS as error:
+        raise FormatError(f"{net!r} cannot be saved: {_cause(error)}") from None
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:
-            np.savez(
-                file, format="actc.rnn", format_version=FORMAT_VERSION, header=json.dumps(header), **entries
-            )
+            np.savez(file, format="actc.rnn", format_version=FORMAT_VERSION, header=header_text, **entries)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
@@ -76,30 +84,82 @@ def _read(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     return entries
 
 
+def _cause(error: Exception) -> str:
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+
+
+def _check_header(header: Any, cell: Cell | None) -> None:
+    if not isinstance(header, dict):
+        raise ValueError("its header is not a JSON object")
+    for name, kind in _FIELDS.items():
+        if type(header[name]) is not kind:
+            raise ValueError(f"its {name} must be of type {kind.__name__}, not {header[name]!r}")
+    if header["direction"] not in REVERSALS:
+        raise ValueError(f"its direction must be one of {', '.join(REVERSALS)}, not {header['direction']!r}")
+    if header["cell"] is None and cell is None:
+        raise ValueError("it has a custom cell, so pass cell=")
+    if header["cell"] is not None and cell is not None:
+        raise ValueError(f"its cell is {header['cell']}, so leave out cell=")
+    if quantization := header["output_quantization"]:
+        if header["cell"] != "lstm":
+            raise ValueError("only an lstm network can be quantised")
+        if len(quantization) != 2 or not all(map(math.isfinite, quantization)) or quantization[0] <= 0:
+            raise ValueError(f"its output_quantization must be a scale and a shift, not {quantization!r}")
+
+
+def _params(header: dict[str, Any], entries: dict[str, np.ndarray]) -> list[list[Params]]:
+    """The weights, by layer and direction. The work is bounded by the entries, not by the header."""
+    groups: dict[str, Params] = {}
+    for key, weight in entries.items():
+        if key in header["bfloat16"]:
+            if weight.dtype.name != "uint16":
+                raise ValueError(f"the bfloat16 weight {key} must be stored as uint16, not {weight.dtype}")
+            weight = dtypes.as_array(weight).view(dtypes.as_dtype("bfloat16"))
+        if "/" in key:
+            layer, direction, name = key.split("/", 2)
+            groups.setdefault(f"{layer}/{direction}", {})[name] = weight
+    layers, ways = header["num_layers"], len(REVERSALS[header["direction"]])
+    has_no_weights = not groups and header["cell"] is None and layers <= _MOST_WEIGHTLESS_LAYERS
+    if has_no_weights:
+        return [[{} for _ in range(ways)] for _ in range(layers)]
+    if len(groups) != layers * ways:
+        raise ValueError(
+            f"its num_layers, {layers}, needs {layers * ways} sets of weights, but it has {len(groups)}"
+        )
+    return [[groups[f"{layer}/{way}"] for way in range(ways)] for layer in range(layers)]
+
+
+def _check_types(net: Network) -> None:
+    for depth, layer in enumerate(net._params):
+        for way, weights in enumerate(layer):
+            for name, weight in weights.items():
+                wanted = net._stored_type(name)
+                fits = (
+                    dtypes.is_float(weight.dtype)
+                    if wanted == "float"
+                    else wanted in (None, weight.dtype.name)
+                )
+                if not fits:
+                    raise ValueError(f"the weight {depth}/{way}/{name} must be {wanted}, not {weight.dtype}")
+
+
+def _network(header: Any, entries: dict[str, np.ndarray], cell: Cell | None) -> Network:
+    """The network that a file's contents describe. `save` asks too, so it writes only what loads."""
+    _check_header(header, cell)
+    quantization = header["output_quantization"]
+    net = (QuantizedNetwork if quantization else Network)._of_weights(
+        _params(header, entries), cell or header["cell"], **{name: header[name] for name in _FIELDS}
+    )
+    _check_types(net)
+    if isinstance(net, QuantizedNetwork):
+        net.output_quantization = tuple(quantization)
+    return net
+
+
 def load(path: str | os.PathLike[str], cell: Cell | None = None) -> Network:
     """Read a network that `save` wrote. One with a cell of your own needs that `cell`."""
     entries = _read(path)
     try:
-        header = json.loads(str(entries["header"]))
-        if (header["cell"] is None) != (cell is not None):
-            raise ValueError(
-                "it has a custom cell, so pass cell="
-                if cell is None
-                else f"its cell is {header['cell']}, so leave out cell="
-            )
-        quantization = header["output_quantization"]
-        net = (QuantizedNetwork if quantization else Network)(
-            cell or header["cell"], **{name: header[name] for name in _FIELDS}
-        )
-        if isinstance(net, QuantizedNetwork):
-            net.output_quantization = tuple(quantization)
-        params: list[list[dict[str, np.ndarray]]] = [[{} for _ in layer] for layer in net.params]
-        for key in (key for key in entries if "/" in key):
-            layer, direction, name = key.split("/", 2)
-            stored = entries[key]
-            params[int(layer)][int(direction)][name] = (
-                stored.view(dtypes.as_dtype("bfloat16")) if key in header["bfloat16"] else stored
-            )
-        return net.with_params(params)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise FormatError(f"{path} cannot be loaded: {str(error).splitlines()[0]}") from None
+        return _network(json.loads(str(entries["header"])), entries, cell)
+    except _MISFITS as error:
+        raise FormatError(f"{path} cannot be loaded: {_cause(error)}") from None

@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy.special import expit
 
 import actc
+from actc.frontend import dtypes, trees
 from actc.rnn import Cell, Network, network
 from actc.rnn.conversion import convert_weights
 from actc.runtime.compiler import Compiler
@@ -164,6 +165,75 @@ def test_saving(rng, tmp_path):
     for name, words in [("newer", "newer actc"), ("foreign", "not a network"), ("cut", "truncated")]:
         with pytest.raises(actc.ActcError, match=words):
             actc.rnn.load(tmp_path / f"{name}.npz")
+
+
+def small_network(quantized):
+    net = Network("lstm", 3, 4)
+    return net.quantize(np.ones((2, 1, 3), "f")) if quantized else net
+
+
+@pytest.mark.parametrize(
+    "quantized, changes, words",
+    [
+        (False, {"hidden_size": 10**6}, "must have the shape"),
+        (True, {"input_size": 10**12}, "must have the shape"),
+        (False, {"num_layers": 10**12}, "num_layers"),
+        (False, {"num_layers": 0}, "num_layers"),
+        (False, {"hidden_size": 4.0}, "hidden_size must be of type int"),
+        (False, {"batch_first": "false"}, "batch_first must be of type bool"),
+        (False, {"direction": "sum"}, "2 sets of weights"),
+        (True, {"cell": "gru"}, "only an lstm"),
+        (True, {"output_quantization": [1]}, "a scale and a shift"),
+        (False, {"bfloat16": ["0/0/b"]}, "must be stored as uint16"),
+    ],
+)
+def test_a_header_that_does_not_fit_its_weights(quantized, changes, words, tmp_path):
+    small_network(quantized).save(path := tmp_path / "net.npz")
+    entries = dict(np.load(path))
+    np.savez(path, **entries | {"header": json.dumps(json.loads(str(entries["header"])) | changes)})
+    with pytest.raises(actc.ActcError, match=words) as caught:
+        actc.rnn.load(path)
+    assert isinstance(caught.value, ValueError)
+
+
+@pytest.mark.parametrize(
+    "quantized, name, dtype",
+    [
+        (False, "w", "int32"),
+        (False, "u", "int8"),
+        (False, "b", "bool"),
+        (True, "w", "int32"),
+        (True, "u", "float32"),
+        (True, "weight_scale", "int64"),
+        (True, "round_down", "float32"),
+    ],
+)
+def test_weights_of_a_wrong_type_are_neither_loaded_nor_saved(quantized, name, dtype, tmp_path):
+    net, key = small_network(quantized), f"0/0/{name}"
+    net.save(path := tmp_path / "net.npz")
+    entries, before = dict(np.load(path)), path.read_bytes()
+    np.savez(tmp_path / "wrong.npz", **entries | {key: entries[key].astype(dtype)})
+    with pytest.raises(actc.ActcError, match=f"{key} must be .*, not {dtype}"):
+        actc.rnn.load(tmp_path / "wrong.npz")
+    net.params[0][0][name] = entries[key].astype(dtype)
+    with pytest.raises(actc.ActcError, match=f"cannot be saved: .*{key}"):
+        net.save(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_weights_of_any_float_type_are_saved(dtype, tmp_path):
+    net = Network("gru", 3, 4, 2, "bidirectional")
+    net = net.with_params(trees.map_leaves(lambda w: w.astype(dtypes.as_dtype(dtype)), net.params))
+    net.save(tmp_path / "net.npz")
+    same_bits(actc.rnn.load(tmp_path / "net.npz").params[1][1]["u"], net.params[1][1]["u"])
+
+
+def test_a_cell_without_weights_is_saved(tmp_path):
+    cell = Cell(lambda p, h, x: (h + x, h + x), lambda inputs, hidden: {})
+    Network(cell, 1, 1, 2).save(tmp_path / "net.npz")
+    y, _ = actc.rnn.load(tmp_path / "net.npz", cell)(np.ones((3, 1, 1), "f"))
+    assert y.ravel().tolist() == [1, 3, 6]
 
 
 def test_format_1_still_opens(tmp_path):
