@@ -13,13 +13,16 @@ from pathlib import Path
 from actc.errors import CompileError
 from actc.runtime import cache
 from actc.runtime.compiler import FLAGS, find_compiler
+from actc.runtime.forking import fork_must_wait
 
 
 def _folders() -> Iterator[Path]:
     yield cache.folder()
-    import tempfile
+    with fork_must_wait():
+        import tempfile
 
-    yield Path(tempfile.gettempdir())
+        temporary = tempfile.gettempdir()
+    yield Path(temporary)
 
 
 class Library:
@@ -29,6 +32,7 @@ class Library:
         for folder in _folders():
             path = folder.absolute() / cache.scratch_name(key)
             try:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 cache.write_private(path, code)
                 self.handle = ctypes.PyDLL(str(path))
             except OSError as error:
@@ -39,7 +43,10 @@ class Library:
             finally:
                 with suppress(OSError):
                     path.unlink()
-        raise CompileError(f"the compiled library could not be loaded: {failure}")
+        raise CompileError(
+            f"the compiled library could not be loaded: {failure}. "
+            "Set ACTC_CACHE_DIR to a folder that you can write, and that is not mounted noexec."
+        )
 
     def address(self, name: str) -> int:
         try:

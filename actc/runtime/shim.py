@@ -50,6 +50,15 @@ def shim() -> Any:
         return _load()
 
 
+def _forget_loader() -> None:
+    """The thread that was loading the shim is not in a forked child, which loads it afresh."""
+    global _loading
+    _loading = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_loader)
+
+
 @contextmanager
 def loading_meanwhile() -> Iterator[None]:
     """On a first run, compile the shim while the caller compiles its kernel."""

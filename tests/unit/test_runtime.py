@@ -77,6 +77,21 @@ def test_an_unwritable_cache_costs_a_warning(python, tmp_path):
     assert done.stdout == ANSWER and done.stderr.count("cannot write to its cache") == 1
 
 
+def test_a_new_cache_folder_and_a_noexec_temporary_folder(python, tmp_path):
+    (tmp_path / "noexec").mkdir()
+    source = f"""
+        import ctypes
+        class Loader(ctypes.PyDLL):
+            def __init__(self, path):
+                if "/noexec/" in path:
+                    raise OSError(path + ": failed to map segment from shared object")
+                super().__init__(path)
+        ctypes.PyDLL = Loader
+        {CALL}
+    """
+    assert python(source, TMPDIR=tmp_path / "noexec", ACTC_CACHE_DIR=tmp_path / "not/yet").stdout == ANSWER
+
+
 def test_a_full_disk_leaves_nothing_behind(monkeypatch, tmp_path):
     from actc.runtime import cache
 
