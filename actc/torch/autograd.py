@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import torch
+from torch.autograd import forward_ad
 
 from actc.frontend.bridge import run_as_traced
 from actc.frontend.tape import Taped
 from actc.torch.calls import Call, Tensor, as_array, as_guest, as_tensor, resolve
+from actc.torch.numbers import as_floats, from_floats
 
 PLAIN_TENSORS = frozenset((Tensor, torch.nn.Parameter))
 _internals: Any = torch._C
+_functions: Any = torch
+_is_legacy_batched = _internals._functorch.is_legacy_batchedtensor
+
+
+def in_forward_mode() -> bool:
+    """Whether tensors may carry tangents."""
+    return forward_ad._current_level >= 0
+
+
+def _refuse_tangents(ctx: Any = None, *tangents: Any) -> NoReturn:
+    raise NotImplementedError(
+        "a function from actc.torch.wrap has no forward-mode derivative in PyTorch; "
+        "use reverse mode, or wrap a function that calls actc.jvp"
+    )
 
 
 def _is_unwatched(tensors: Sequence[Tensor]) -> bool:
@@ -48,23 +64,25 @@ def _gradients(ctx: Any, cotangents: Sequence[Tensor]) -> list[Tensor | None]:
     saved, count = ctx.saved_tensors, len(wanted)
     given = [*saved[:count], *cotangents]
     for at, (shape, dtype) in unread.items():
-        given[at] = torch.empty(shape, dtype=dtype)  # Its pages are never touched.
+        given[at] = torch.empty(shape, dtype=dtype, device="cpu")  # Its pages are never touched.
     # A tape cannot be differentiated, so a second derivative recomputes from the inputs.
     is_last = (
         not torch.is_grad_enabled()
         and _is_unwatched(given)
         and not _internals._are_functorch_transforms_active()
+        and not any(map(_is_legacy_batched, cotangents))
+        and not (in_forward_mode() and _has_tangent(given))
     )
     if taped and is_last and (taped.has_scan or all(map(Tensor.is_contiguous, cotangents))):
         arrays = list(map(as_array, [*given, *saved[count:]]))
         args = reverse.arguments(arrays[: len(given)], numbers)
         found = map(as_tensor, as_guest(taped.reverse, args, arrays[count:]))
     elif program is None or program.is_current():
-        found = iter(dispatch(reverse, given, numbers))
+        found = iter(_dispatch_legacy_batches(reverse, given, numbers))
     elif not is_last:
         raise RuntimeError(
             f"a variable that {reverse.family.kernel!r} captures has been rebound since the forward pass, "
-            "so the backward pass cannot be differentiated; pass the value as an argument"
+            "so the backward pass cannot be differentiated or batched; pass the value as an argument"
         )
     else:
         args = reverse.arguments(list(map(as_array, given)), numbers)
@@ -74,12 +92,39 @@ def _gradients(ctx: Any, cotangents: Sequence[Tensor]) -> list[Tensor | None]:
     ]
 
 
+def _has_tangent(tensors: Sequence[Tensor]) -> bool:
+    return any(forward_ad.unpack_dual(x).tangent is not None for x in tensors)
+
+
+def _dispatch_legacy_batches(
+    call: Call, tensors: Sequence[Tensor], numbers: Sequence[float], level: int | None = None
+) -> Sequence[Tensor]:
+    """`dispatch`, also under the older vmap, which batches the cotangents for `vectorize=True`.
+
+    Its batch axes are hidden, one for each level of nesting, and it has no rule for our operator.
+    """
+    if not any(map(_is_legacy_batched, tensors)):
+        return dispatch(call, tensors, numbers)
+    if level is None:
+        _internals._vmapmode_increment_nesting()
+        level = int(_internals._vmapmode_decrement_nesting())
+    batches = [_functions._remove_batch_dim(x, level, 1, 0) for x in tensors]  # An unbatched one gets 1 row.
+    marks = tuple(len(x) != 1 for x in batches)
+    inner = [x if mark else x[0] for x, mark in zip(batches, marks, strict=True)]
+    if not any(marks):
+        return _dispatch_legacy_batches(call, inner, numbers, level - 1)
+    outputs = _dispatch_legacy_batches(call.step("vmap", marks), inner, numbers, level - 1)
+    return [_functions._add_batch_dim(y, 0, level) for y in outputs]
+
+
 def _summed(gradient: Tensor, x: Tensor) -> Tensor:
     return gradient if gradient.shape == x.shape else gradient.sum_to_size(x.shape)
 
 
 class _Eager(torch.autograd.Function):
     """Skips the dispatcher, which costs more than a small kernel."""
+
+    jvp = staticmethod(_refuse_tangents)
 
     @staticmethod
     def forward(ctx: Any, call: Call, numbers: Sequence[float], *tensors: Tensor) -> Any:
@@ -103,10 +148,11 @@ class _Functional(torch.autograd.Function):
     """The form that `torch.func` needs."""
 
     backward = staticmethod(_Eager.backward)
+    jvp = staticmethod(_refuse_tangents)
 
     @staticmethod
     def forward(call: Call, numbers: Any, *tensors: Tensor) -> Any:
-        return tuple(call.run(tensors, numbers))
+        return tuple(dispatch(call, tensors, numbers))  # By now the transforms have stood aside.
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -122,39 +168,64 @@ class _Functional(torch.autograd.Function):
         return tuple(outputs), (0,) * len(outputs)
 
 
-def _operator(key: str, tensors: list[Tensor], numbers: list[float]) -> list[Tensor]:
-    return [y.contiguous() for y in resolve(key).run(tensors, numbers)]
+class _Dispatched(torch.autograd.Function):
+    """Records a call of the operator. `run` passes it on to the modes and the kernel below autograd."""
+
+    backward = staticmethod(_Eager.backward)
+
+    @staticmethod
+    def forward(ctx: Any, run: Callable[[], list[Tensor]], called: Any, *tensors: Tensor) -> Any:
+        (call, numbers), outputs = called, run()
+        _save(ctx, call, tensors, numbers, outputs, ctx.needs_input_grad[2:])
+        return tuple(outputs)
 
 
-def _fake_operator(key: str, tensors: list[Tensor], numbers: list[float]) -> list[Tensor]:
-    return resolve(key).results(tensors, [float(number) for number in numbers])
+def _decode(key: str, floats: Sequence[float]) -> tuple[Call, list[float]]:
+    call = resolve(key)
+    return call, from_floats(floats, len(call.numbers))
 
 
-def _save_for_operator(ctx: Any, inputs: Any, output: Any) -> None:
-    key, tensors, ctx.numbers = inputs
-    _save(ctx, resolve(key), tensors, ctx.numbers, output, tuple(x.requires_grad for x in tensors))
+def _operator(key: str, tensors: list[Tensor], floats: list[float]) -> list[Tensor]:
+    call, numbers = _decode(key, floats)
+    return [y.contiguous() for y in call.run(tensors, numbers)]
+
+
+def _fake_operator(key: str, tensors: list[Tensor], floats: list[float]) -> list[Tensor]:
+    call, numbers = _decode(key, floats)
+    return call.results(tensors, numbers)
+
+
+def _autograd_operator(keyset: Any, key: str, tensors: list[Tensor], floats: list[float]) -> list[Tensor]:
+    """What `torch.library.register_autograd` would make, except that it drops tangents in silence."""
+
+    def run() -> list[Tensor]:
+        with _internals._AutoDispatchBelowAutograd():
+            return operator.default.redispatch(
+                keyset & _internals._after_autograd_keyset, key, tensors, floats
+            )
+
+    if in_forward_mode() and _has_tangent(tensors):
+        _refuse_tangents()
+    if torch.is_grad_enabled() and _internals._any_requires_grad(*tensors):
+        return list(_Dispatched.apply(run, _decode(key, floats), *tensors))
+    return run()
 
 
 _library = torch.library.Library("actc", "DEF")
 _library.define("call(str key, Tensor[] tensors, float[] numbers) -> Tensor[]")
 _library.impl("call", _operator, "CPU")
+_library.impl("call", _autograd_operator, "Autograd", with_keyset=True)
 torch.library.register_fake("actc::call", _fake_operator, lib=_library)
-torch.library.register_autograd(
-    "actc::call",
-    lambda ctx, cotangents: (None, _gradients(ctx, cotangents), None if ctx.numbers else []),
-    setup_context=_save_for_operator,
-    lib=_library,
-)
 operator: Any = torch.ops.actc.call
 
 
 def dispatch(call: Call, tensors: Sequence[Tensor], numbers: Sequence[float]) -> Sequence[Tensor]:
     """Run a call by the quickest way that PyTorch's present mode allows."""
-    if not _is_unwatched(tensors):
-        return operator(call.key, list(tensors), [float(number) for number in numbers])
     if _internals._are_functorch_transforms_active():
         return _Functional.apply(call, tuple(numbers), *tensors)
+    if not _is_unwatched(tensors):
+        return operator(call.key, list(tensors), as_floats(numbers))
     records = torch.is_grad_enabled() and _internals._any_requires_grad(*tensors)
-    if records or torch.autograd.forward_ad._current_level >= 0:
+    if records or in_forward_mode():
         return _Eager.apply(call, numbers, *tensors)
     return call.run(tensors, numbers)

@@ -1,14 +1,17 @@
 """A kernel as a function of flat lists of tensors and numbers, which a key can name.
 
 A key is the wrapper's own name, how its arguments are laid out, and then one step for each reverse
-pass or vmap taken of it. Compiled graphs hold keys, since they cannot hold kernels.
+pass or vmap taken of it. Compiled graphs hold keys, since they cannot hold kernels. An exported
+graph may run in another process, so there the name is followed by the pickled kernel.
 """
 
 from __future__ import annotations
 
 import ast
+import base64
 import ctypes
 import os
+import pickle
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,6 +21,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from actc.errors import ActcError
 from actc.frontend import dtypes, trees
 from actc.frontend.arguments import Spec
 from actc.frontend.bridge import find_program, reverse_kernel, symbolic_results
@@ -33,6 +37,8 @@ Tensor = torch.Tensor
 _KEPT = 256
 _LEAST_TAPED = 1 << 15
 _families: weakref.WeakValueDictionary[str, Calls] = weakref.WeakValueDictionary()
+_unpickled: list[Calls] = []
+"""Nothing but a key holds these, so they are kept."""
 _process = os.getpid()
 
 
@@ -43,7 +49,9 @@ def _numpy_dtype(dtype: torch.dtype) -> np.dtype:
 
 def as_array(tensor: Tensor) -> np.ndarray:
     if tensor.dtype is torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy().view(_numpy_dtype(tensor.dtype))
+        return (
+            tensor.detach().resolve_neg().view(torch.int16).numpy(force=True).view(_numpy_dtype(tensor.dtype))
+        )
     return tensor.numpy(force=True)
 
 
@@ -187,17 +195,51 @@ def _hint(size: Any) -> int:
 class Calls:
     """One kernel's calls, which keys can find for as long as this object lives."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.name = kernel, os.urandom(8).hex()
+    def __init__(self, kernel: Kernel, name: str | None = None) -> None:
+        self.kernel, self.name = kernel, name or os.urandom(8).hex()
         self.by_key: dict[str, Call] = {}
         _families[self.name] = self
 
 
+def portable(key: str) -> str:
+    """The same key, with the kernel in it."""
+    name, _, rest = key.partition("\n")
+    kernel = _families[name].kernel
+    try:
+        pickled = base64.b64encode(pickle.dumps(kernel)).decode()
+    except Exception as error:  # A pickle runs the code of whatever it holds.
+        raise ActcError(
+            f"{kernel!r} cannot be exported, because it cannot be pickled for another process ({error}). "
+            "Define it at the top level of a module, or install cloudpickle."
+        ) from error
+    return f"{name} {pickled}\n{rest}"
+
+
+def _family_of(key: str) -> Calls:
+    name, _, pickled = key.partition("\n")[0].partition(" ")
+    if family := _families.get(name):
+        return family
+    if not pickled:
+        raise ActcError(
+            "this graph calls a function from actc.torch.wrap that has been freed, or was made in another "
+            "process. To save a graph, make it with torch.export."
+        )
+    try:
+        kernel = pickle.loads(base64.b64decode(pickled))
+    except Exception as error:
+        raise ActcError(
+            f"this graph calls a function from actc.torch.wrap that cannot be unpickled here ({error}). "
+            "The module that defines it must be importable."
+        ) from error
+    _unpickled.append(family := Calls(kernel, name))
+    return family
+
+
 def resolve(key: str) -> Call:
-    family = _families[key.partition("\n")[0]]
+    family = _family_of(key)
     if key not in family.by_key:
         before, _, last = key.rpartition("\n")
-        is_first = before == family.name
+        is_first = "\n" not in before
         family.by_key[key] = (
             Call(family, key, family.kernel, last.split("\t"))
             if is_first

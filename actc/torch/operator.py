@@ -12,7 +12,8 @@ import torch
 from actc.frontend import trees
 from actc.frontend.bridge import as_kernel, positional
 from actc.torch.autograd import PLAIN_TENSORS, dispatch, operator
-from actc.torch.calls import Call, Calls, Tensor, resolve
+from actc.torch.calls import Call, Calls, Tensor, portable, resolve
+from actc.torch.numbers import as_floats
 
 _TOLD_BY_TYPE = PLAIN_TENSORS | {float, int, type(None)}
 
@@ -44,6 +45,12 @@ def _in_words(structure: trees.Structure) -> Any:
 def _traced_structure(key: str) -> Any:
     """The fake operator has just found it."""
     return _in_words(resolve(key).structure)
+
+
+@torch.compiler.assume_constant_result
+def _key_for_graph(key: str) -> str:
+    is_exporting = getattr(torch.compiler, "is_exporting", None)  # Older PyTorch cannot tell.
+    return portable(key) if is_exporting and is_exporting() else key
 
 
 def _arranged(words: Any, outputs: list[Tensor]) -> Any:
@@ -82,7 +89,8 @@ class Wrapped:
         key, tensors = self.key(*given), [x for x in given if isinstance(x, Tensor)]
         numbers = [x for x in given if isinstance(x, float | int) and not isinstance(x, bool)]
         if torch.compiler.is_compiling():
-            outputs = operator(key, tensors, [x * 1.0 for x in numbers])
+            key = _key_for_graph(key)
+            outputs = operator(key, tensors, as_floats(numbers))
             return _arranged(_traced_structure(key), list(outputs))
         call = resolve(key)
         if _TOLD_BY_TYPE.issuperset(map(type, given)):

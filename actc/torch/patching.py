@@ -18,6 +18,7 @@ from actc.frontend.kernel import jit
 from actc.rnn.cells import CELLS
 from actc.rnn.conversion import CELL_OF_MODE, convert_weights
 from actc.rnn.layers import Layout, run_layers
+from actc.torch.autograd import in_forward_mode
 from actc.torch.operator import wrap
 
 Tensor = torch.Tensor
@@ -98,7 +99,12 @@ _ACTIVATIONS: dict[str, Callable[[Any], tuple[Any, ...]]] = {
 
 
 def _suits(x: Any, *others: Any) -> bool:
-    """Whether actc takes the call. PyTorch's own operator takes other devices and odd inputs."""
+    """Whether actc takes the call. PyTorch's own operator takes other devices and odd inputs.
+
+    It also takes calls under autocast, whose types it chooses, and in forward mode.
+    """
+    if torch.is_autocast_enabled("cpu") or in_forward_mode():
+        return False
     if not (isinstance(x, Tensor) and x.is_cpu and x.layout is torch.strided and not x.is_nested):
         return False
     dtype = x.dtype
@@ -193,11 +199,52 @@ def _forward_for(module: Any) -> Forward | None:
     return partial(_norm, variant) if variant else None
 
 
+def _bind(module: Any, forward: Forward) -> None:
+    """`forward` holds its module, so a copy of the module needs a `forward` of its own.
+
+    `copy`, `pickle` and `DataParallel` look up their methods on the instance, so the class can stay.
+    """
+    module.forward = partial(forward, module)
+    module.__reduce_ex__ = partial(_reduce, module, forward)
+    module._replicate_for_data_parallel = partial(_replicate, module, forward)
+
+
+def _drop_bindings(state: dict[str, Any], forward: Forward) -> bool:
+    """Undo `_bind` in a copy of a module's attributes. False if the user had changed `forward`."""
+    del state["__reduce_ex__"], state["_replicate_for_data_parallel"]
+    present = state.get("forward")
+    is_ours = isinstance(present, partial) and present.func is partial(forward).func  # Partials flatten.
+    if is_ours:
+        del state["forward"]
+    return is_ours
+
+
+def _new_patched(kind: type[torch.nn.Module], forward: Forward) -> torch.nn.Module:
+    """An empty module for `copy` or `pickle` to fill. Pickled models name this function."""
+    module = kind.__new__(kind)
+    _bind(module, forward)
+    return module
+
+
+def _reduce(module: Any, forward: Forward, protocol: int) -> tuple[Any, ...]:
+    state = dict(module.__getstate__())
+    if _drop_bindings(state, forward):
+        return _new_patched, (type(module), forward), state
+    return object.__new__, (type(module),), state
+
+
+def _replicate(module: Any, forward: Forward) -> torch.nn.Module:
+    replica = type(module)._replicate_for_data_parallel(module)
+    if _drop_bindings(vars(replica), forward):
+        _bind(replica, forward)
+    return replica
+
+
 def patch(model: torch.nn.Module) -> list[str]:
     """Swap a model's activations, norms and RNNs for actc's, in place, and give their names."""
     swapped: list[str] = []
     for name, module in model.named_modules():
         if forward := _forward_for(module):
-            module.forward = partial(forward, module)
+            _bind(module, forward)
             swapped.append(name)
     return swapped
