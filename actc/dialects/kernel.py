@@ -47,7 +47,12 @@ def check(function: func.FuncOp) -> None:
     for name in _ATTRIBUTES:
         attribute(function, name)
     version = attribute(function, "format")
+    base.require(version >= 1, f"there is no format {version}; act.format starts at 1")
     base.require(version <= FORMAT_VERSION, f"format {version} needs a newer actc")
+
+
+def is_public(function: func.FuncOp) -> bool:
+    return function.sym_visibility is None or function.sym_visibility.data == "public"
 
 
 def size_names(function: func.FuncOp) -> tuple[str, ...]:

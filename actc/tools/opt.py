@@ -67,9 +67,7 @@ def process(text: str, passes: Sequence[ModulePass], options: argparse.Namespace
                 )
         if options.target == "mlir":
             return kernel.to_text(module, options.print_op_generic)
-        public = [
-            f for f in functions(module) if f.sym_visibility is None or f.sym_visibility.data == "public"
-        ]
+        public = list(filter(kernel.is_public, functions(module)))
         if len(public) != 1:
             raise Diagnostic(f"C is printed for one public function, but there are {len(public)}", start)
         return CKernel(public[0]).source()

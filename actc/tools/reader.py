@@ -16,7 +16,7 @@ from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import ParseError, VerifyException
 
 import actc.primitives  # noqa: F401  (It defines the ops of `act`.)
-from actc.dialects import act, ad, arr, kernel, vec
+from actc.dialects import act, ad, arr, bounds, kernel, vec
 from actc.dialects.base import yielded
 
 
@@ -56,6 +56,11 @@ class _Parser(Parser):
 
 def parse(text: str) -> tuple[ModuleOp, dict[Operation, int]]:
     """The verified module, and where in the text each op starts."""
+    if "\0" in text:
+        raise Diagnostic(
+            "the file has a NUL byte, as a binary or UTF-16 file does; save it as UTF-8 text",
+            text.index("\0"),
+        )
     parser = None
     try:
         parser = _Parser(new_context(), text if re.sub("//.*", "", text).strip() else "builtin.module {}")
@@ -68,7 +73,16 @@ def parse(text: str) -> tuple[ModuleOp, dict[Operation, int]]:
     except Exception as error:  # xDSL's parser lets its attributes' own errors through.
         raise Diagnostic(first_line(error), parser.pos if parser else 0) from None
     verify(module, parser.positions)
+    _check_bounds(module, parser.positions)
     return module, parser.positions
+
+
+def _check_bounds(module: ModuleOp, positions: dict[Operation, int]) -> None:
+    for op in module.walk():
+        try:
+            bounds.check(op)
+        except VerifyException as error:
+            raise Diagnostic(first_line(error), positions.get(op, 0)) from None
 
 
 def verify(op: Operation, positions: dict[Operation, int], visible: set[SSAValue] | None = None) -> None:
