@@ -6,9 +6,29 @@ import textwrap
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 
 _CACHE = tempfile.TemporaryDirectory(prefix="actc-tests-")
 os.environ.setdefault("ACTC_CACHE_DIR", _CACHE.name)
+
+# Property tests are seeded and quick, unless ACTC_FUZZ_EXAMPLES asks for many fresh examples.
+_EXAMPLES = os.environ.get("ACTC_FUZZ_EXAMPLES")
+settings.register_profile(
+    "actc",
+    max_examples=int(_EXAMPLES or 60),
+    derandomize=not _EXAMPLES,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("actc")
+
+
+@pytest.fixture
+def quick_compiles(monkeypatch):
+    """For tests of the tracer, whose many small kernels would spend their time in the C compiler."""
+    monkeypatch.setenv("CC", os.environ.get("CC", "cc -O0"))
+    monkeypatch.setenv("ACTC_TARGET", os.environ.get("ACTC_TARGET", "scalar"))
 
 
 @pytest.fixture

@@ -44,9 +44,12 @@ class Builder:
     def block(self) -> Block:
         return self._blocks[-1]
 
+    def is_open(self, block: Block | None) -> bool:
+        return block in self._depths
+
     def sees(self, value: SSAValue) -> bool:
-        """Whether the value may be used here: its block is still open."""
-        return block_of(value) in self._depths
+        """Whether the value may be used here."""
+        return self.is_open(block_of(value))
 
     def add(
         self, kind: type[Op], operands: Values, types: Sequence[Attribute] = (), /, **clauses: Any

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import numbers
 import operator
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from actc.dialects.symbolic import EVALUATORS, Shape, expr, is_size, symbol
 from actc.frontend import dtypes, trees
-from actc.frontend.trace import refuse
-from actc.frontend.traced import Operators
+from actc.frontend.trace import ESCAPED, refuse
+from actc.frontend.traced import Operators, Order
 
 _NUMBERS = (int, float, complex, np.generic)
 _SEQUENCES = (list, tuple, range, complex, memoryview)
@@ -51,9 +52,32 @@ class Static:
     """An argument that the function is specialised on. It compares by value where it can."""
 
     def __init__(self, value: Any) -> None:
-        leaves, structure = trees.flatten(value)
         self.value = value
-        self.key: Hashable = (structure, *((type(leaf), _identity(leaf)) for leaf in leaves))
+        self.may_change = False
+        """Whether it could come to differ from another that it equals now."""
+        self.key = self._key(value, ())
+
+    def _key(self, value: Any, outer: tuple[int, ...]) -> Hashable:
+        """Equal only for values that no function tells apart, as it would 2 from 2.0, or 0.0 from -0.0."""
+        kind, inner = type(value), (*outer, id(value))
+        if issubclass(kind, numbers.Number | np.generic | range):
+            return kind, repr(value)
+        if id(value) in outer:
+            return outer.index(id(value))
+        if issubclass(kind, tuple | list | dict | set | frozenset):
+            self.may_change |= not issubclass(kind, tuple | frozenset)
+            return kind, *(self._key(x, inner) for x in (value.items() if issubclass(kind, dict) else value))
+        if kind.__hash__ is None:
+            return _Identity(value)
+        if kind.__eq__ is object.__eq__ or issubclass(kind, type):
+            return value
+        state = object.__getstate__(value)
+        if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False) and type(state) is dict:
+            state = tuple(state.items())
+        return kind, value, state and self._key(state, inner)
+
+    def is_unchanged(self) -> bool:
+        return self.key == self._key(self.value, ())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Static) and self.key == other.key
@@ -62,10 +86,15 @@ class Static:
         return hash(self.key)
 
 
-def _identity(value: Any) -> Hashable:
-    if isinstance(value, float):
-        return repr(value)  # 0.0 differs from -0.0, and NaN equals itself.
-    return value if type(value).__hash__ else id(value)
+class _Identity:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
 
 
 def _is_list_of_numbers(node: Any) -> bool:
@@ -79,13 +108,11 @@ def _leaf(value: Any) -> Any:
     if kind is float or kind is np.float64:
         return float(value)
     if kind is int:
-        return value if abs(value) < 1 << 63 else float(value)
+        return value if abs(value) < 1 << 63 else Static(value)
     if kind in (Spec, Static):
         return value
     if issubclass(kind, Operators):
-        raise refuse(
-            "A traced value was used after its function had been traced.", "Return it instead of storing it."
-        )
+        raise refuse(*ESCAPED)
     protocols = ("__array__", "__dlpack__", "__array_interface__")
     if issubclass(kind, _SEQUENCES) or any(hasattr(kind, name) for name in protocols):
         return dtypes.as_array(value)
@@ -96,6 +123,8 @@ def _leaf(value: Any) -> Any:
 class Arguments:
     leaves: list[Any]
     structure: trees.Structure
+    layouts: dict[int, Order | None] = field(default_factory=dict[int, Order | None])
+    """For each array that is not row-major, its order, and None for each that was a NumPy scalar."""
 
     @staticmethod
     def of(
@@ -114,21 +143,32 @@ class Arguments:
                 and (not nested or (bool(node) and _is_list_of_numbers(node)))
             ),
         )
-        return Arguments([_leaf(leaf) for leaf in leaves], structure)
+        made = Arguments([_leaf(leaf) for leaf in leaves], structure)
+        for at, array in made.arrays.items() if nested else ():
+            if isinstance(leaves[at], np.generic):
+                made.layouts[at] = None
+            elif type(array) is np.ndarray and array.ndim > 1 and not array.flags.c_contiguous:
+                made.layouts[at] = Order.of(array)
+        return made
 
     @property
     def arrays(self) -> dict[int, Any]:
         return {at: leaf for at, leaf in enumerate(self.leaves) if type(leaf) in (np.ndarray, Spec)}
 
     def signature(self, ranks: bool = True) -> Hashable:
-        """All about the arguments that a program depends on, but for sizes."""
-        return self.structure, *(
-            (leaf.dtype, ranks and len(leaf.shape))
-            if type(leaf) in (np.ndarray, Spec)
-            else leaf
-            if type(leaf) is Static
-            else type(leaf)
-            for leaf in self.leaves
+        """All about the arguments that a program depends on, but for sizes and layouts."""
+        key_types = [type(key) for _, keys, _ in trees.containers(self.structure) for key in keys or ()]
+        return (
+            self.structure,
+            *key_types,
+            *(
+                (leaf.dtype, ranks and len(leaf.shape))
+                if type(leaf) in (np.ndarray, Spec)
+                else leaf
+                if type(leaf) is Static
+                else type(leaf)
+                for leaf in self.leaves
+            ),
         )
 
     @property

@@ -12,7 +12,7 @@ from actc.dialects.types import BOOL
 from actc.errors import ActcError, LimitError
 from actc.frontend import trees
 from actc.frontend.operands import common_dtype, converted, lift, same_shape, show
-from actc.frontend.trace import current, located, refuse, user_frames
+from actc.frontend.trace import Failure, current, error_of, refuse, user_frames
 from actc.frontend.traced import HOOKS, Traced
 from actc.primitives import arrays
 from actc.primitives.arithmetic import select
@@ -137,7 +137,8 @@ def explore(run: Callable[[], Any]) -> Any:
         except Exception as error:
             if not any(each.taken for each in trace.paths) or not _was_raised_by_user(error):
                 raise
-            trace.check(constant(trace.builder, False, BOOL), type(error), *error.args)
+            trace.unprinted = None  # Any text of a traced number was for the error's message.
+            trace.fail_unless(constant(trace.builder, False, BOOL), Failure(type(error), error.args))
             result = _RAISED
         finally:
             trace.paths.pop()
@@ -148,6 +149,5 @@ def explore(run: Callable[[], Any]) -> Any:
 
     result = follow([])
     if result is _RAISED:
-        kind, arguments = trace.failures[-1]
-        raise kind(*arguments or [located("every path raises")])
+        raise error_of(trace.failures[-1])
     return result

@@ -21,23 +21,28 @@ def _zeros(like: Traced) -> Traced:
     return like.like(arrays.full(current().builder, like.dims, 0, dtypes.computed(like.dtype)))
 
 
-def _seeds(like: Results, given: Any, what: str) -> list[Traced]:
-    """Tangents or cotangents, checked against their values. None, or an integer's, is zero."""
-    found = trees.leaves_like(like.structure, given, spread=given is None)
+def seed_leaves(structure: trees.Structure, given: Any, what: str) -> list[Any]:
+    """Tangents or cotangents, one for each leaf of a value. None stands for zeros."""
+    found = trees.leaves_like(structure, given, spread=given is None)
     if found is None:
-        shown = f"{trees.describe(like.structure)}, not {trees.describe(trees.flatten(given)[1])}"
+        shown = f"{trees.describe(structure)}, not {trees.describe(trees.flatten(given)[1])}"
         raise TypeError(located(f"the {what} must have the structure {shown}"))
+    return found
+
+
+def wrong_shape(what: str, seed: Any, value: Any) -> ValueError:
+    return ValueError(located(f"a {what} has shape {show(seed)}, but its value has shape {show(value)}"))
+
+
+def _seeds(like: Results, given: Any, what: str) -> list[Traced]:
+    """Tangents or cotangents, checked against their values. An integer's is zero."""
     seeds: list[Traced] = []
-    for value, seed in zip(like.leaves, found, strict=True):
+    for value, seed in zip(like.leaves, seed_leaves(like.structure, given, what), strict=True):
         if type(value) is Traced and (seed is None or not dtypes.is_float(value.dtype)):
             seeds.append(_zeros(value))
         elif type(value) is Traced:
             if not same_shape(lift(seed).dims, value.dims):
-                raise ValueError(
-                    located(
-                        f"a {what} has shape {show(lift(seed).dims)}, but its value has shape {show(value.dims)}"
-                    )
-                )
+                raise wrong_shape(what, lift(seed).dims, value.dims)
             seeds.append(value.like(arrays.broadcast_to(converted(lift(seed), value.dtype), value.dims)))
     return seeds
 

@@ -11,12 +11,22 @@ from actc.dialects.types import ELEMENTS, F32, Element
 
 _BY_NAME = {element.dtype: element for element in ELEMENTS.values()}
 FLOAT64, INT64, BOOLEAN = np.dtype(np.float64), np.dtype(np.int64), np.dtype(bool)
+_HARMLESS_OVERRIDES = frozenset(
+    """__array_finalize__ __array_wrap__ __copy__ __deepcopy__ __init__ __new__ __reduce__ __reduce_ex__
+    __repr__ __setstate__ __str__""".split()
+)
+
+
+class Unsupported(TypeError):
+    """An array of a type, or of a class, that actc does not take."""
 
 
 @cache
 def stored(dtype: np.dtype) -> Element:
     if dtype.name not in _BY_NAME:
-        raise TypeError(f"actc does not take arrays of type {dtype}; it takes floats, integers and booleans")
+        raise Unsupported(
+            f"actc does not take arrays of type {dtype}; it takes floats, integers and booleans"
+        )
     return _BY_NAME[dtype.name]
 
 
@@ -43,23 +53,45 @@ def as_dtype(value: Any) -> np.dtype:
     return dtype
 
 
+def for_numpy(dtype: np.dtype) -> np.dtype:
+    """The type to ask NumPy about. It has no rules for bfloat16, which follows float16's."""
+    return np.dtype(np.float16) if dtype.name == "bfloat16" else dtype
+
+
+def is_same_kind(source: np.dtype, target: np.dtype) -> bool:
+    return np.can_cast(for_numpy(source), for_numpy(target), "same_kind")
+
+
 def promote(*dtypes: np.dtype) -> np.dtype:
     """NumPy's promotion, with bfloat16 as a second half-precision type."""
     distinct = list(dict.fromkeys(dtypes))
     if len(distinct) == 1:
         return distinct[0]
-    result = np.result_type(*(np.float16 if dtype.name == "bfloat16" else dtype for dtype in distinct))
+    result = np.result_type(*map(for_numpy, distinct))
     halves = [dtype for dtype in distinct if stored(dtype).is_narrow_float]
     return result if result != np.float16 else halves[0] if len(halves) == 1 else np.dtype(np.float32)
+
+
+@cache
+def is_plain_array(kind: type) -> bool:
+    """Whether a subclass of `ndarray` leaves every operator and method with its usual meaning."""
+    own = (base for base in kind.__mro__ if base not in (np.memmap, *np.ndarray.__mro__))
+    overrides = {name for base in own for name in vars(base) if callable(getattr(np.ndarray, name, None))}
+    return overrides <= _HARMLESS_OVERRIDES
 
 
 def as_array(value: Any) -> np.ndarray:
     """An input as an array in native byte order, without a copy where none is needed."""
     if type(value) is not np.ndarray:
-        if type(value).__module__.startswith("numpy.ma") or (
-            hasattr(value, "mask") and isinstance(value, np.ndarray)
-        ):
-            raise TypeError("actc does not take masked arrays; pass the data and the mask, and use np.where")
+        if type(value).__module__.split(".")[:2] == ["numpy", "ma"]:
+            raise Unsupported(
+                "actc does not take masked arrays; pass the data and the mask, and use np.where"
+            )
+        if issubclass(type(value), np.ndarray) and not is_plain_array(type(value)):
+            raise Unsupported(
+                f"actc does not take a {type(value).__name__}, whose operations differ from an array's; "
+                "pass np.asarray() of it"
+            )
         value = (
             np.from_dlpack(value)
             if hasattr(value, "__dlpack__") and not hasattr(value, "__array__")

@@ -16,7 +16,6 @@ from actc.frontend.loops import map_first_axis
 from actc.frontend.operands import broadcast_shapes, lift
 from actc.frontend.program import Program, choose_target
 from actc.frontend.regions import inline, is_numeric
-from actc.frontend.rules.dispatch import write
 from actc.frontend.selection import Selection
 from actc.frontend.trace import located, refuse
 from actc.frontend.traced import Traced
@@ -39,8 +38,9 @@ class Elementwise(Kernel):
         arguments = Arguments.of(args, kwargs, nested=False)
         if not arguments.arrays:
             dtype = float if self.takes_floats else None
+            numbers = [x.value if type(x) is Static and type(x.value) is int else x for x in arguments.leaves]
             arguments.leaves = [
-                np.array(x, dtype) if type(x) in (int, float) else x for x in arguments.leaves
+                dtypes.as_array(np.array(x, dtype)) if type(x) in (int, float) else x for x in numbers
             ]
         if not arguments.arrays or (
             args and type(arguments.leaves[0]) is Static and type(args[0]) in (str, bytes)
@@ -53,7 +53,10 @@ class Elementwise(Kernel):
     def _inline(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         kwargs = dict(kwargs)
         out = kwargs.pop("out", None)
-        given = [*args, *kwargs.values()]
+        given = [
+            x[()] if type(x) is Traced and not (x.dims or x.is_scalar) else x
+            for x in (*args, *kwargs.values())
+        ]
 
         def call(*items: Any) -> Any:
             return inline(
@@ -90,7 +93,7 @@ class Elementwise(Kernel):
         masked = any(type(x) is Selection for x in given)
         whole = call if self.takes_arrays else mapped
         result = Selection.apply(whole, given) if masked else whole(*given)
-        return result if out is None else write(out, result, repr(self))
+        return result if out is None else _write(out, result)
 
     def _new_program(
         self, arguments: Arguments, family: Family, shapes: dict[int, tuple[int, ...]]
@@ -142,6 +145,13 @@ class Elementwise(Kernel):
             if target is not output:
                 target[...] = output
         return program.finish(targets or outputs)
+
+
+def _write(out: Any, result: Any) -> Any:
+    """`out=` inside a trace."""
+    if type(result) not in (tuple, list):
+        return np.maximum(result, result, out=out) if result.dtype == bool else np.positive(result, out=out)
+    return tuple(_write(target, each) for target, each in zip(out, result, strict=True))
 
 
 def _checked_outputs(out: Any) -> list[np.ndarray]:

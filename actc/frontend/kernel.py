@@ -85,7 +85,7 @@ class Kernel:
             at: x.dims if type(x) is Spec else tuple(map(expr, x.shape)) for at, x in arguments.arrays.items()
         }
         return Lowered(
-            lambda: self._program(arguments, dims, {}), arguments, self._read, choose_target(target)
+            lambda given: self._program(given, dims, {}), arguments, self._read, choose_target(target)
         )
 
     def _inline(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -94,15 +94,11 @@ class Kernel:
     def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         return Arguments.of(args, kwargs, self._static)
 
-    def _program(self, arguments: Arguments, dims: dict[int, Shape], sizes: dict[str, int]) -> Program:
-        return Program(
-            str(getattr(self, "__name__", "kernel")),
-            arguments.names(self.__wrapped__),
-            self._inline,
-            arguments,
-            dims,
-            sizes,
-        )
+    def _program(
+        self, arguments: Arguments, dims: dict[int, Shape], sizes: dict[str, int], is_optional: bool = False
+    ) -> Program:
+        name, names = str(getattr(self, "__name__", "kernel")), arguments.names(self.__wrapped__)
+        return Program(name, names, self._inline, arguments, dims, sizes, is_optional)
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         arguments = self._read(args, kwargs)
@@ -115,7 +111,10 @@ class Kernel:
         shapes: dict[int, tuple[int, ...]],
         shape: tuple[int, ...] | None = None,
     ) -> Any:
-        key, values = (signature, *shapes.values(), shape), plain_values(arguments)
+        key, values = (
+            (signature, *shapes.values(), shape, *arguments.layouts.items()),
+            plain_values(arguments),
+        )
         bound = self._bound.get(key, _no_plan)
         result = bound(*values)
         if result is NotImplemented:
@@ -130,13 +129,14 @@ class Kernel:
             if program.fixed or not program.reads_in_place:
                 return result
             _remember(self._bound, key, bound)
-        if arguments.positional is not None and not any(type(value) in (list, dict) for value in values):
+        if arguments.positional is not None and not arguments.layouts:
             self._last = shim.nest(arguments.positional, bound)
         return result
 
     def _find(
         self, arguments: Arguments, signature: Hashable, shapes: dict[int, tuple[int, ...]]
     ) -> tuple[Program, dict[str, int]]:
+        signature = signature, *arguments.layouts.items()
         family = self._families.get(signature) or _remember(self._families, signature, Family(shapes))
         stale = len(family.programs)
         family.programs = [program for program in family.programs if program.is_current()]
@@ -167,13 +167,13 @@ class Kernel:
                 for at, shape in shapes.items()
             }
             try:
-                return self._program(arguments, dims, {name: size for size, name in names.items()})
+                return self._program(arguments, dims, {name: size for size, name in names.items()}, True)
             except Exception:  # The function may need plain sizes; a real error comes again below.
                 pass
         return self._program(arguments, {at: tuple(map(expr, shape)) for at, shape in shapes.items()}, {})
 
     def _count_trace(self, arguments: Arguments, stale: bool) -> None:
-        if len(self._traces) >= _TRACES_BEFORE_WARNING or getattr(self, "__module__", "").startswith("actc."):
+        if len(self._traces) >= _TRACES_BEFORE_WARNING or str(self.__module__).startswith("actc."):
             return
         now = [(x.shape, x.dtype) if type(x) is np.ndarray else x for x in arguments.leaves]
         before = self._traces[-1][0] if self._traces else now

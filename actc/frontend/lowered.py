@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,13 +43,14 @@ def plain_values(arguments: Arguments) -> list[Any]:
 class Lowered:
     def __init__(
         self,
-        trace: Callable[[], Program],
+        trace: Callable[[Arguments], Program],
         arguments: Arguments,
         read: Callable[..., Arguments],
         target: Target,
     ) -> None:
         self._trace, self._read, self._target = trace, read, target
-        self._program, self._signature = trace(), arguments.signature()
+        self._program, self._signature = trace(arguments), arguments.signature()
+        self._arguments = arguments
         self._inputs = [
             (leaf.dtype, self._program.dims[at]) if at in self._program.dims else (np.dtype(type(leaf)), ())
             for at, leaf in enumerate(arguments.leaves)
@@ -78,17 +79,19 @@ class Lowered:
 
     def compile(self) -> Callable[..., Any]:
         """A function of arguments like those given to `lower`, at any value of the named sizes."""
-        program = self._program
-        program.code(self._target)
+        self._program.code(self._target)
+        by_layouts = {tuple(self._arguments.layouts.items()): self._program}
 
         def compiled(*args: Any, **kwargs: Any) -> Any:
-            nonlocal program
             arguments = self._read(args, kwargs)
             if arguments.signature() != self._signature:
                 raise TypeError(
                     f"the kernel was lowered for arguments of {', '.join(map(_describe, self._inputs))}"
                 )
-            program = program if program.is_current() else self._trace()
+            layouts = tuple(arguments.layouts.items())
+            if layouts not in by_layouts or not by_layouts[layouts].is_current():
+                by_layouts[layouts] = self._trace(replace(self._arguments, layouts=arguments.layouts))
+            program = by_layouts[layouts]
             sizes = program.match(arguments, {at: array.shape for at, array in arguments.arrays.items()})
             if sizes is None:
                 assumed = [f"{claim} >= 0" for claim in program.requires] + [
@@ -114,7 +117,7 @@ class Lowered:
             raise ValueError(f"{name!r} is already a name in the C library; choose another")
         program = self._program
         notes = [_describe(pair) for pair in (*self._inputs, *program.outputs)]
-        for status, (kind, arguments) in enumerate(program.failures, 1):
+        for status, (kind, arguments, *_) in enumerate(program.failures, 1):
             notes.append(
                 f"Returns {status} for {kind.__name__}: {str(arguments[0] if arguments else '').partition(chr(10))[0]}"
             )

@@ -8,63 +8,88 @@ from typing import Any
 
 import numpy as np
 
-from actc.dialects.symbolic import ONE, Expr, Shape, expr
+from actc.dialects.symbolic import ONE, Expr, Shape, expr, product
+from actc.errors import TraceError
 from actc.frontend import dtypes
 from actc.frontend.dtypes import BOOLEAN, FLOAT64, INT64
-from actc.frontend.trace import current, located, refuse
-from actc.frontend.traced import Operators, Traced
+from actc.frontend.trace import current, located, refuse, relocated
+from actc.frontend.traced import SMALL, Operators, Traced
 from actc.frontend.trees import flatten
 from actc.primitives import arrays
 from actc.primitives.term import Term, constant
 
-_WEAK_TYPES = {bool: BOOLEAN, int: INT64, float: FLOAT64, np.float64: FLOAT64}
+UNSIZED = (
+    "An array indexed by a traced mask has a size that depends on the data.",
+    "Keep every element, with np.where(mask, a, b), or pass the mask to a reduction as where=.",
+)
+_MOST_WATCHED_BYTES = 1 << 24
 
 
 def is_traced(value: Any) -> bool:
     return any(issubclass(type(leaf), Operators) for leaf in flatten(value)[0])
 
 
+def as_dtype(value: Any) -> np.dtype:
+    """A type that the function asks for."""
+    try:
+        return dtypes.as_dtype(value)
+    except dtypes.Unsupported as error:
+        raise refuse(f"{error}.") from None
+
+
 def lift(value: Any) -> Traced:
-    """Anything that NumPy takes as an array."""
+    """Anything that a ufunc takes as an operand. A Python number is weak."""
     kind = type(value)
     if kind is Traced:
         return value
     if issubclass(kind, Operators):
-        raise refuse(
-            "An array indexed by a traced mask has a size that depends on the data.",
-            "Use np.where(mask, a, b).",
-        )
-    if kind is np.ndarray and not value.ndim:
-        value = value[()]
-        kind = type(value)
-    if kind in _WEAK_TYPES:
-        dtype = (
-            _WEAK_TYPES[kind]
-            if kind is not int or abs(value) < 1 << 63
-            else np.dtype(np.uint64 if 0 < value < 1 << 64 else float)
-        )
-        made = Traced.of_constant(np.array(value, dtype))
-        made.weak = True
-        return made
+        return value.as_traced()
     if issubclass(kind, list | tuple) and is_traced(value):
-        return np.stack([lift(item) for item in value])  # pyright: ignore[reportReturnType]
+        return np.stack(list(value))  # pyright: ignore[reportReturnType]
+    if kind in (bool, int, float):
+        return Traced.of_number(value)
     try:
         array = dtypes.as_array(value)
-    except TypeError as error:
-        raise refuse(
-            f"{str(error)[0].upper()}{str(error)[1:]}."
-            if kind is not complex
-            else "actc does not take complex numbers."
-        ) from None
-    fresh = issubclass(kind, list | tuple | range | np.generic | int | float)
-    return Traced.of_constant(array) if fresh else Traced.of_captured(array)
+    except dtypes.Unsupported as error:
+        raise refuse(f"{error}.") from None
+    except ValueError as error:  # A ragged list.
+        raise relocated(error) from None
+    if not array.ndim:
+        return Traced.of_number(array[()])
+    if issubclass(kind, list | tuple | range):
+        return Traced.of_constant(array)
+    _refuse_changes(array)
+    return Traced.of_captured(array)
+
+
+def _refuse_changes(array: np.ndarray) -> None:
+    """A library's own array is read when the kernel runs, so it must not change after its use here."""
+    if array.nbytes > _MOST_WATCHED_BYTES:
+        return
+    before, message = array.tobytes(), located("An array from another library is changed after its use here.")
+
+    def unchanged() -> None:
+        if array.tobytes() != before:
+            raise TraceError(f"{message}\nTake np.array() of it first, and use that.")
+
+    current().at_end.append(unchanged)
+
+
+def as_array(value: Any) -> Traced:
+    """As `np.asarray`: a scalar is copied into an array, and a Python number gets its default type."""
+    x = lift(value)
+    if not x.is_scalar:
+        return x
+    if x.known is None:
+        return Traced(x.term, x.dtype).as_array()
+    return lift(x.known) if x.known.dtype == object else Traced.of_constant(x.known)
 
 
 def common_dtype(operands: Sequence[Traced]) -> tuple[np.dtype, bool]:
     """The promoted type, and whether it is still weak."""
     strong = [x.dtype for x in operands if not x.weak]
-    weak = [x.dtype for x in operands if x.weak]
-    if not strong or (weak and set(strong) == {BOOLEAN} and all(not x.dims for x in operands)):
+    weak = [INT64 if x.dtype.kind in "iu" else x.dtype for x in operands if x.weak]
+    if not strong or (weak and set(strong) == {BOOLEAN} and all(x.is_scalar for x in operands)):
         return dtypes.promote(*weak), True
     dtype = dtypes.promote(*strong)
     if any(map(dtypes.is_float, weak)) and not dtypes.is_float(dtype):
@@ -79,23 +104,42 @@ def floating(dtype: np.dtype) -> np.dtype:
 def converted(x: Traced, dtype: np.dtype) -> Term:
     """The term in the type that `dtype` is computed in. A Python float keeps all its digits."""
     element = dtypes.computed(dtype)
-    if x.weak and not x.dims and (known := x.known) is not None:
-        value = known.item()
-        return constant(
-            current().builder, value if element.is_float else np.array(value, dtype).item(), element
-        )
-    if x.evaluate and x.dtype == INT64 and element.is_integer and element.limits != x.term.element.limits:
+    is_number = x.weak and not x.dims
+    if is_number and (known := x.known) is not None:
+        try:
+            value = float(known.item()) if element.is_float else np.array(known.item(), dtype).item()
+        except (OverflowError, ValueError) as error:
+            raise relocated(error) from None
+        return constant(current().builder, value, element)
+    is_checked = is_number and (x.evaluate or x.size_expr is not None or x.is_unbounded)
+    if is_checked and x.dtype == INT64 and element.is_integer and dtype != INT64:
         fits = (x.term >= element.limits[0]) & (x.term <= min(element.limits[1], 2**63 - 1))
-        current().check(fits, OverflowError, located(f"a Python integer is out of bounds for {dtype}"))
+        current().check(fits, OverflowError, f"a Python integer is out of bounds for {dtype}")
     return x.term.cast(element)
 
 
 def rounded(x: Traced, dtype: np.dtype) -> Term:
     """As `converted`, but really rounded to a 16-bit float, as an explicit cast is."""
     element = dtypes.stored(dtype)
-    return (
-        x.term.cast(element).cast(dtypes.computed(dtype)) if element.is_narrow_float else converted(x, dtype)
-    )
+    if not element.is_narrow_float or x.dtype == dtype:
+        return converted(x, dtype)
+    exact = converted(x, FLOAT64) if x.weak else x.term
+    return exact.cast(element).cast(dtypes.computed(dtype))
+
+
+def stored_as(value: Any, dtype: np.dtype) -> Traced:
+    """A value as an assignment converts it, where the numbers in a list must fit the type too."""
+    if issubclass(type(value), list | tuple) and is_traced(value):
+        return np.stack([stored_as(item, dtype) for item in value])  # pyright: ignore[reportReturnType]
+    x = None if issubclass(type(value), list | tuple | range) else lift(value)
+    if x is not None and x.known is None:
+        return Traced(rounded(x, dtype), dtype)
+    try:
+        with np.errstate(all="ignore"):
+            plain = value if x is None else x.concrete("assigned", "")
+            return Traced.of_constant(np.array(plain, dtype, order="C"))
+    except (OverflowError, TypeError, ValueError) as error:
+        raise relocated(error) from None
 
 
 def show(shape: Shape) -> str:
@@ -121,16 +165,27 @@ def broadcast(terms: Sequence[Term]) -> list[Term]:
     return [arrays.broadcast_to(term, shape) if term.shape else term for term in terms]
 
 
-def fitted(term: Term, shape: Shape) -> Term:
-    """The term broadcast to a shape that it is assigned to."""
-    while len(term.shape) > len(shape) and term.shape[0] == 1:
-        term = arrays.reshape(term, term.shape[1:])
-    pairs = zip(term.shape[::-1], shape[::-1], strict=False)
-    if len(term.shape) > len(shape) or not all(a == 1 or current().same(a, b) for a, b in pairs):
-        raise ValueError(
-            located(f"could not broadcast input array from shape {show(term.shape)} into shape {show(shape)}")
-        )
-    return arrays.broadcast_to(term, shape)
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(a == 1 or current().same(a, b) for a, b in pairs)
+
+
+def fitted(value: Traced, shape: Shape) -> Traced:
+    """The value broadcast to a shape that it is assigned to. It may have more leading axes of size 1."""
+    extra = max(value.ndim - len(shape), 0)
+    if not all(current().same(size, 1) for size in value.dims[:extra]) or not broadcasts_to(
+        value.dims[extra:], shape
+    ):
+        shapes = f"from shape {show(value.dims)} into shape {show(shape)}"
+        raise ValueError(located(f"could not broadcast input array {shapes}"))
+    if (known := value.known) is not None and is_small(shape):
+        sizes = [size.offset for size in shape]
+        return Traced.of_constant(np.broadcast_to(known.reshape(known.shape[extra:]), sizes))
+    return value.like(arrays.broadcast_to(arrays.reshape(value.term, value.dims[extra:]), shape))
+
+
+def is_small(shape: Shape) -> bool:
+    return all(size.is_constant for size in shape) and product(shape).offset <= SMALL
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
@@ -144,7 +199,7 @@ def as_size(value: Any) -> Expr:
 
 
 def as_sizes(value: Any) -> Shape:
-    many = issubclass(type(value), tuple | list) or getattr(value, "ndim", 0)
+    many = issubclass(type(value), tuple | list | range) or getattr(value, "ndim", 0)
     return tuple(map(as_size, value if many else [value]))
 
 
@@ -165,9 +220,7 @@ def as_axis(axis: Any, rank: int) -> int:
 def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(rank))
-    found = tuple(
-        as_axis(at, rank) for at in (axis if issubclass(type(axis), tuple | list | range) else [axis])
-    )
+    found = tuple(as_axis(at, rank) for at in (axis if np.ndim(axis) else [axis]))
     if len(set(found)) < len(found):
         raise ValueError(located("duplicate value in 'axis'"))
     return found

@@ -18,12 +18,12 @@ from actc.dialects import kernel
 from actc.dialects.symbolic import Expr, Shape
 from actc.dialects.types import element_of, shape_of
 from actc.errors import CompileError, TraceError
-from actc.frontend import dtypes, trees
-from actc.frontend.arguments import Arguments, Static
-from actc.frontend.guards import still_holds
+from actc.frontend import dtypes, randomness, trees, volume
+from actc.frontend.arguments import Arguments, Spec, Static
+from actc.frontend.guards import still_holds, watch
 from actc.frontend.regions import Results
-from actc.frontend.trace import Trace, refuse
-from actc.frontend.traced import Traced
+from actc.frontend.trace import Trace, error_of, refuse
+from actc.frontend.traced import Order, Traced
 from actc.lowering.targets import TARGETS, Target, find_target
 from actc.passes.rewriter import functions, remove_unused
 from actc.runtime import library, shim
@@ -59,19 +59,18 @@ class Program:
         arguments: Arguments,
         dims: dict[int, Shape],
         sizes: dict[str, int],
+        is_optional: bool = False,
     ) -> None:
-        """Trace `body` on arrays of the shapes in `dims`. `sizes` has this call's symbolic sizes."""
-        self.dims = dims
-        trace = Trace(sizes, arguments.leaves, fix_branches=False)
-        try:
-            results = self._trace(trace, body, arguments)
-        except Exception:
-            if not trace.branched_on_number:
-                raise
-            # Not every side of an `if` on a Python number need work: follow the side that it takes.
-            trace = Trace(sizes, arguments.leaves, fix_branches=True)
-            results = self._trace(trace, body, arguments)
+        """Trace `body` on arrays of the shapes in `dims`. `sizes` has this call's symbolic sizes.
+
+        With `is_optional`, the caller falls back on plain sizes, whose bits this program must give.
+        """
+        self.dims, self.is_optional = dims, is_optional
+        self._statics = [leaf.value for leaf in arguments.leaves if type(leaf) is Static]
+        trace, results = self._first_trace_that_works(body, arguments, sizes)
         remove_unused(trace.block)
+        self._volume = volume.total(trace.block)
+        volume.check(self._volume, sizes)
         self.requires, self.fixed, self.failures = tuple(trace.requires), trace.fixed, trace.failures
         environment: Any = getattr(os.environ, "_data", {})
         self.guards = [
@@ -101,10 +100,29 @@ class Program:
         self.module = ModuleOp([function])
         self._libraries: dict[str, library.Library] = {}
 
+    def _first_trace_that_works(
+        self, body: Body, arguments: Arguments, sizes: dict[str, int]
+    ) -> tuple[Trace, Results]:
+        fix_branches, guesses = False, dict[str, int]()
+        while True:
+            trace = Trace(sizes, arguments.leaves, self.is_optional, fix_branches, guesses)
+            try:
+                return trace, self._trace(trace, body, arguments)
+            except Exception:
+                if trace.slice_limits:  # As in `x + table[:len(x)]`, a named size must fit inside an axis.
+                    guesses = guesses | trace.slice_limits
+                elif trace.branched_on_number and not fix_branches:
+                    fix_branches = True  # Not every side of an `if` on a Python number need work.
+                else:
+                    raise
+
     def _trace(self, trace: Trace, body: Body, arguments: Arguments) -> Results:
+        generators = randomness.global_states()
         with trace.active():
-            leaves = [self._parameter(trace, at, leaf) for at, leaf in enumerate(arguments.leaves)]
+            watch(*(kind for kind, _, _ in trees.containers(arguments.structure)))
+            leaves = [self._parameter(trace, at, arguments) for at in range(len(arguments.leaves))]
             results = Results.of(body(*trees.unflatten(arguments.structure, leaves)))
+            randomness.refuse_any_draw_since(generators)
             for leaf in results.leaves:
                 if type(leaf) not in (Traced, str):
                     raise refuse(
@@ -123,15 +141,19 @@ class Program:
             trace.block.add_op(func.ReturnOp(*[term.value for term in stored]))
         return results
 
-    def _parameter(self, trace: Trace, at: int, leaf: Any) -> Any:
+    def _parameter(self, trace: Trace, at: int, arguments: Arguments) -> Any:
+        leaf = arguments.leaves[at]
         if type(leaf) is Static:
             return leaf.value
         dtype = leaf.dtype if at in self.dims else np.dtype(type(leaf))
         made = Traced(trace.argument(dtype, self.dims.get(at, ())), dtype, weak=at not in self.dims)
         if made.weak:
             made.evaluate = lambda numbers: numbers[at]
-        elif not made.dims and dtype.kind in "iu" and type(leaf) is np.ndarray:
-            made.as_number = lambda numbers: numbers[at].item()
+        elif type(leaf) is not Spec:
+            order = arguments.layouts.get(at, Order.C)
+            made.is_scalar, made.order = order is None, order
+            if not made.dims and dtype.kind in "iub":
+                made.as_number = lambda numbers: numbers[at][()]
         return made
 
     @cached_property
@@ -215,12 +237,9 @@ class Program:
         return self._libraries[target.name]
 
     def fail(self, status: int) -> NoReturn:
-        kind, arguments = (
-            self.failures[status - 1]
-            if 0 < status <= len(self.failures)
-            else (TraceError, (f"status {status}",))
-        )
-        raise kind(*arguments)
+        if not 0 < status <= len(self.failures):
+            raise TraceError(f"status {status}")
+        raise error_of(self.failures[status - 1])
 
     def finish(self, outputs: Sequence[Any]) -> Any:
         rest = iter(outputs)
@@ -230,6 +249,12 @@ class Program:
 
     def captured_arrays(self) -> list[np.ndarray]:
         return [dtypes.contiguous(dtypes.as_array(array)) for array, _, _ in self.captured]
+
+    def with_copied_captures(self) -> Program:
+        """This program, reading its captured arrays as they are now."""
+        made = copy.copy(self)
+        made.captured = [(np.array(array), shape, dtype) for array, shape, dtype in self.captured]
+        return made
 
     def bind(
         self,
@@ -249,6 +274,11 @@ class Program:
         def evaluated(dims: Sequence[Expr]) -> tuple[int, ...]:
             return tuple(size.evaluate(sizes) for size in dims) if shape is None else shape
 
+        volume.check(self._volume, sizes)
+        # The trace's own guards look at the objects that it was given, not at others that equalled them.
+        statics = zip((leaf for leaf in leaves if type(leaf) is Static), self._statics, strict=False)
+        others = [leaf for leaf, traced in statics if leaf.may_change and leaf.value is not traced]
+        guards = [*self.guards, *([shim.PREDICATE, Static.is_unchanged, leaf, True] for leaf in others)]
         plain = all(leaf is shim.MISSING for leaf in self.constants)
         flat = plain and self.structure == (tuple, None, (None,) * len(self.outputs))
         return shim.bind(
@@ -257,7 +287,7 @@ class Program:
             self.captured_arrays(),
             [(dtype, evaluated(dims)) for dtype, dims in self.outputs],
             [sizes[name] for name in self.size_names],
-            self.guards if guarded else (),
+            guards if guarded else (),
             None if plain and self.structure is None else tuple if flat else self.finish,
             self.fail,
         )

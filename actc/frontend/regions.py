@@ -16,7 +16,7 @@ from actc.frontend.branches import explore
 from actc.frontend.operands import lift
 from actc.frontend.substitution import substitute
 from actc.frontend.trace import current
-from actc.frontend.traced import Operators, Traced
+from actc.frontend.traced import Operators, Order, Traced
 from actc.primitives.term import Term, terms
 
 
@@ -27,15 +27,18 @@ def is_numeric(value: Any) -> bool:
 def _argument(value: Any) -> Any:
     if type(value) is not Traced:
         return substitute(value)
-    if not value.dims:
+    if value.is_scalar:
         return value
-    alias = value.like(value.term) if value.known is None else Traced.of_constant(value.known)
-    alias.read_only = "is an argument"
+    alias = value.snapshot()
+    alias.read_only, alias.as_number = "is an argument", value.as_number
     return alias
 
 
 def _result(value: Any) -> Any:
-    return value.like(value.term) if type(value) is Traced and value.dims else value
+    """A kernel's results are new arrays."""
+    if type(value) is not Traced or value.is_scalar:
+        return value
+    return value.like(value.term)
 
 
 def inline(
@@ -94,11 +97,10 @@ def region(
     found: list[Results] = []
 
     def inside(arguments: Sequence[SSAValue]) -> list[SSAValue]:
-        found.append(
-            Results.of(
-                body(*(like.like(Term(builder, value)) for like, value in zip(likes, arguments, strict=True)))
-            )
-        )
+        inner = [like.like(Term(builder, value)) for like, value in zip(likes, arguments, strict=True)]
+        for like, argument in zip(likes, inner, strict=True):
+            argument.order = like.order if like.is_row_major or like.dims == argument.dims else Order.UNKNOWN
+        found.append(Results.of(body(*inner)))
         return [array.term.value for array in found[0].arrays]
 
     shapes = [like.dims for like in likes] if shapes is None else shapes

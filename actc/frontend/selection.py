@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from actc.frontend.operands import lift
+from actc.frontend.operands import UNSIZED, lift
 from actc.frontend.trace import refuse
-from actc.frontend.traced import HOOKS, Operators, Traced
+from actc.frontend.traced import Operators, Traced
 
 
 def _unsized(*_: Any, **__: Any) -> Any:
-    raise refuse(
-        "An array indexed by a traced mask has a size that depends on the data.", "Use np.where(mask, a, b)."
-    )
+    raise refuse(*UNSIZED)
 
 
 class Selection(Operators):
@@ -42,7 +38,7 @@ class Selection(Operators):
         return Selection(function(*map(first.align, operands)), first.mask)
 
     def astype(self, dtype: Any) -> Selection:
-        return HOOKS["call"](np.astype, (self, dtype), {})
+        return Selection(self.whole.astype(dtype), self.mask)
 
-    __len__ = __iter__ = __getitem__ = __bool__ = __array__ = _unsized
+    __len__ = __iter__ = __getitem__ = __setitem__ = __bool__ = __array__ = as_traced = _unsized
     shape = size = property(_unsized)

@@ -8,23 +8,38 @@ modules are never patched, since other threads use them.
 from __future__ import annotations
 
 import builtins
+import copy
 import dis
 import enum
 import functools
 import inspect
+import io
 import operator
+import os
 import sys
+import threading
 import types
-from collections.abc import Callable, Mapping, MutableSequence
+from collections.abc import Callable, Iterator, Mapping, MutableSequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from actc.errors import TraceError
-from actc.frontend import dtypes, trees
-from actc.frontend.guards import guard, guard_item, is_same
+from actc.frontend import dtypes, randomness, trees
+from actc.frontend.guards import (
+    contents,
+    guard,
+    guard_attribute,
+    guard_contents,
+    guard_elements,
+    guard_item,
+    holds_same,
+    watch,
+)
+from actc.frontend.origins import is_library, package_of
 from actc.frontend.rules import call, python
+from actc.frontend.rules.constants import as_constant
 from actc.frontend.trace import current, place, refuse
 from actc.frontend.traced import Operators, Traced
 from actc.runtime.shim import ATTRIBUTE, ITEM, MISSING, PREDICATE
@@ -41,59 +56,29 @@ _ATOMS = (
     frozenset,
     np.generic,
     np.dtype,
-    enum.Enum,
     np.ufunc,
 )
-_LIBRARIES = sys.stdlib_module_names | {"actc", "numpy", "scipy", "ml_dtypes", "xdsl"}
-_RANDOM = ("random", "_random", "numpy.random", "secrets")
+_NAMESPACES = (types.SimpleNamespace, threading.local)
 
 
-def _module_of(value: Any) -> str:
-    if isinstance(value, types.ModuleType):
-        return value.__name__
-    if isinstance(value, types.FunctionType):
-        return str(value.__globals__.get("__name__", ""))
-    if isinstance(value, type):
-        return value.__module__
-    owner = (
-        getattr(value, "__self__", None)
-        if isinstance(value, types.BuiltinMethodType | types.MethodType)
-        else None
+def _refusing(message: str, advice: str) -> Callable[..., Any]:
+    def refusal(*args: Any, **kwargs: Any) -> Any:
+        raise refuse(message, advice)
+
+    return refusal
+
+
+class _CapturedIterator:
+    __iter__ = __next__ = send = _refusing(
+        "This takes from an iterator that was made outside the function, which a kernel would do only once.",
+        "Take the item outside the kernel and pass it as an argument.",
     )
-    if owner is not None:
-        return _module_of(owner)
-    own = (
-        getattr(value, "__module__", None)
-        if type(value).__module__.startswith(("builtins", "numpy", "_cython"))
-        else None
-    )
-    return own or type(value).__module__
-
-
-def _is_library(module: str) -> bool:
-    top = module.partition(".")[0]
-    # A user's file may be named like a standard module that was never imported.
-    file = getattr(sys.modules.get(top), "__file__", None) or ""
-    return top in _LIBRARIES and (
-        top not in sys.stdlib_module_names or not file or file.startswith(sys.base_prefix)
-    )
-
-
-def _unusable(message: str, advice: str, *args: Any, **kwargs: Any) -> Any:
-    raise refuse(message, advice)
-
-
-_random = functools.partial(
-    _unusable,
-    "Random numbers drawn here would be frozen into the kernel.",
-    "Draw them outside it and pass them as an argument.",
-)
 
 
 def substitute(value: Any) -> Any:
     """What a traced function sees in place of a value that it captures."""
     kind = type(value)
-    if issubclass(kind, (*_ATOMS, Operators, _Object)):
+    if issubclass(kind, (*_ATOMS, Operators, _Object)) and not issubclass(kind, enum.Enum):
         return value
     known = current().substitutes
     if id(value) not in known:
@@ -103,9 +88,13 @@ def substitute(value: Any) -> Any:
 
 
 def _stand_in(value: Any, kind: type) -> Any:
+    if id(value) in python.STAND_INS:
+        return python.STAND_INS[id(value)]
     if issubclass(kind, np.ndarray):
-        plain = dtypes.is_supported(value.dtype) and not hasattr(value, "mask")
-        return Traced.of_captured(value) if plain else value
+        return _array(value)
+    if issubclass(kind, enum.Enum | enum.EnumType):
+        watch(value if isinstance(value, type) else kind)
+        return value
     if issubclass(kind, tuple | list | dict | set):
         return _container(value)
     if hasattr(kind, "__dlpack__"):  # Another library's array.
@@ -118,46 +107,64 @@ def _stand_in(value: Any, kind: type) -> Any:
         return functools.partial(
             substitute(value.func), *substitute(value.args), **substitute(value.keywords)
         )
-    if id(value) in python.STAND_INS:
-        return python.STAND_INS[id(value)]
-    owner = getattr(value, "__self__", None) if kind is types.BuiltinMethodType else None
-    if isinstance(owner, np.ndarray | list | dict | set):
+    owner = (
+        getattr(value, "__self__", None)
+        if kind in (types.BuiltinMethodType, types.MethodWrapperType)
+        else None
+    )
+    if isinstance(owner, np.ndarray | list | dict | set | Iterator):
         return getattr(substitute(owner), value.__name__)
-    if kind is np.vectorize:
-        return functools.partial(_unusable, "np.vectorize cannot be compiled.", "Use actc.elementwise.")
-    module = _module_of(value)
-    if _is_library(module) and issubclass(kind, Mapping | MutableSequence):
-        return _container(value)
-    if kind is types.FunctionType and (not _is_library(module) or _wraps_users(value)):
+    if kind is types.FunctionType and (not is_library(value) or _wraps_users(value)):
         return value if type(value.__globals__) is _Globals else _copy(value)
-    if kind is types.MethodType and not _is_library(module):
-        return types.MethodType(substitute(value.__func__), substitute(value.__self__))
-    if module.startswith(_RANDOM) and _is_library(module):
-        return _random if callable(value) else _Object(value)
-    if kind is types.SimpleNamespace or module == "argparse":
-        return _Object(value)
-    if issubclass(kind, types.ModuleType) and module.partition(".")[0] in ("math", "numpy", "scipy"):
-        return _Library(value)
-    if module.partition(".")[0] == "numpy" and callable(value) and not issubclass(kind, type):
-        return functools.wraps(value)(lambda *args, **kwargs: call(value, args, kwargs))
-    if _is_library(module) or (isinstance(value, type) and issubclass(value, BaseException | enum.Enum)):
+    if isinstance(value, type) and issubclass(value, BaseException):
         return value
+    if is_library(value):
+        return _from_library(value, kind)
+    if kind is types.MethodType:
+        return types.MethodType(substitute(value.__func__), substitute(value.__self__))
     return _Object(value)
 
 
+def _from_library(value: Any, kind: type) -> Any:
+    package = package_of(value)
+    if randomness.is_source(value):
+        return randomness.refuse_draw if callable(value) else _Object(value)
+    if issubclass(kind, Mapping | MutableSequence):
+        return _container(value)
+    if issubclass(kind, Iterator) and not issubclass(kind, io.IOBase):
+        return _CapturedIterator()
+    if issubclass(kind, _NAMESPACES) or package == "argparse":
+        return _Object(value)
+    if issubclass(kind, types.ModuleType):
+        return value if package == "actc" else _Foreign(value)
+    if kind is np.vectorize:
+        return _refusing("np.vectorize cannot be compiled.", "Use actc.elementwise.")
+    if (
+        package == "numpy"
+        and hasattr(value, "__qualname__")
+        and callable(value)
+        and not isinstance(value, type)
+    ):
+        return functools.wraps(value)(lambda *args, **kwargs: call(value, args, kwargs))
+    if package == "scipy" or (package == "numpy" and not isinstance(value, type)):
+        return _Foreign(value)
+    if package != "actc":
+        watch(value)  # It may wrap a function of the user's.
+    return value
+
+
 def _wraps_users(function: Any) -> bool:
-    return not _module_of(function).startswith("actc") and not _is_library(
-        _module_of(inspect.unwrap(function))
-    )
+    if package_of(function) == "actc" or is_library(inspect.unwrap(function)):
+        return False
+    watch(vars(function).get("registry"))  # What `functools.singledispatch` chooses from.
+    return True
 
 
-def _holds_same(pair: tuple[Any, list[Any]]) -> bool:
-    items = _contents(pair[0])
-    return len(items) == len(pair[1]) and all(map(is_same, items, pair[1]))
-
-
-def _contents(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, Mapping) else list(container)
+def _array(value: np.ndarray) -> Any:
+    if dtypes.is_supported(value.dtype) and dtypes.is_plain_array(type(value)):
+        return Traced.of_captured(value)
+    watch(value, getattr(value, "mask", None))  # NumPy computes with it now, so its elements are constants.
+    return value
 
 
 def _container(value: Any) -> Any:
@@ -165,37 +172,54 @@ def _container(value: Any) -> Any:
     replaced = items if isinstance(value, set) else [substitute(item) for item in items]
     if not isinstance(value, tuple):
         # Taken at the end, so that appending to a log while tracing does not trace again.
-        current().at_end.append(lambda: guard(PREDICATE, _holds_same, (value, _contents(value)), True))
+        current().at_end.append(lambda: guard_contents(value))
+    if not is_library(value):  # A subclass's methods and attributes have no stand-ins.
+        attributes = getattr(value, "__dict__", None)
+        watch(type(value), attributes is not value and attributes)
     if all(map(operator.is_, items, replaced)):
         return value
-    keys = tuple(value) if isinstance(value, Mapping) else None
-    kind = dict if keys is not None and not isinstance(value, dict) else type(value)
-    copy = trees.unflatten((kind, keys, (None,) * len(items)), replaced)
-    before = (copy, _contents(copy))
+    made = _with_items(value, replaced)
+    before = (made, contents(made))
 
     def unchanged() -> None:
-        if not _holds_same(before):
+        if not holds_same(before):
             raise refuse(
                 f"The function changes a {type(value).__name__} of arrays that it captures.",
-                "Return the new values instead.",
+                "Change a .copy() of it, and return that.",
             )
 
     current().at_end.append(unchanged)
-    return copy
+    return made
+
+
+def _with_items(container: Any, items: list[Any]) -> Any:
+    if not isinstance(container, Mapping):
+        return trees.unflatten((type(container), None, (None,) * len(items)), items)
+    made = copy.copy(container) if isinstance(container, dict) else {}
+    dict.update(made, zip(container, items, strict=True))
+    if getattr(container, "__dict__", None) is container:  # Its items are its attributes.
+        made.__dict__ = made
+    return made
 
 
 class _Globals(dict[str, Any]):
-    def __init__(self, real: dict[str, Any]) -> None:
-        super().__init__(__builtins__={**vars(builtins), "__import__": _import})
-        self.update({name: real[name] for name in ("__name__", "__package__", "__spec__") if name in real})
-        self.real, self.own = real, set(self)
+    def __init__(self, function: types.FunctionType) -> None:
+        self.real, self.builtins = function.__globals__, function.__builtins__
+        super().__init__(__builtins__={**self.builtins, "__import__": _import})
+        self.update({n: self.real[n] for n in ("__name__", "__package__", "__spec__") if n in self.real})
+        self.own = set(self)
 
     def __missing__(self, name: str) -> Any:
         value = guard_item(self.real, name)
         if value is MISSING:
-            own = {"super": _super, "__import__": _import}.get(name)
-            return own or python.STAND_INS.get(id(vars(builtins)[name]), vars(builtins)[name])
+            return python.STAND_INS.get(id(self.builtins[name]), self.builtins[name])
         return substitute(value)
+
+    def __contains__(self, name: object) -> bool:
+        return guard_item(self.real, str(name)) is not MISSING
+
+    def get(self, name: str, default: Any = None) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return self[name] if name in self else default
 
 
 def _import(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -206,16 +230,16 @@ def _copy(function: types.FunctionType) -> types.FunctionType:
     trace, code = current(), function.__code__
     guard(ATTRIBUTE, function, "__code__", code)
     cells = tuple(types.CellType() for _ in code.co_freevars)
-    namespace = _Globals(function.__globals__)
-    copy = types.FunctionType(code, namespace, function.__name__, None, cells)
-    trace.substitutes[id(function)] = function, copy
-    copy.__defaults__ = substitute(guard(ATTRIBUTE, function, "__defaults__", function.__defaults__))
-    copy.__kwdefaults__ = substitute(function.__kwdefaults__)
-    vars(copy).update(
-        (name, substitute(guard(ITEM, vars(function), name, item)))
-        for name, item in vars(function).items()
-        if name[0] != "_"
-    )
+    namespace = _Globals(function)
+    made = types.FunctionType(code, namespace, function.__name__, None, cells)
+    trace.substitutes[id(function)] = function, made
+    made.__defaults__ = substitute(guard_attribute(function, "__defaults__"))
+    if code.co_kwonlyargcount:
+        made.__kwdefaults__ = substitute(guard_attribute(function, "__kwdefaults__"))
+    attributes = {
+        name: substitute(guard_item(vars(function), name)) for name in vars(function) if name[:2] != "__"
+    }
+    vars(made).update(attributes)
     before: dict[str, tuple[types.CellType, Any]] = {}
     for name, cell, real in zip(code.co_freevars, cells, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # An empty cell stays empty.
@@ -226,7 +250,7 @@ def _copy(function: types.FunctionType) -> types.FunctionType:
     def no_writes() -> None:
         written = [
             *(namespace.keys() - namespace.own),
-            *(n for n, (c, old) in before.items() if c.cell_contents is not old),
+            *(name for name, (cell, old) in before.items() if cell.cell_contents is not old),
         ]
         if written:
             stores = (
@@ -241,7 +265,7 @@ def _copy(function: types.FunctionType) -> types.FunctionType:
             )
 
     trace.at_end.append(no_writes)
-    return copy
+    return made
 
 
 def _class_attribute(kinds: tuple[type, ...], name: str) -> Any:
@@ -261,7 +285,14 @@ def _bind(found: Any, stand_in: Any, real: Any) -> Any:
         return types.MethodType(substitute(found.__func__), stand_in if is_class else substitute(type(real)))
     if isinstance(found, types.FunctionType):
         return substitute(found) if is_class else types.MethodType(substitute(found), stand_in)
-    return substitute(found.fget)(stand_in) if isinstance(found, property) and not is_class else MISSING
+    if isinstance(found, property) and not is_class:
+        return substitute(found.fget)(stand_in)
+    if isinstance(found, functools.partialmethod) and not is_class:
+        return substitute(functools.partial(found.func, real, *found.args, **found.keywords))
+    if not is_library(type(found)) and isinstance(getattr(type(found), "__get__", None), types.FunctionType):
+        owner = stand_in if is_class else substitute(type(real))
+        return substitute(type(found).__get__)(substitute(found), None if is_class else stand_in, owner)
+    return MISSING
 
 
 class _Object:
@@ -276,7 +307,8 @@ class _Object:
     def __getattribute__(self, name: str) -> Any:
         real = _real(self)
         if name == "__class__":
-            return type(real)
+            # Python's own checks need the real class, and the user's code a stand-in.
+            return substitute(type(real)) if type(sys._getframe(1).f_globals) is _Globals else type(real)
         key = ((real if isinstance(real, type) else type(real)).__mro__, name)
         if isinstance(real, type) or name not in getattr(real, "__dict__", ()):
             bound = _bind(found := _find_in_class(key), self, real)
@@ -291,10 +323,13 @@ class _Object:
             and inspect.getattr_static(real, name, MISSING) is MISSING
         ):
             return substitute(fallback)(self, name)
-        value = getattr(real, name, MISSING)
-        if not object.__getattribute__(self, "writable") and value is getattr(real, name, MISSING):
-            guard(ATTRIBUTE, real, name, value)
-        return substitute(getattr(real, name) if value is MISSING else value)
+        if object.__getattribute__(self, "writable"):  # It was made while tracing, but its class was not.
+            if name in getattr(real, "__dict__", ()):
+                return getattr(real, name)
+            guard(PREDICATE, _find_in_class, key, _find_in_class(key))
+        elif (value := guard_attribute(real, name)) is not MISSING:
+            return substitute(value)
+        return substitute(getattr(real, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not object.__getattribute__(self, "writable"):
@@ -306,13 +341,17 @@ class _Object:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         real: Any = _real(self)
-        if not inspect.isclass(_real(self)):
-            return _Object.__getattribute__(self, "__call__")(*args, **kwargs)
+        if not isinstance(real, type):
+            if isinstance(_class_attribute(type(real).__mro__, "__call__"), types.FunctionType):
+                return _Object.__getattribute__(self, "__call__")(*args, **kwargs)
+            return _call_unseen(real, args, kwargs)
+        frozen = getattr(getattr(real, "__dataclass_params__", None), "frozen", False)
         if issubclass(real, tuple | dict | list) or not isinstance(real.__init__, types.FunctionType):
+            watch(real)
             made = real(*args, **kwargs)
             return made if issubclass(real, tuple | dict | list) else _Object(made, writable=True)
+        watch(frozen and getattr(real, "__post_init__", None))
         made = real.__new__(real)
-        frozen = getattr(getattr(real, "__dataclass_params__", None), "frozen", False)
         substitute(real.__init__)(made if frozen else _Object(made, writable=True), *args, **kwargs)
         return _Object(made, writable=True)
 
@@ -320,7 +359,24 @@ class _Object:
         return isinstance(instance, _real(self))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(_real(self), dtype)
+        guard_elements(_real(self))
+        return np.array(_real(self), dtype)
+
+
+def _call_unseen(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call code that the tracer cannot follow. The arrays that it gives are constants."""
+    args, kwargs = trees.map_leaves(lambda x: _real(x) if type(x) is _Foreign else x, (args, kwargs))
+    return _as_made_here(randomness.call_without_draws(function, args, kwargs))
+
+
+def _as_made_here(result: Any) -> Any:
+    def stand_in(x: Any) -> Any:
+        if type(x) is np.ndarray:
+            return as_constant(x)
+        return _Foreign(x, writable=True) if package_of(x) == "scipy" and type(x) is not _Foreign else x
+
+    is_tree = type(result) in (tuple, list) or hasattr(type(result), "_fields") and isinstance(result, tuple)
+    return trees.map_leaves(stand_in, result) if is_tree else stand_in(result)
 
 
 def _real(value: Any) -> Any:
@@ -332,8 +388,13 @@ def _forward(name: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
         real = _real(self)
         found = _class_attribute(type(real).__mro__, name)
         if isinstance(found, types.FunctionType):
-            return substitute(found)(self, *args)
-        return substitute(fallback(real, *map(_real, args)))
+            if type(self) is not _Foreign:
+                return substitute(found)(self, *args)
+            watch(getattr(real, "__dict__", None))
+        result = fallback(real, *map(_real, args))
+        if type(self) is _Foreign:
+            return _as_made_here(result)
+        return map(substitute, result) if name == "__iter__" else substitute(result)
 
     return method
 
@@ -346,13 +407,28 @@ for _function in (iter, next, len, bool, hash, repr, str, float):
     setattr(_Object, f"__{_function.__name__}__", _forward(f"__{_function.__name__}__", _function))
 
 
-class _Library(_Object):
-    """Stands for `math`, `numpy` or `scipy`, whose attributes need no guards."""
+class _Foreign(_Object):
+    """Stands for a library's module, or for a function or an object of SciPy's or NumPy's."""
 
     __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:
-        return substitute(getattr(_real(self), name))
+        real = _real(self)
+        value = getattr(real, name)
+        if name == "__class__":
+            return value
+        if object.__getattribute__(self, "writable"):
+            return _Foreign(value, writable=True) if callable(value) else _as_made_here(value)
+        if not callable(value) and not isinstance(value, types.ModuleType):
+            guard_attribute(real, name)
+        return substitute(value)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        real = _real(self)
+        owner = getattr(real, "__self__", real)
+        if not object.__getattribute__(self, "writable") and not isinstance(owner, type):
+            watch(getattr(owner, "__dict__", None))
+        return _call_unseen(real, args, kwargs)
 
 
 class _Super:
@@ -374,3 +450,21 @@ def _super(*args: Any) -> Any:
         frame = sys._getframe(1)
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
     return _Super(_real(args[0]), args[1])
+
+
+def _type(*args: Any) -> Any:
+    return substitute(args[0].__class__) if len(args) == 1 else type(*args)
+
+
+def _issubclass(kind: Any, bases: Any) -> bool:
+    return issubclass(_real(kind), trees.map_leaves(_real, bases))
+
+
+python.stand_for_type(type, _type)
+python.STAND_INS |= {
+    id(super): _super,
+    id(builtins.__import__): _import,
+    id(isinstance): lambda value, kinds: isinstance(value, kinds),  # From here, `__class__` is the real one.
+    id(issubclass): _issubclass,
+    id(os.getenv): lambda key, default=None: substitute(os.environ).get(key, default),
+}

@@ -9,10 +9,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from actc.dialects import arr
 from actc.dialects.builder import Builder
@@ -26,16 +26,22 @@ from actc.runtime.shim import Guard
 
 MOST_OPERATIONS = 50_000
 MOST_AXES = 32
+ESCAPED = "A traced value was used after its function had been traced.", "Return it instead of storing it."
+OUTSIDE_OR_REWRITE = "Write it with the functions in docs/numpy.md, or call it outside the kernel."
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__))
 _ANY_SIZE = 720_720 * 64
 """What a named size is taken to be where a choice is needed: large, and divisible by much."""
 
 
-def user_frames() -> Iterator[FrameType]:
+def is_library_frame(frame: FrameType) -> bool:
+    name = frame.f_code.co_filename
+    return name.startswith(_LIBRARIES) or name.endswith(("contextlib.py", "functools.py"))
+
+
+def user_frames(until: FrameType | None = None) -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
-    while frame:
-        name = frame.f_code.co_filename
-        if not name.startswith(_LIBRARIES) and not name.endswith(("contextlib.py", "functools.py")):
+    while frame and frame is not until:
+        if not is_library_frame(frame):
             yield frame
         frame = frame.f_back
 
@@ -52,6 +58,21 @@ def located(message: str, advice: str = "") -> str:
     return message + where + (f"\n{advice}" if advice else "")
 
 
+def relocated(error: Exception) -> Exception:
+    """An error of NumPy's, as the public class nearest to its own, with the user's line."""
+    kind = next(kind for kind in type(error).__mro__ if kind.__module__ in ("builtins", "numpy.exceptions"))
+    return kind(located(str(error)))
+
+
+class Failure(NamedTuple):
+    """What a kernel raises when one of its checks fails."""
+
+    kind: type[BaseException]
+    arguments: tuple[Any, ...]
+    needs_callers_line: bool = False
+    """The check is in a library's kernel that the user calls directly, from any line."""
+
+
 class _State(threading.local):
     trace: Trace | None = None
 
@@ -61,9 +82,7 @@ state = _State()
 
 def current() -> Trace:
     if state.trace is None:
-        raise refuse(
-            "A traced value was used after its function had been traced.", "Return it instead of storing it."
-        )
+        raise refuse(*ESCAPED)
     return state.trace
 
 
@@ -76,12 +95,25 @@ def refuse(message: str, advice: str = "", kind: type[ActcError] = TraceError) -
 
 
 class Trace:
-    def __init__(self, sizes: dict[str, int], numbers: Sequence[Any], fix_branches: bool) -> None:
+    def __init__(
+        self,
+        sizes: dict[str, int],
+        numbers: Sequence[Any],
+        is_optional: bool = False,
+        fix_branches: bool = False,
+        guesses: dict[str, int] | None = None,
+    ) -> None:
         self.block = Block()
         self.builder = Builder(self.block)
         self.error: ActcError | None = None
         self.sizes = sizes
         """The value in this call of each symbolic size. One named in a `Spec` has none."""
+        self.is_optional = is_optional
+        """The sizes are symbolic only to save compiling, and a trace with plain ones is the fallback."""
+        self.guesses = guesses or {}
+        """For a size named in a `Spec`: what to take it to be, if not large."""
+        self.slice_limits: dict[str, int] = {}
+        """For such a size: the most that it can be without a slice being cut short."""
         self.requires: dict[Expr, None] = {}
         self.numbers = numbers
         """This call's flat arguments, for the Python numbers among them."""
@@ -91,27 +123,35 @@ class Trace:
         self.branched_on_number = False
         self.guards: dict[object, Guard] = {}
         self.captured: dict[int, tuple[np.ndarray, Term]] = {}
-        self.failures: list[tuple[type[BaseException], tuple[Any, ...]]] = []
+        self.failures: list[Failure] = []
         """What each status, from 1 on, raises."""
         self.paths: list[Any] = []
         self.differentiations = 0
         self.substitutes: dict[int, tuple[Any, Any]] = {}
+        self.watched: dict[int, Any] = {}
         self.at_end: list[Callable[[], None]] = []
-        self._checked: set[object] = set()
+        self.unprinted: ActcError | None = None
+        """Raised at the end, unless the text that was made of a traced number is seen to be for show."""
+        self.from_sizes: dict[SSAValue, bool | None] = {}
+        """What `rules.constants` has found: True for what only sizes decide, False for constants."""
+        self._checked: dict[SSAValue, Block] = {}
+        self._entry: FrameType | None = None
 
     @contextmanager
     def active(self) -> Iterator[None]:
         outer, state.trace = state.trace, self
+        self._entry = next(user_frames(), None)
         try:
             yield
             for finish in self.at_end:
                 finish()
+            self.error = self.error or self.unprinted
         except Exception as error:
             if self.error and self.error is not error:
                 raise self.error from None
             raise
         finally:
-            state.trace = outer
+            state.trace, self._entry = outer, None
         if self.error:
             raise self.error
 
@@ -134,9 +174,9 @@ class Trace:
             raise refuse(f"An array has {len(term.shape)} axes; the limit is {MOST_AXES}.", "", LimitError)
 
     def hint(self, size: Expr) -> int:
-        names = sorted(size.symbols)
+        given = self.guesses | self.sizes
         return size.evaluate(
-            {name: self.sizes.get(name, _ANY_SIZE * (1 + sum(name.encode()))) for name in names}
+            {name: given.get(name, _ANY_SIZE * (1 + sum(name.encode()))) for name in size.symbols}
         )
 
     def holds(self, claim: Expr) -> bool:
@@ -150,6 +190,12 @@ class Trace:
     def same(self, a: Expr, b: Expr | int) -> bool:
         return a == b or (self.holds(a - b) and self.holds(b - a))
 
+    def note_cut_slice(self, slack: Expr) -> None:
+        """A slice's end is past its axis, since `slack` is negative at the guessed sizes."""
+        name = (slack.offset - slack).atom
+        if name in slack.symbols and name not in self.sizes and slack.offset > 0:
+            self.slice_limits[name] = min(slack.offset, self.slice_limits.get(name, slack.offset))
+
     def specialize(self, size: Expr) -> int:
         if not size.symbols <= self.sizes.keys():
             raise refuse(
@@ -159,14 +205,28 @@ class Trace:
         self.same(size, self.hint(size))
         return self.hint(size)
 
-    def check(self, ok: Term, kind: type[BaseException], *arguments: Any) -> None:
+    def check(self, ok: Term, kind: type[BaseException], message: str, advice: str = "") -> None:
         """Make the call raise unless the scalar `ok` holds, or the current branch is not taken."""
+        if next(user_frames(until=self._entry), None) is None:
+            self.fail_unless(ok, Failure(kind, (f"{message}\n{advice}".strip(),), needs_callers_line=True))
+        else:
+            self.fail_unless(ok, Failure(kind, (located(message, advice),)))
+
+    def fail_unless(self, ok: Term, failure: Failure) -> None:
         for path in self.paths:
             for condition, taken in path.taken:
                 ok = ok | (~condition if taken else condition)
-        if ok.constant is False:
-            raise kind(*arguments)
-        if ok.constant is None and ok.value not in self._checked:
-            self._checked.add(ok.value)
-            self.failures.append((kind, arguments))
+        if ok.constant is False and not self.builder.depth:  # A loop may have no steps.
+            raise error_of(failure)
+        # A check in a region that has closed may never run, or may have been thrown away.
+        is_checked = ok.value in self._checked and self.builder.is_open(self._checked[ok.value])
+        if ok.constant is not True and not is_checked:
+            self._checked[ok.value] = self.builder.block
+            self.failures.append(failure)
             self.builder.add(arr.CheckOp, [ok.value], code=len(self.failures))
+
+
+def error_of(failure: Failure) -> BaseException:
+    if failure.needs_callers_line:
+        return failure.kind(located(*failure.arguments[0].split("\n", 1)))
+    return failure.kind(*failure.arguments)

@@ -17,12 +17,13 @@ from actc.frontend.elementwise import Elementwise
 from actc.frontend.guards import guard_item
 from actc.frontend.kernel import Kernel
 from actc.frontend.loops import map_first_axis
-from actc.frontend.operands import lift, show
+from actc.frontend.operands import broadcast_shapes, lift, show
+from actc.frontend.pullback import Pullback
 from actc.frontend.regions import Results, inline, is_numeric
 from actc.frontend.rules.views import moveaxis
 from actc.frontend.substitution import substitute
 from actc.frontend.trace import current, located, state
-from actc.primitives import arithmetic
+from actc.primitives import arithmetic, arrays
 
 Function = Callable[..., Any]
 _recent: OrderedDict[Hashable, Kernel] = OrderedDict()
@@ -129,9 +130,10 @@ def derivative(fn: Function, argnum: int = 0) -> Kernel:
 
     def slope(*args: Any, **kwargs: Any) -> Any:
         given = [lift(x) if type(x) in (list, tuple) else x for x in args]
-        shape = np.broadcast_arrays(*(lift(x) for x in (*given, *kwargs.values()) if is_numeric(x)))[0].shape
+        shape = broadcast_shapes(*(lift(x).dims for x in (*given, *kwargs.values()) if is_numeric(x)))
         if -len(given) <= argnum < len(given) and is_numeric(x := given[argnum]):
-            given[argnum] = np.broadcast_to(lift(np.multiply(x, 1.0) if lift(x).weak else x), shape)
+            x = lift(x * 1.0 if lift(x).weak else x)
+            given[argnum] = x.like(arrays.broadcast_to(x.term, shape))
         result, pullback = trace_vjp(
             *_in_arguments(fn if isinstance(fn, Elementwise) else Elementwise(fn), [argnum], given, kwargs)
         )
@@ -163,11 +165,10 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
         value, aux = _split_aux(result, has_aux)
         return (value, lambda cotangent: pull(_with_aux(cotangent, aux, has_aux)), aux)[: 2 + has_aux]
     value, aux = _split_aux(_compiled(fn, "value", lambda *given: inline(fn, given))(*primals), has_aux)
-    kept = trees.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, primals)
     reverse = _compiled(
         fn, "vjp", lambda *given: vjp(fn, *given[:-1], has_aux=has_aux)[1](given[-1]), has_aux=has_aux
     )
-    return (value, lambda cotangent: reverse(*kept, cotangent), aux)[: 2 + has_aux]
+    return (value, Pullback(reverse, primals, value), aux)[: 2 + has_aux]
 
 
 def jvp(fn: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -191,7 +192,7 @@ def vmap(fn: Function, in_axes: Any = 0, out_axes: Any = 0) -> Kernel:
                     f"vmap's in_axes, {in_axes!r}, do not fit the arguments {trees.describe(trees.flatten(args)[1])}"
                 )
             )
-        items = {at: moveaxis(leaves[at], axis, 0) for at, axis in enumerate(axes) if axis is not None}
+        items = {at: moveaxis(lift(leaves[at]), axis, 0) for at, axis in enumerate(axes) if axis is not None}
 
         def one(*rows: Any) -> Any:
             chosen = dict(zip(items, rows, strict=True))

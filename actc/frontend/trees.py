@@ -71,6 +71,14 @@ def leaves_like(structure: Structure, tree: Any, spread: bool = False) -> list[A
     return None if any(part is None for part in found) else [leaf for part in found for leaf in part or ()]
 
 
+def containers(structure: Structure) -> Iterator[Structure]:
+    """The structure of each tuple, list and dict in a tree."""
+    if structure is not None:
+        yield structure
+        for child in structure[2]:
+            yield from containers(child)
+
+
 def describe(structure: Structure) -> str:
     class Leaf:
         def __repr__(self) -> str:

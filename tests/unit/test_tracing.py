@@ -237,11 +237,11 @@ def test_sizes_and_python_numbers_keep_pythons_meaning():
 def test_a_view_that_cannot_be_kept_in_step_is_refused():
     def stale(x):
         y = np.outer(x, x)
-        row = y[x.argmax()]
+        line = y[:, 1:].reshape(-1)
         y += 1
-        return row
+        return line
 
-    with pytest.raises(actc.TraceError, match="view"):
+    with pytest.raises(actc.TraceError, match="share their memory"):
         actc.jit(stale)(X)
 
 

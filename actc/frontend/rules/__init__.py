@@ -5,8 +5,11 @@ from actc.frontend.rules import (  # noqa: F401
     creation,
     elementwise,
     indexing,
+    joining,
+    positions,
     reductions,
     sorting,
+    ufuncs,
     views,
 )
 from actc.frontend.rules.dispatch import call

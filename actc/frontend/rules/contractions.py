@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import operator
+import re
+import string
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from actc.dialects.symbolic import Expr
+from actc.dialects.index_map import IndexMap
+from actc.dialects.symbolic import Expr, axis
 from actc.dialects.types import I32
 from actc.frontend import dtypes
-from actc.frontend.operands import as_axes, common_dtype, converted, lift, show
-from actc.frontend.rules.dispatch import RULES, rule
+from actc.frontend.operands import as_array, as_axes, common_dtype, converted, same_shape, show
+from actc.frontend.rules.dispatch import as_output, write
+from actc.frontend.rules.table import Array, Operand, rule
+from actc.frontend.rules.ufuncs import store
 from actc.frontend.rules.views import ravel
-from actc.frontend.trace import current, located, refuse
-from actc.frontend.traced import Traced
+from actc.frontend.trace import current, located
+from actc.frontend.traced import Order, Traced
 from actc.primitives import arrays
 from actc.primitives.arithmetic import product
 
 Labels = Sequence[Hashable]
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+product_rule = partial(rule, is_approximate=True)
 
 
 def contract(
@@ -61,53 +70,83 @@ def contract(
         pending.insert(0, (total, kept))
 
 
-@rule("matmul")
-def _matmul(a: Any, b: Any) -> Traced:
-    a, b = lift(a), lift(b)
+@product_rule("matmul")
+def _matmul(a: Array, b: Array, out: Any = None) -> Traced:
     if not a.dims or not b.dims:
         raise ValueError(located("matmul: an operand does not have enough dimensions"))
     batch = list(range(-max(a.ndim, b.ndim) + 2, 0))
     rows, columns = ["m"] * (a.ndim > 1), ["n"] * (b.ndim > 1)
     labels = [[*range(2 - a.ndim, 0), *rows, "k"], [*range(2 - b.ndim, 0), "k", *columns]]
-    return contract([a, b], labels, [*batch, *rows, *columns], batch)
+    result = contract([a, b], labels, [*batch, *rows, *columns], batch)
+    if out is None:
+        return result
+    target, core = as_output(out[0]), len(rows + columns)
+    same_shape(target.dims[target.ndim - core :], result.dims[result.ndim - core :])
+    return store(target, result)
 
 
-@rule(np.tensordot)
-def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
-    a, b = lift(a), lift(b)
-    ours, theirs = axes if type(axes) in (tuple, list) else (range(-axes, 0), range(axes))
+@product_rule(np.tensordot)
+def _tensordot(a: Array, b: Array, axes: Any = 2) -> Traced:
+    ours, theirs = axes if type(axes) in (tuple, list, np.ndarray) else (range(-axes, 0), range(axes))
     shared = dict(zip(as_axes(theirs, b.ndim), as_axes(ours, a.ndim), strict=True))
     labels = [list(range(a.ndim)), [shared.get(at, a.ndim + at) for at in range(b.ndim)]]
-    return contract(
-        [a, b], labels, [label for own in labels for label in own if label not in shared.values()]
-    )
+    kept = [label for own in labels for label in own if label not in shared.values()]
+    return contract([a, b], labels, kept).as_array()
 
 
-def _along(a: Any, b: Any, second: int) -> Any:
-    a, b = lift(a), lift(b)
-    return _tensordot(a, b, (-1, max(second, -b.ndim))) if a.dims and b.dims else a * b
+def _along(second: int, a: Array, b: Array) -> Any:
+    """The sum over a's last axis, and one of b's."""
+    result = _tensordot(a, b, (-1, max(second, -b.ndim))) if a.dims and b.dims else a * b
+    return result if np.ndim(result) else result[()]
 
 
-RULES[np.dot] = lambda a, b: _along(a, b, -2)
-RULES[np.inner] = lambda a, b: _along(a, b, -1)
-RULES[np.vdot] = lambda a, b: _along(ravel(a), ravel(b), -1)
-RULES[np.outer] = lambda a, b: ravel(a)[:, None] * ravel(b)
+product_rule(np.dot)(partial(_along, -2))
+product_rule(np.inner)(partial(_along, -1))
+
+
+@product_rule(np.vdot)
+def _vdot(a: Array, b: Array) -> Any:
+    return _along(-1, ravel(a), ravel(b))
+
+
+@rule(np.outer)
+def _outer(a: Array, b: Array, out: Any = None) -> Any:
+    return np.multiply(ravel(a)[:, None], ravel(b), out=out)
 
 
 def _labels(text: str, rank: int) -> list[Hashable]:
     before, dots, after = text.partition("...")
     hidden = rank - len(before + after)
-    if not (before + after + "a").isalpha() or hidden < 0 or (hidden and not dots):
+    if not re.fullmatch("[a-zA-Z]*", before + after) or hidden < 0 or (hidden and not dots):
         raise ValueError(located(f"the einsum subscripts {text!r} do not fit an array of {rank} dimensions"))
     return [*before, *range(-hidden, 0), *after]
 
 
-@rule(np.einsum)
-def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
-    if type(subscripts) is not str:
-        raise refuse("np.einsum can only be compiled with its subscripts in a string.")
+def _from_sublists(operands: Sequence[Any]) -> tuple[Any, ...]:
+    """`a, [0, 1], b, [1, 2], [0, 2]` as `"AB,BC->AC", a, b`."""
+
+    def letter(label: Any) -> str:
+        if label is not Ellipsis and not 0 <= operator.index(label) < len(_LETTERS):
+            raise ValueError(located(f"an einsum subscript must be from 0 to {len(_LETTERS) - 1}"))
+        return "..." if label is Ellipsis else _LETTERS[label]
+
+    inputs = ",".join("".join(map(letter, sublist)) for sublist in operands[1::2])
+    output = "->" + "".join(map(letter, operands[-1])) if len(operands) % 2 else ""
+    return inputs + output, *operands[: len(operands) // 2 * 2 : 2]
+
+
+def _rearranged(a: Traced, labels: Labels, result: Labels) -> Traced:
+    """With one operand and no sum, `einsum` gives a view, through which even a diagonal can be written."""
+    shape = tuple(a.dims[labels.index(label)] for label in result)
+    return a.make_view(shape, IndexMap(tuple(axis(result.index(label)) for label in labels)), Order.UNKNOWN)
+
+
+@product_rule(np.einsum, is_rehearsed=False)
+def _einsum(*operands: Operand, out: Any = None, optimize: Any = False) -> Traced:
+    """Whatever order `optimize` asks for, the operands are taken from left to right."""
+    subscripts, *given = operands if type(operands[0]) is str else _from_sublists(operands)
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    lifted = [lift(operand) for operand in operands]
+    lifted = [as_array(operand) for operand in given]
     if inputs.count(",") + 1 != len(lifted):
         raise ValueError(located(f"the einsum subscripts {subscripts!r} do not fit {len(lifted)} operands"))
     labels = [_labels(text, x.ndim) for text, x in zip(inputs.split(","), lifted, strict=True)]
@@ -120,5 +159,17 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
         raise ValueError(
             located(f"the einsum output {output!r} repeats a subscript, or has one that no input has")
         )
+    if out is not None:
+        dtype = dtypes.promote(as_output(out).dtype, *(x.dtype for x in lifted))
+        if dtype != out.dtype:
+            raise TypeError(
+                located(f"einsum cannot cast {dtype} to {out.dtype} according to the rule 'safe'")
+            )
+        lifted = [x.astype(dtype) for x in lifted]
     made = contract(lifted, labels, result, [x for x in every if all(own.count(x) < 2 for own in labels)])
-    return made.maybe_view_of(lifted[0]) if len(lifted) == 1 and set(result) == set(every) else made
+    if out is not None:
+        return write(out, made, "np.einsum")
+    if len(lifted) == 1 and made.dims and set(result) == set(every):
+        return _rearranged(lifted[0], labels[0], result)
+    made.order = Order.UNKNOWN if made.ndim > 1 else None
+    return made

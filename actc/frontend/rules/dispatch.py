@@ -2,145 +2,124 @@
 
 from __future__ import annotations
 
-import inspect
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from actc.frontend import dtypes, trees
-from actc.frontend.operands import fitted, lift, rounded
-from actc.frontend.trace import located, refuse
-from actc.frontend.traced import HOOKS, SMALL, Operators, Traced
-
-F = TypeVar("F", bound=Callable[..., Any])
-RULES: dict[Any, Callable[..., Any]] = {}
-"""By function, or for a ufunc by its name, or its name and method."""
-ALWAYS: set[Any] = set()
-"""Functions whose rules run on constants too: they make views, write, or make large arrays."""
+from actc.frontend.operands import fitted, lift, same_shape, show, stored_as
+from actc.frontend.rules.constants import are_constants, call_on_constants, need_plain_sizes_if_constant
+from actc.frontend.rules.rehearsal import rehearse
+from actc.frontend.rules.table import RULES, Call, plain_type
+from actc.frontend.trace import OUTSIDE_OR_REWRITE, located, refuse
+from actc.frontend.traced import HOOKS, Order, Traced
 
 _SIZE_DEPENDS_ON_DATA = {"unique", "nonzero", "flatnonzero", "argwhere", "compress", "extract", "trim_zeros"}
 
 
-def rule(*functions: Any, always: bool = False) -> Callable[[F], F]:
-    def register(implementation: F) -> F:
-        RULES.update(dict.fromkeys(functions, implementation))
-        ALWAYS.update(functions if always else ())
-        return implementation
-
-    return register
-
-
-def _constants(leaves: Sequence[Any], limit: float) -> list[Any] | None:
-    found: list[Any] = []
-    for leaf in leaves:
-        if issubclass(type(leaf), Operators):
-            known = leaf.known if type(leaf) is Traced else None
-            if known is None or known.size > limit:
-                return None
-            leaf = known.item() if leaf.weak and not leaf.dims else known
-        found.append(getattr(leaf, "stands_for", leaf) if isinstance(leaf, type) else leaf)
-    return found
+def as_output(out: Any) -> Traced:
+    """What `out=` names."""
+    if type(out) is Traced and not out.is_scalar:
+        return out
+    if type(out) is np.ndarray:
+        raise refuse("This writes to an array from another library.", "Write to np.array() of it.")
+    raise TypeError(located(f"out must be an array, not {out.__class__.__name__}"))
 
 
-def _wrap(value: Any) -> Any:
-    return (
-        Traced.of_constant(value.copy())
-        if type(value) is np.ndarray and dtypes.is_supported(value.dtype)
-        else value
-    )
+def write(out: Any, result: Any, name: str) -> Traced:
+    """For `out=`, where a function that is not a ufunc has it."""
+    out, result = as_output(out), lift(result)
+    if not same_shape(result.dims, out.dims) or not dtypes.is_same_kind(result.dtype, out.dtype):
+        raise refuse(
+            f"{name} gives {result.dtype}{show(result.dims)}, and cannot be compiled with an `out` "
+            f"of {out.dtype}{show(out.dims)}.",
+            "Assign its result instead: out[...] = result.",
+        )
+    out.assign(fitted(stored_as(result, out.dtype), out.dims))
+    return out
+
+
+def _has_unsupported_dtype(call: Call) -> bool:
+    wanted = plain_type(call.arguments.get("dtype"))
+    return wanted is not None and wanted != "bfloat16" and not dtypes.is_supported(np.dtype(wanted))
+
+
+def _inherit_order(results: Any, arguments: Any) -> None:
+    """NumPy lays most new arrays out like their operands."""
+    if any(type(x) is Traced and x.ndim > 1 and not x.is_row_major for x in trees.flatten(arguments)[0]):
+        for x in trees.flatten(results)[0]:
+            if type(x) is Traced and x.ndim > 1 and x.order is None:
+                x.order = Order.UNKNOWN
+
+
+def _total_in_type_of(out: Traced, call: Call) -> None:
+    """Unless it is given a type, a sum or a product is computed in one that holds its `out` too."""
+    first = lift(next(iter(call.arguments.values())))
+    if call.arguments.get("dtype") is None and dtypes.is_float(out.dtype):
+        call.arguments["dtype"] = dtypes.promote(first.dtype, out.dtype)
+
+
+def _follow(call: Call, name: str) -> Any:
+    unimplemented, out = call.unimplemented, call.arguments.get("out")
+    if unimplemented:
+        shown = ", ".join(f"`{keyword}`" for keyword in unimplemented)
+        raise refuse(f"{name} cannot be compiled with {shown}.", f"Leave that out. {OUTSIDE_OR_REWRITE}")
+    call.prepare()
+    if call.rule.is_rehearsed:
+        rehearse(call)
+    if type(out) is Traced and call.rule.is_approximate and call.rule.role("dtype") == "DType":
+        _total_in_type_of(out, call)
+    result = call.follow()
+    if call.rule.is_approximate and type(result) is Traced and dtypes.is_float(result.dtype):
+        need_plain_sizes_if_constant(call.arguments)
+    _inherit_order(result, call.arguments)
+    if out is None or "out" in call.rule.signature.parameters:
+        return result
+    return write(out[0] if type(out) is tuple else out, result, name)
 
 
 def _dispatch(
     key: Any, function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
-    kwargs = dict(kwargs)
-    out = kwargs.pop("out", None)
-    implementation = RULES.get(key)
-    leaves, structure = trees.flatten((args, kwargs))
-    constants = None if key in ALWAYS else _constants(leaves, SMALL if implementation else np.inf)
-    if constants is not None:
-        frozen = [_read_only(leaf) for leaf in constants]
-        plain_args, plain_kwargs = trees.unflatten(structure, frozen)
-        found = function(*plain_args, **plain_kwargs)
-        result = trees.map_leaves(_wrap, found) if type(found) in (np.ndarray, tuple, list) else found
-    elif implementation is None:
-        reason = (
-            "has a result whose size depends on the data, so it "
-            if name.split(".")[-1] in _SIZE_DEPENDS_ON_DATA
-            else ""
-        )
+    rule = RULES.get(key)
+    call = rule and Call.of(rule, function, args, kwargs)
+    is_covered = call is not None and not call.unimplemented and not _has_unsupported_dtype(call)
+    is_for_rule = call is not None and is_covered and call.rule.runs_on_constants
+    if not is_for_rule and are_constants((args, kwargs), any_size=not is_covered):
+        return call_on_constants(function, args, kwargs)
+    if call is not None:
+        return _follow(call, name)
+    if name.rpartition(".")[2] in _SIZE_DEPENDS_ON_DATA:
         raise refuse(
-            f"{name} {reason}cannot be compiled.", "Compute it outside the kernel and pass it as an argument."
+            f"{name} has a result whose size depends on the data, so it cannot be compiled.",
+            "Call it outside the kernel, or keep every element and choose with np.where(mask, a, b).",
         )
-    else:
-        result = _follow(implementation, name, args, kwargs)
-    return result if out is None else write(out[0] if type(out) is tuple else out, result, name)
-
-
-def _read_only(value: Any) -> Any:
-    """A function without a rule must not change a constant behind the tracer's back."""
-    if type(value) is np.ndarray:
-        value = value.view()
-        value.flags.writeable = False
-    return value
-
-
-def _follow(
-    implementation: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]
-) -> Any:
-    try:
-        return implementation(*args, **kwargs)
-    except TypeError:
-        try:
-            inspect.signature(implementation).bind(*args, **kwargs)
-        except TypeError as error:
-            raise refuse(
-                f"{name} cannot be compiled with these arguments: {error}.",
-                "Write it with np.where or other supported functions.",
-            ) from None
-        raise
-
-
-def write(out: Any, result: Any, name: str) -> Any:
-    if issubclass(type(out), Operators) and type(out) is not Traced:
-        return result  # A masked selection is a copy, so only the result matters.
-    if type(out) is not Traced:
-        raise refuse(
-            "This writes to an array that was made outside the function.", "Write to a .copy() of it."
-        )
-    result = lift(result)
-    kinds = ["buif".index(dtypes.stored(x.dtype).kind.replace("u", "i")) for x in (result, out)]
-    if kinds[0] > kinds[1]:
-        raise TypeError(
-            located(
-                f"Cannot cast {name} output from {result.dtype} to {out.dtype} with casting rule 'same_kind'"
-            )
-        )
-    known = result.known
-    if known is not None and out.parent is None and result.dims == out.dims:
-        out.assign(None, known.astype(out.dtype))
-    else:
-        out.assign(fitted(result.term if result.dtype == out.dtype else rounded(result, out.dtype), out.dims))
-    return out
+    raise refuse(f"{name} cannot be compiled.", OUTSIDE_OR_REWRITE)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    module = getattr(function, "__module__", None) or "numpy"
-    return _dispatch(
-        function, function, f"{module.replace('numpy', 'np', 1)}.{function.__name__}", args, kwargs
-    )
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return call_ufunc(owner, function.__name__, args, kwargs)
+    module = (getattr(function, "__module__", None) or "numpy").replace("numpy", "np", 1)
+    return _dispatch(function, function, f"{module}.{function.__qualname__}", args, kwargs)
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = ufunc.__name__
-    shown = f"{'np.' * hasattr(np, name)}{name}{'' if method == '__call__' else '.' + method}"
+    homes = (np._core.umath, sys.modules.get("scipy.special"))  # pyright: ignore
+    key = name if any(getattr(home, name, None) is ufunc for home in homes) else None  # Or a namesake.
+    shown = f"np.{name}" if getattr(np, name, None) is ufunc else name
     if method == "__call__":
-        return _dispatch(name, ufunc, shown, args, kwargs)
-    if method == "outer" and not kwargs:
-        first, second = map(lift, args)
-        return ufunc(first[(..., *[None] * second.ndim)], second)
-    return _dispatch((name, method), getattr(ufunc, method), shown, args, kwargs)
+        return _dispatch(key, ufunc, shown, args, kwargs)
+    if method == "outer":
+        first, second = (call(np.asarray, [x], {}) for x in args)
+        return call_ufunc(ufunc, "__call__", (first[(..., *[None] * second.ndim)], second), kwargs)
+    if type(kwargs.get("out")) is tuple:
+        kwargs = kwargs | {"out": kwargs["out"][0]}
+    return _dispatch((key, method), getattr(ufunc, method), f"{shown}.{method}", args, kwargs)
 
 
 HOOKS.update(call=call, ufunc=call_ufunc)

@@ -10,9 +10,9 @@ from actc.dialects.index_map import IndexMap, in_bounds
 from actc.dialects.symbolic import axes, axis, expr, operand
 from actc.dialects.types import I32, I64
 from actc.frontend import dtypes
-from actc.frontend.operands import as_axis, lift
-from actc.frontend.rules.dispatch import rule
-from actc.frontend.rules.indexing import take_along_axis
+from actc.frontend.operands import as_axis
+from actc.frontend.rules.positions import take_along_axis
+from actc.frontend.rules.table import Array, rule
 from actc.frontend.rules.views import ravel
 from actc.frontend.trace import current
 from actc.frontend.traced import Traced
@@ -49,13 +49,14 @@ def _sorted_order(keys: Term) -> Term:
 
 
 @rule(np.argsort)
-def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Traced:
-    a = ravel(a) if axis is None else lift(a)
+def argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Traced:
+    """A stable order is a right answer for every `kind`."""
+    a = ravel(a) if axis is None or not a.dims else a
     at = as_axis(axis or 0, a.ndim)
     keys = stop_gradient(a.term.cast(I32) if a.dtype == np.dtype(bool) else a.term)
     return Traced(arrays.move_axis(_sorted_order(arrays.move_axis(keys, at, 0)), 0, at), dtypes.INT64)
 
 
 @rule(np.sort)
-def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Traced:
+def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Traced:
     return take_along_axis(a, argsort(a, axis), axis)
