@@ -122,8 +122,12 @@ class MatmulOp(Op):
         require(len(elements) == 1, "element types must match")
 
 
+NO_INDEX: int = I64.limits[0]
+
+
 class CheckOp(Op):
-    """Makes the kernel return the status `code` unless its operand, a scalar, is true."""
+    """Makes the kernel return the status `code` unless its operand, a scalar, is true. An i64 operand
+    is an index that is out of range, which the status carries, or the least i64 if there is none."""
 
     name = "arr.check"
     operand_count = (1, 1)
@@ -132,7 +136,7 @@ class CheckOp(Op):
     code = base.integer()
 
     def check(self) -> None:
-        require_types(self.operands, [BOOL.type], "the condition")
+        require(self.operands[0].type in (BOOL.type, I64.type), "the condition must be i1 or i64")
         require(0 < self.code < 1 << 30, "the code must be a positive 30-bit integer")
 
 

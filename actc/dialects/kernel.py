@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from io import StringIO
 from typing import Any
 
@@ -11,11 +12,13 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from actc.dialects import base
-from actc.dialects.symbolic import is_size
+from actc.dialects.symbolic import Expr, is_size
 from actc.dialects.types import shape_of
 
 FORMAT_VERSION = 1
 """Of traced IR, which every later release must read."""
+SHORT_AXIS = 8
+"""An axis shorter than this is not worth a vector. No order of a sum depends on a longer one's size."""
 
 _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "format": (base.INTEGER, FORMAT_VERSION),
@@ -23,6 +26,7 @@ _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "requires": (base.EXPRS, ()),  # Expressions over sizes that the trace took to be at least 0.
     "target": (base.WORD, None),
     # The rest are set by lowering.
+    "assumes": (base.EXPRS, ()),  # Where all are at least 0, plain sizes would give the same bits.
     "sizes": (base.WORDS, ()),
     "outputs": (base.INTEGER, 0),
     "memory": (base.EXPRS, None),  # Bytes of workspace: shared, and for each thread.
@@ -41,6 +45,17 @@ def attribute(function: func.FuncOp, name: str) -> Any:
 def annotate(function: func.FuncOp, **values: Any) -> None:
     for name, value in values.items():
         function.attributes[f"act.{name}"] = _ATTRIBUTES[name][0].new(value)
+
+
+def at_least(size: Expr, least: int) -> list[Expr]:
+    """For `assume`: a symbolic size is at least so much, or there are no elements to sum."""
+    return [] if size.is_constant else [size * (size - least)]
+
+
+def assume(function: func.FuncOp, claims: Iterable[Expr]) -> None:
+    """Record what a pass took named sizes to be, when it chose an order for a sum of floats."""
+    if found := tuple(dict.fromkeys((*attribute(function, "assumes"), *claims))):
+        annotate(function, assumes=found)
 
 
 def check(function: func.FuncOp) -> None:

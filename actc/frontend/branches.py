@@ -12,7 +12,7 @@ from actc.dialects.types import BOOL
 from actc.errors import ActcError, LimitError
 from actc.frontend import trees
 from actc.frontend.operands import common_dtype, converted, lift, same_shape, show
-from actc.frontend.trace import Failure, current, error_of, refuse, user_frames
+from actc.frontend.trace import Failure, current, refuse, user_frames
 from actc.frontend.traced import HOOKS, Traced
 from actc.primitives import arrays
 from actc.primitives.arithmetic import select
@@ -149,5 +149,5 @@ def explore(run: Callable[[], Any]) -> Any:
 
     result = follow([])
     if result is _RAISED:
-        raise error_of(trace.failures[-1])
+        raise trace.failures[-1].error()
     return result

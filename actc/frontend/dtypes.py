@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from actc.dialects.types import ELEMENTS, F32, Element
+from actc.runtime.forking import fork_must_wait
 
 _BY_NAME = {element.dtype: element for element in ELEMENTS.values()}
 FLOAT64, INT64, BOOLEAN = np.dtype(np.float64), np.dtype(np.int64), np.dtype(bool)
@@ -45,7 +46,8 @@ def is_supported(dtype: np.dtype) -> bool:
 
 def as_dtype(value: Any) -> np.dtype:
     if isinstance(value, str) and value == "bfloat16":
-        import ml_dtypes
+        with fork_must_wait():
+            import ml_dtypes
 
         value = ml_dtypes.bfloat16
     dtype = np.dtype(value).newbyteorder("=") if not np.dtype(value).isnative else np.dtype(value)

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce, update_wrapper
 from types import MethodType
@@ -15,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from actc.dialects.kernel import SHORT_AXIS
 from actc.dialects.symbolic import Shape, expr, symbol
 from actc.frontend.arguments import Arguments, Spec
 from actc.frontend.lowered import Lowered, plain_values
@@ -22,6 +24,7 @@ from actc.frontend.program import Program, choose_target
 from actc.frontend.regions import inline
 from actc.frontend.trace import refuse, state
 from actc.runtime import shim
+from actc.runtime.forking import fork_must_wait
 
 _KEPT = 64
 """Programs for one signature, signatures, and bound calls."""
@@ -141,7 +144,7 @@ class Kernel:
         stale = len(family.programs)
         family.programs = [program for program in family.programs if program.is_current()]
         for program in family.programs:
-            if (sizes := program.match(arguments, shapes)) is not None:
+            if (sizes := program.match(arguments, shapes)) is not None and program.gives_plain_bits(sizes):
                 return program, sizes
         program = self._new_program(arguments, family, shapes)
         self._count_trace(arguments, stale > len(family.programs))
@@ -151,26 +154,21 @@ class Kernel:
     def _new_program(
         self, arguments: Arguments, family: Family, shapes: dict[int, tuple[int, ...]]
     ) -> Program:
-        """Sizes that have changed are symbolic. Equal ones share a name, and 0 and 1 stay fixed."""
+        """Sizes that have changed are symbolic, unless they are so small that their bits would differ."""
         places = [(at, axis, size) for at, shape in shapes.items() for axis, size in enumerate(shape)]
         family.varying |= {(at, axis) for at, axis, size in places if size != family.shapes[at][axis]}
-        changing = dict.fromkeys(
-            size for at, axis, size in places if (at, axis) in family.varying and size > 1
-        )
-        names = {size: f"n{count or ''}" for count, size in enumerate(changing)}
-        if names:
-            dims = {
-                at: tuple(
-                    symbol(names[n]) if (at, axis) in family.varying and n > 1 else expr(n)
-                    for axis, n in enumerate(shape)
-                )
-                for at, shape in shapes.items()
-            }
-            try:
-                return self._program(arguments, dims, {name: size for size, name in names.items()}, True)
-            except Exception:  # The function may need plain sizes; a real error comes again below.
-                pass
-        return self._program(arguments, {at: tuple(map(expr, shape)) for at, shape in shapes.items()}, {})
+        changing = {
+            (at, axis): size for at, axis, size in places if (at, axis) in family.varying and size > 1
+        }
+        long = {place: size for place, size in changing.items() if size >= SHORT_AXIS}
+        for chosen in filter(None, [changing, long] if long != changing else [changing]):
+            # The function may need plain sizes; a real error comes again below.
+            with suppress(Exception):
+                dims, sizes = _with_names(shapes, chosen)
+                program = self._program(arguments, dims, sizes, is_optional=True)
+                if program.gives_plain_bits(sizes):
+                    return program
+        return self._program(arguments, _with_names(shapes, {})[0], {})
 
     def _count_trace(self, arguments: Arguments, stale: bool) -> None:
         if len(self._traces) >= _TRACES_BEFORE_WARNING or str(self.__module__).startswith("actc."):
@@ -208,7 +206,8 @@ class Kernel:
             is self
         )
         try:
-            import cloudpickle
+            with fork_must_wait():
+                import cloudpickle
         except ImportError:
             cloudpickle = None
         if importable and (module != "__main__" or not cloudpickle):
@@ -217,6 +216,20 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<actc kernel {getattr(self, '__name__', '?')}>"
+
+
+def _with_names(
+    shapes: dict[int, tuple[int, ...]], chosen: dict[tuple[int, int], int]
+) -> tuple[dict[int, Shape], dict[str, int]]:
+    """The shapes with names for the chosen sizes, of which equal ones share a name, and the names' values."""
+    names = {size: f"n{count or ''}" for count, size in enumerate(dict.fromkeys(chosen.values()))}
+    dims = {
+        at: tuple(
+            symbol(names[size]) if (at, axis) in chosen else expr(size) for axis, size in enumerate(shape)
+        )
+        for at, shape in shapes.items()
+    }
+    return dims, {name: size for size, name in names.items()}
 
 
 def _rebuild(data: bytes) -> Kernel:

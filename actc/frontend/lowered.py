@@ -18,6 +18,7 @@ from actc.frontend import dtypes
 from actc.frontend.arguments import Arguments, Static
 from actc.frontend.program import Program
 from actc.lowering.targets import Target
+from actc.runtime.forking import fork_must_wait
 
 if TYPE_CHECKING:
     from actc.lowering.c_files import CKernel
@@ -107,7 +108,8 @@ class Lowered:
 
     def export(self, folder: str | os.PathLike[str], name: str) -> None:
         """Write `name.c` and `name.h`, which need only a C compiler and libm."""
-        from actc.lowering.c_files import is_free_name
+        with fork_must_wait():
+            from actc.lowering.c_files import is_free_name
 
         if not is_free_name(name):
             raise ValueError(
@@ -117,10 +119,9 @@ class Lowered:
             raise ValueError(f"{name!r} is already a name in the C library; choose another")
         program = self._program
         notes = [_describe(pair) for pair in (*self._inputs, *program.outputs)]
-        for status, (kind, arguments, *_) in enumerate(program.failures, 1):
-            notes.append(
-                f"Returns {status} for {kind.__name__}: {str(arguments[0] if arguments else '').partition(chr(10))[0]}"
-            )
+        for status, failure in enumerate(program.failures, 1):
+            first_line = failure.text.partition("\n")[0]
+            notes.append(f"Returns {status} for {failure.kind.__name__}: {first_line}")
         embedded: dict[int, list[Any]] = {
             len(self._inputs) + at: (
                 array.view(np.uint16) if dtypes.stored(array.dtype).is_narrow_float else array

@@ -16,6 +16,7 @@ from actc.frontend.trace import current, located, refuse, relocated
 from actc.frontend.traced import SMALL, Operators, Traced
 from actc.frontend.trees import flatten
 from actc.primitives import arrays
+from actc.primitives.arithmetic import trunc
 from actc.primitives.term import Term, constant
 
 UNSIZED = (
@@ -107,14 +108,20 @@ def converted(x: Traced, dtype: np.dtype) -> Term:
     is_number = x.weak and not x.dims
     if is_number and (known := x.known) is not None:
         try:
-            value = float(known.item()) if element.is_float else np.array(known.item(), dtype).item()
+            number = np.int64(known.item()) if known.dtype == object and dtype == BOOLEAN else known.item()
+            value = float(number) if element.is_float else np.array(number, dtype).item()
         except (OverflowError, ValueError) as error:
             raise relocated(error) from None
         return constant(current().builder, value, element)
     is_checked = is_number and (x.evaluate or x.size_expr is not None or x.is_unbounded)
-    if is_checked and x.dtype == INT64 and element.is_integer and dtype != INT64:
-        fits = (x.term >= element.limits[0]) & (x.term <= min(element.limits[1], 2**63 - 1))
-        current().check(fits, OverflowError, f"a Python integer is out of bounds for {dtype}")
+    if is_checked and element.is_integer and x.dtype != dtype and x.dtype != BOOLEAN:
+        least, most = element.limits
+        if dtypes.is_float(x.dtype):
+            current().check(x.term.equals(x.term), ValueError, "cannot convert float NaN to integer")
+            fits = (trunc(x.term) >= least) & (x.term < most + 1)
+        else:
+            fits = (x.term >= least) & (x.term <= min(most, 2**63 - 1))
+        current().check(fits, OverflowError, f"a Python number is out of bounds for {dtype}")
     return x.term.cast(element)
 
 

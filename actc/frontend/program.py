@@ -6,7 +6,7 @@ import copy
 import os
 import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -17,16 +17,17 @@ from xdsl.ir import Region
 from actc.dialects import kernel
 from actc.dialects.symbolic import Expr, Shape
 from actc.dialects.types import element_of, shape_of
-from actc.errors import CompileError, TraceError
+from actc.errors import CompileError
 from actc.frontend import dtypes, randomness, trees, volume
 from actc.frontend.arguments import Arguments, Spec, Static
 from actc.frontend.guards import still_holds, watch
 from actc.frontend.regions import Results
-from actc.frontend.trace import Trace, error_of, refuse
+from actc.frontend.trace import Trace, refuse
 from actc.frontend.traced import Order, Traced
 from actc.lowering.targets import TARGETS, Target, find_target
 from actc.passes.rewriter import functions, remove_unused
 from actc.runtime import library, shim
+from actc.runtime.forking import fork_must_wait
 
 if TYPE_CHECKING:
     from actc.lowering.c_files import CKernel
@@ -180,13 +181,28 @@ class Program:
             else None
         )
 
+    def gives_plain_bits(self, sizes: dict[str, int]) -> bool:
+        """Whether a trace with these sizes as plain numbers would give the same bits."""
+        if not self.is_optional or all(size.evaluate(sizes) >= kernel.SHORT_AXIS for size in self._axes):
+            return True
+        return all(claim.evaluate(sizes) >= 0 for claim in self._assumptions)
+
+    @cached_property
+    def _axes(self) -> set[Expr]:
+        return volume.symbolic_sizes(functions(self.module)[0].body.block)
+
+    @cached_property
+    def _assumptions(self) -> tuple[Expr, ...]:
+        return kernel.attribute(self.lower(choose_target(), "make-loops"), "assumes")
+
     def module_for(self, target: Target) -> ModuleOp:
         module = self.module.clone()
         kernel.annotate(functions(module)[0], target=target.name)
         return module
 
     def lower(self, target: Target, until: str | None = None) -> func.FuncOp:
-        from actc.lowering.pipeline import Compile, LowerToVector  # Not needed when the cache has the kernel.
+        with fork_must_wait():  # Imported late, since they are not needed when the cache has the kernel.
+            from actc.lowering.pipeline import Compile, LowerToVector
 
         module, names = self.module_for(target), list[str]()
         for step in (LowerToVector() if self.is_fused else Compile()).steps(module):
@@ -217,7 +233,8 @@ class Program:
         return [count for count, at in enumerate(self._array_places) if arguments[at].first_use is None]
 
     def c_kernel(self, target: Target) -> CKernel:
-        from actc.lowering.c_files import CKernel
+        with fork_must_wait():
+            from actc.lowering.c_files import CKernel
 
         return CKernel(self.lower(target))
 
@@ -236,10 +253,10 @@ class Program:
             )
         return self._libraries[target.name]
 
-    def fail(self, status: int) -> NoReturn:
-        if not 0 < status <= len(self.failures):
-            raise TraceError(f"status {status}")
-        raise error_of(self.failures[status - 1])
+    def fail(self, status: int, sizes: dict[str, int] | None = None) -> NoReturn:
+        """Raise for a kernel's status, which actc_abi.h describes."""
+        index, code = divmod(status, 1 << 32)
+        raise self.failures[code - 1].error(None if index == -(1 << 31) else index, sizes)
 
     def finish(self, outputs: Sequence[Any]) -> Any:
         rest = iter(outputs)
@@ -289,7 +306,7 @@ class Program:
             [sizes[name] for name in self.size_names],
             guards if guarded else (),
             None if plain and self.structure is None else tuple if flat else self.finish,
-            self.fail,
+            partial(self.fail, sizes=sizes),
         )
 
     @property

@@ -244,7 +244,7 @@ def _copy(function: types.FunctionType) -> types.FunctionType:
     for name, cell, real in zip(code.co_freevars, cells, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # An empty cell stays empty.
             value = guard(ATTRIBUTE, real, "cell_contents", real.cell_contents)
-            cell.cell_contents = value if name == "__class__" else substitute(value)
+            cell.cell_contents = substitute(value)
             before[name] = cell, cell.cell_contents
 
     def no_writes() -> None:
@@ -306,6 +306,11 @@ class _Object:
 
     def __getattribute__(self, name: str) -> Any:
         real = _real(self)
+        if name in ("__array__", "__array_interface__", "__array_struct__"):  # NumPy needs real arrays.
+            getattr(real, name)
+            return object.__getattribute__(self, name)
+        if not object.__getattribute__(self, "writable"):
+            guard(ATTRIBUTE, real, "__class__", real.__class__)
         if name == "__class__":
             # Python's own checks need the real class, and the user's code a stand-in.
             return substitute(type(real)) if type(sys._getframe(1).f_globals) is _Globals else type(real)
@@ -441,8 +446,12 @@ class _Super:
         start, instance = self.__dict__["pair"]
         real = _real(instance)
         order = (real if isinstance(real, type) else type(real)).__mro__
-        bound = _bind(_class_attribute(order[order.index(start) + 1 :], name), instance, real)
-        return getattr(super(start, real), name) if bound is MISSING else bound
+        key = order[order.index(start) + 1 :], name
+        bound = _bind(guard(PREDICATE, _find_in_class, key, _find_in_class(key)), instance, real)
+        if bound is not MISSING:
+            return bound
+        found = getattr(super(start, real), name)
+        return found if callable(found) else substitute(found)
 
 
 def _super(*args: Any) -> Any:

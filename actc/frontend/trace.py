@@ -18,9 +18,11 @@ from actc.dialects import arr
 from actc.dialects.builder import Builder
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import Expr, expr
-from actc.dialects.types import array_type
+from actc.dialects.types import BOOL, array_type
 from actc.errors import ActcError, LimitError, TraceError
 from actc.frontend import dtypes
+from actc.primitives import arrays
+from actc.primitives.arithmetic import larger, select
 from actc.primitives.term import Term
 from actc.runtime.shim import Guard
 
@@ -35,7 +37,8 @@ _ANY_SIZE = 720_720 * 64
 
 def is_library_frame(frame: FrameType) -> bool:
     name = frame.f_code.co_filename
-    return name.startswith(_LIBRARIES) or name.endswith(("contextlib.py", "functools.py"))
+    is_scipy = str(dict.get(frame.f_globals, "__name__")).startswith("scipy.")
+    return is_scipy or name.startswith(_LIBRARIES) or name.endswith(("contextlib.py", "functools.py"))
 
 
 def user_frames(until: FrameType | None = None) -> Iterator[FrameType]:
@@ -71,6 +74,22 @@ class Failure(NamedTuple):
     arguments: tuple[Any, ...]
     needs_callers_line: bool = False
     """The check is in a library's kernel that the user calls directly, from any line."""
+    extent: Expr | None = None
+    """For a check of indices: the size of their axis."""
+
+    @property
+    def text(self) -> str:
+        return " ".join(map(str, self.arguments))
+
+    def error(self, index: int | None = None, sizes: dict[str, int] | None = None) -> BaseException:
+        if self.extent is None and not self.needs_callers_line:
+            return self.kind(*self.arguments)
+        text = self.text
+        if self.extent is not None and index is not None:
+            text = text.replace("an index is", f"index {index} is", 1)
+        if self.extent is not None and sizes and self.extent.symbols <= sizes.keys():
+            text = text.replace(f"size {self.extent}", f"size {self.extent.evaluate(sizes)}", 1)
+        return self.kind(located(*text.split("\n", 1)) if self.needs_callers_line else text)
 
 
 class _State(threading.local):
@@ -92,6 +111,11 @@ def refuse(message: str, advice: str = "", kind: type[ActcError] = TraceError) -
     if state.trace and not state.trace.error:
         state.trace.error = error
     return error
+
+
+def _above_least(indices: Term) -> Term:
+    known = indices.constant
+    return larger(indices, arr.NO_INDEX + 1) if known is None else indices.like(max(known, arr.NO_INDEX + 1))
 
 
 class Trace:
@@ -207,26 +231,32 @@ class Trace:
 
     def check(self, ok: Term, kind: type[BaseException], message: str, advice: str = "") -> None:
         """Make the call raise unless the scalar `ok` holds, or the current branch is not taken."""
-        if next(user_frames(until=self._entry), None) is None:
-            self.fail_unless(ok, Failure(kind, (f"{message}\n{advice}".strip(),), needs_callers_line=True))
-        else:
-            self.fail_unless(ok, Failure(kind, (located(message, advice),)))
+        self.fail_unless(ok, self._failure(kind, message, advice))
 
-    def fail_unless(self, ok: Term, failure: Failure) -> None:
+    def check_indices(self, indices: Term, is_inside: Term, axis: int, extent: Expr) -> None:
+        """As `check`, for an array of indices. The error names one that is out of range."""
+        outside = select(is_inside, arr.NO_INDEX, _above_least(indices))
+        failure = self._failure(IndexError, f"an index is out of bounds for axis {axis} with size {extent}")
+        worst = arrays.reduce(outside, "maximum", range(len(outside.shape)))
+        self.fail_unless(worst, failure._replace(extent=extent))
+
+    def _failure(self, kind: type[BaseException], message: str, advice: str = "") -> Failure:
+        if next(user_frames(until=self._entry), None) is None:
+            return Failure(kind, (f"{message}\n{advice}".strip(),), needs_callers_line=True)
+        return Failure(kind, (located(message, advice),))
+
+    def fail_unless(self, verdict: Term, failure: Failure) -> None:
+        """`verdict` is the operand of an `arr.check`."""
+        passed = verdict.like(True if verdict.element is BOOL else arr.NO_INDEX)
         for path in self.paths:
             for condition, taken in path.taken:
-                ok = ok | (~condition if taken else condition)
-        if ok.constant is False and not self.builder.depth:  # A loop may have no steps.
-            raise error_of(failure)
+                verdict = select(condition, verdict, passed) if taken else select(condition, passed, verdict)
+        if verdict.constant == passed.constant:
+            return
+        if verdict.constant is not None and not self.builder.depth:  # A loop may have no steps.
+            raise failure.error(verdict.constant, self.sizes)
         # A check in a region that has closed may never run, or may have been thrown away.
-        is_checked = ok.value in self._checked and self.builder.is_open(self._checked[ok.value])
-        if ok.constant is not True and not is_checked:
-            self._checked[ok.value] = self.builder.block
+        if verdict.value not in self._checked or not self.builder.is_open(self._checked[verdict.value]):
+            self._checked[verdict.value] = self.builder.block
             self.failures.append(failure)
-            self.builder.add(arr.CheckOp, [ok.value], code=len(self.failures))
-
-
-def error_of(failure: Failure) -> BaseException:
-    if failure.needs_callers_line:
-        return failure.kind(located(*failure.arguments[0].split("\n", 1)))
-    return failure.kind(*failure.arguments)
+            self.builder.add(arr.CheckOp, [verdict.value], code=len(self.failures))

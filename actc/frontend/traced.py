@@ -364,6 +364,9 @@ class Traced(Operators):
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
         return HOOKS["call"](np.ndarray.astype, (self, dtype, *args), options)
 
+    def view(self, *args: Any, **options: Any) -> Any:
+        return HOOKS["call"](np.ndarray.view, (self, *args), options) if args or options else self[...]
+
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
 

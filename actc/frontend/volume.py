@@ -1,4 +1,4 @@
-"""Refuses a program so large that its loop counts or its workspace's size could wrap around."""
+"""The sizes in a traced program. One so large that a count could wrap around is refused."""
 
 from __future__ import annotations
 
@@ -24,6 +24,12 @@ def total(block: Block) -> Expr:
         inner = sum((total(region.block) for region in op.regions), ZERO)
         count = count + (inner * op.length if isinstance(op, arr.LoopOp) else inner)
     return count
+
+
+def symbolic_sizes(block: Block) -> set[Expr]:
+    """The length of each axis, in any array, that is not a plain number."""
+    values = [*block.args, *(result for op in block.walk() for result in op.results)]
+    return {size for value in values for size in shape_of(value.type) if not size.is_constant}
 
 
 def check(elements: Expr, sizes: Mapping[str, int]) -> None:

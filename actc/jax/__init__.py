@@ -42,9 +42,7 @@ def _plan(
         threads.get_num_threads(),
         program.captured_arrays(),
     )
-    texts = [
-        f"{kind.__name__}: {' '.join(map(str, arguments))}".encode() for kind, arguments in program.failures
-    ]
+    texts = [f"{each.kind.__name__}: {each.text}".encode() for each in program.failures]
     messages = (ctypes.c_char_p * len(texts))(*texts)
     header = [code.address("actc_run"), shim.shim().current_threads, ctypes.addressof(messages)]
     header += [workers, elementwise, len(captured)]

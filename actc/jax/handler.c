@@ -45,7 +45,7 @@ XLA_FFI_Error *actc_handler(XLA_FFI_CallFrame *frame) {
     const unsigned mode = GET_MODE(); /* XLA flushes subnormals to zero; actc's kernels keep them. */
     SET_MODE(mode & ~FLUSH_TO_ZERO);
     const int64_t *sizes = plan->is_elementwise ? &elements : plan->rest + plan->captured;
-    const int status = plan->run(arrays, sizes, arrays[count - 1], threads.workers > 1 ? &threads : NULL);
+    const int status = actc_code(plan->run(arrays, sizes, arrays[count - 1], threads.workers > 1 ? &threads : NULL));
     SET_MODE(mode);
     if (!status) return NULL;
     XLA_FFI_Error_Create_Args error = {

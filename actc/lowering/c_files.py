@@ -98,7 +98,13 @@ class CKernel:
         parameters = ", ".join([*self.parameters, "void *actc_memory", "const struct actc_threads *threads"])
         aligned = f"    uint8_t *workspace = (uint8_t *)(((uintptr_t)actc_memory + {ALIGNMENT - 1}) & ~(uintptr_t){ALIGNMENT - 1});"
         body = "\n".join(
-            [f"static int actc_kernel({parameters}) {{", aligned, *self.printer.lines, "    return 0;", "}"]
+            [
+                f"static actc_status actc_kernel({parameters}) {{",
+                aligned,
+                *self.printer.lines,
+                "    return 0;",
+                "}",
+            ]
         )
         code = _without_unused("\n\n".join([*self.printer.definitions, body, entry_points]))
         helpers: list[str] = []
@@ -147,7 +153,7 @@ class CKernel:
             "actc_workspace_entry actc_workspace_size;\nactc_entry actc_run;\n\n"
             "size_t actc_workspace_size(const int64_t *sizes, int64_t workers) {\n"
             f"    (void)sizes, (void)workers;\n    return {self._workspace(sizes, 'workers')};\n}}\n\n"
-            "int actc_run(void *const *arrays, const int64_t *sizes, void *workspace, const struct actc_threads *threads) {\n"
+            "actc_status actc_run(void *const *arrays, const int64_t *sizes, void *workspace, const struct actc_threads *threads) {\n"
             f"    (void)arrays, (void)sizes;\n    return actc_kernel({', '.join(arguments)});\n}}"
         )
 
@@ -169,7 +175,7 @@ class CKernel:
         unused = "".join(f"    (void){size_name};\n" for size_name in self.sizes.values())
         source = self._file(
             f"{size} {{\n{unused}    return {self._workspace(self.sizes)};\n}}\n\n"
-            f"{run} {{\n{checks}    return actc_kernel({', '.join([*arguments, 'workspace', 'NULL'])});\n}}",
+            f"{run} {{\n{checks}    return actc_code(actc_kernel({', '.join([*arguments, 'workspace', 'NULL'])}));\n}}",
             f'#include "{name}.h"',
         )
         described = [

@@ -146,6 +146,9 @@ class BodyPrinter:
                 total = registers.folded("add", operands[0])
                 is_nan = registers.any(registers.apply("not_equal", [total, total], BOOL))
                 self.write(f"if (__builtin_expect({is_nan}, 0)) break;")
+            case arr.CheckOp() if operands[0].element is not BOOL:
+                index = operands[0].text
+                self.write(f"if ({index} != INT64_MIN) return actc_bad_index({op.code}, {index});")
             case arr.CheckOp():
                 self.write(f"if (!{operands[0].text}) return {op.code};")
             case scf.ForOp():

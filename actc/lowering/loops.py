@@ -204,7 +204,9 @@ class MakeLoops(FunctionPass):
             for at, value in enumerate(values)
         ]
         elements = Elements(dict(zip(old.args, buffers, strict=False)))
-        items = schedule(Planner(elements).plan(old, buffers[len(old.args) :]))
+        planner = Planner(elements)
+        items = schedule(planner.plan(old, buffers[len(old.args) :]))
+        kernel.assume(function, planner.assumed)
         memory = Memory.plan(items)
 
         block = Block(

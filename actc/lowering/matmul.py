@@ -32,8 +32,7 @@ class MatmulLoops:
         self.batches, self.rows, self.depth = *self.stage.domain[:2], self.stage.domain[2:]
         self.columns = divide(self.stage.buffer.size, self.batches * self.rows)[0]
         self.panels = SIZES.ceildiv(self.columns, self.stage.width)
-        rest = product(self.depth[1:])
-        self.block = max(1, _DEPTH // rest.offset) if rest.is_constant else 1
+        self.block = SIZES.maximum(SIZES.floordiv(expr(_DEPTH), product(self.depth[1:])), 1)
 
     def emit(self, begin: Expr, count: Expr, point: Point) -> None:
         if self.batches == 1:
@@ -89,9 +88,9 @@ class MatmulLoops:
         emitter, stage, width = self.emitter, self.stage, self.stage.width
         assert stage.panels
         packed, batch = stage.panels, point.variables["i0"]
-        even = self.depth[0].is_constant and self.depth[0].offset % self.block == 0
+        even = self.block.is_constant and divide(self.depth[0], self.block)[1] == 0
         extents = (
-            expr(self.block) if even else SIZES.minimum(self.depth[0] - start, self.block),
+            self.block if even else SIZES.minimum(self.depth[0] - start, self.block),
             *self.depth[1:],
         )
 

@@ -43,6 +43,7 @@ class Planner:
     costs: dict[SSAValue, tuple[int, int]] = field(default_factory=dict[SSAValue, tuple[int, int]])
     """For values that are not stored: the cost and the depth of recomputing an element."""
     variables: count[int] = field(default_factory=lambda: count(1000))
+    assumed: list[Expr] = field(default_factory=list[Expr])
 
     def plan(self, block: Block, outputs: list[Buffer]) -> list[Step]:
         """The steps that compute a block's yielded values into `outputs`."""
@@ -56,7 +57,7 @@ class Planner:
             elif isinstance(op, arr.ScanOp):
                 steps += self.scan(op, homes)
             elif isinstance(op, arr.ReduceOp):
-                steps += Reductions(self.elements, self.variables).reduce(
+                steps += Reductions(self.elements, self.variables, self.assumed).reduce(
                     op, homes.get(op.result) or _new_buffer(op.result)
                 )
             elif isinstance(op, arr.MatmulOp):

@@ -1,4 +1,8 @@
-"""The stages of a reduction: along rows, down columns, or across rows in chunks."""
+"""The stages of a reduction: along rows, down columns, or across rows in chunks.
+
+A kernel's bits must not depend on which of its sizes are named. So wherever a size decides between two
+ways to sum floats, either both give the same bits, or the choice for a named size is recorded.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +10,23 @@ from dataclasses import dataclass
 from itertools import count
 
 from actc.dialects import arr
+from actc.dialects.kernel import SHORT_AXIS, at_least
 from actc.dialects.ranges import SIZES
-from actc.dialects.symbolic import ONE, Expr, axes, expr, linearize, product, symbol
+from actc.dialects.symbolic import ONE, Expr, Shape, axes, expr, linearize, product, symbol
 from actc.dialects.types import F32, shape_of
 from actc.lowering.accumulators import Accumulator
 from actc.lowering.elements import Buffer, Elements, Node, depends_on, walk
-from actc.lowering.stages import CHUNK, RECENT_ROWS, Stage, Step, frame
+from actc.lowering.stages import CHUNK, RECENT_ROWS, Stage, Step, frame, is_short, rounds
 
-_SHORT = 8
-"""An axis shorter than this is not worth a vector of its own."""
+_LEAST_CHUNK = 1 << 17
+_LEAST_CHUNK_TERMS = 64
 
 
 @dataclass
 class Reductions:
     elements: Elements
     variables: count[int]
+    assumed: list[Expr]
 
     def reduce(self, op: arr.ReduceOp, buffer: Buffer) -> list[Step]:
         (source,) = op.operands
@@ -29,24 +35,25 @@ class Reductions:
         reduced, kept = [at for at in live if at in op.axes], [at for at in live if at not in op.axes]
         terms, sizes = product(shape[at] for at in reduced), tuple(shape[at] for at in kept)
         self.elements.stored[op.result] = buffer
+        if rounds(op.kind, buffer.element):
+            self.assumed += _assumptions(shape, live, reduced)
 
-        def below(size: Expr, limit: int) -> bool:
-            return size.is_constant and size.offset < limit
-
+        # The last axis chooses the order: rows are summed in lanes, and columns one row after another.
         last_reduced = bool(reduced) and live[-1] in reduced
-        # Short columns are summed as the first rows of long ones are, so a named size changes no bits.
+        in_lanes = last_reduced or (bool(kept) and is_short(sizes[-1]))
+        # Short columns are summed as the first rows of long ones are.
         down_columns = bool(kept) and live == reduced + kept and op.kind == "add" and buffer.element is F32
-        across_rows = (
-            bool(reduced) and live[0] in reduced and not below(terms, RECENT_ROWS + 1 if down_columns else 64)
+        is_few = terms.is_constant and terms.offset < (
+            RECENT_ROWS + 1 if down_columns else _LEAST_CHUNK_TERMS
         )
-        narrow = bool(kept) and below(sizes[-1], _SHORT) and not below(terms, 64)
-        if (
-            last_reduced and len(reduced) == 1 and 1 < terms.offset <= _SHORT and terms.is_constant
-        ) or not reduced:
+        is_few = is_few and (len(reduced) == 1 or not last_reduced or not rounds(op.kind, buffer.element))
+        if not reduced or (
+            in_lanes and len(reduced) == 1 and terms.is_constant and terms.offset <= SHORT_AXIS
+        ):
             node = self.tree(op, kept, terms.offset)
-        elif across_rows and not (narrow and not last_reduced):
+        elif live[0] in reduced and not is_few and (last_reduced or not in_lanes):
             return self.reduce_across_rows(op, buffer, live)
-        elif last_reduced or narrow:
+        elif in_lanes:
             domain, index, ranges = frame(shape, kept + reduced)
             node, address = self.elements.read(source, index, (), ranges), linearize(axes(len(kept)), sizes)
             return [Stage(domain, node, buffer, address, kind=op.kind, reduced=len(reduced))]
@@ -79,14 +86,14 @@ class Reductions:
                 load.exprs[0].stride(name) not in (0, 1) or depends_on(load.children, name) for load in loads
             )
 
-        long = [at for at in live if not (shape[at].is_constant and shape[at].offset < _SHORT)]
+        long = [at for at in live if not is_short(shape[at])]
         kept = [at for at in live if at not in op.axes]
         lasts = [*live[-1:], *(at for at in long if at in op.axes or at == kept[-1])]
         best = min(lasts, key=scattered, default=None)
         return sorted(live, key=lambda at: at == best)
 
     def tree(self, op: arr.ReduceOp, kept: list[int], length: int) -> Node:
-        """A short last axis, combined in the order that `vec.reduce` would."""
+        """One short axis, combined in the order that `vec.reduce` would."""
         shape = shape_of(op.operands[0].type)
         _, index, ranges = frame(tuple(size if at in kept else ONE for at, size in enumerate(shape)))
         points = (
@@ -101,6 +108,9 @@ class Reductions:
                 else node
                 for at, node in enumerate(nodes[:half])
             ]
+        if op.kind == "add" and nodes[0].element.is_float:  # Every sum starts from 0.0, so none is -0.0.
+            zero = self.elements.node("constant", nodes[0].element, 0.0)
+            return self.elements.apply("add", zero.element, nodes[0], zero)
         return nodes[0]
 
     def reduce_across_rows(self, op: arr.ReduceOp, buffer: Buffer, live: list[int]) -> list[Step]:
@@ -110,7 +120,9 @@ class Reductions:
         kept = [at for at in live if at not in op.axes]
         sizes = tuple(shape[at] for at in kept)
         terms = product(shape[at] for at in op.axes)
-        most = SIZES.minimum(SIZES.floordiv(product(shape), 1 << 17), SIZES.floordiv(terms, 64))
+        most = SIZES.minimum(
+            SIZES.floordiv(product(shape), _LEAST_CHUNK), SIZES.floordiv(terms, _LEAST_CHUNK_TERMS)
+        )
         chunks = SIZES.maximum(SIZES.minimum(most, 16), 1)
         accumulator = Accumulator(op.kind, buffer.element)
         partials = Buffer(accumulator.wide, chunks * accumulator.cells * buffer.size)
@@ -131,3 +143,19 @@ class Reductions:
         if total.element is not buffer.element:
             total = self.elements.apply("cast", buffer.element, total)
         return [first, Stage(sizes, total, buffer, position)]
+
+
+def _assumptions(shape: Shape, live: list[int], reduced: list[int]) -> list[Expr]:
+    """What the order of a sum takes its named sizes to be."""
+    if not reduced:
+        return []
+    last, is_moved = shape[live[-1]], live != sorted(live)
+    is_one_row = reduced == live[-1:] and not is_moved
+    if is_one_row and last.is_constant and last.offset < 2 * _LEAST_CHUNK:
+        return []
+    claims = [claim for size in shape for claim in at_least(size, 2)]
+    if not is_one_row:
+        claims += at_least(last, SHORT_AXIS)
+    if len(reduced) > 1 and is_short(last):  # The lanes then run along the last reduced axis.
+        claims += at_least(shape[reduced[-1]], SHORT_AXIS)
+    return claims

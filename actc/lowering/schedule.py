@@ -39,7 +39,7 @@ def row_counts(stage: Stage) -> dict[Expr, int]:
         return {product(stage.domain[: stage.row_axes]): stage.row_axes}
     most = rank - stage.reduced
     if stage.chunks is not None:
-        most = rank if stage.reduced == rank else min(most, rank - 1)
+        most = rank - stage.keeps_rows_apart if stage.reduced == rank else min(most, rank - 1)
     return {product(stage.domain[:count]): count for count in range(1, most + 1)} or {ONE: 0}
 
 
@@ -67,6 +67,14 @@ def _holds_back(small: Stage, large: Stage) -> bool:
     return SIZES.nonnegative(greater - 8 * lesser) and not SIZES.nonnegative(LEAST_SHARED_WORK - greater)
 
 
+def _cuts_runs(stage: Stage, total: Stage) -> bool:
+    """Whether sharing tiles with a stage would move the blocks in which floats are summed."""
+    if not total.rounds_in_lanes or total.reduced < len(total.domain):
+        return False
+    is_tiled_otherwise = len(stage.domain) > 1 or stage.panels is not None
+    return total.runs_across_rows or (len(total.domain) == 1 and is_tiled_otherwise)
+
+
 @dataclass(eq=False)
 class Nest:
     domain: Shape
@@ -89,6 +97,8 @@ class Nest:
     def accepts(self, stage: Stage) -> bool:
         if stage.domain != self.domain or stage.panels or self.stages[0].panels or self.cost > _NEST_COST:
             return False
+        if stage.runs_across_rows or self.stages[0].runs_across_rows:
+            return False
         if (stage.reduced or self.reduced) and self.cost + stage.cost > REDUCING_NEST_COST:
             return False
         earlier = self.writers.get(stage.buffer)
@@ -105,6 +115,8 @@ class Nest:
             e for s in self.stages for e in (s.address, *s.conditions, *(e for n in s.nodes for e in n.exprs))
         }
         start = len(self.domain) - 1
+        if any(stage.keeps_rows_apart for stage in self.stages):
+            return start
         while start > (len(self.domain) - self.reduced if self.reduced else 0):
             strides = ((value.stride(f"i{start - 1}"), value.stride(f"i{start}")) for value in exprs)
             if not all(b is not None and a == b * self.domain[start] for a, b in strides):
@@ -167,6 +179,7 @@ class Group:
         if stage.indices and not self.has_domain(stage.domain) and stage.buffer not in self.writers:
             return []  # A scatter by data would keep the group on one thread, and share no loop.
         clash = clash or any(_holds_back(stage, other) or _holds_back(other, stage) for other in self.stages)
+        clash = clash or any(_cuts_runs(stage, other) or _cuts_runs(other, stage) for other in self.stages)
         full = len(self.nests) >= _GROUP_NESTS
         if (
             full

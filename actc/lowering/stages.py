@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from actc.dialects.kernel import SHORT_AXIS
 from actc.dialects.ranges import Ranges
 from actc.dialects.symbolic import ZERO, Expr, Shape, axes, axis, linearize
+from actc.dialects.types import Element
 from actc.lowering.elements import Buffer, Node, walk
 
 REDUCING_NEST_COST = 160
@@ -15,6 +17,15 @@ RECENT_ROWS = 48
 """Columns are summed this many rows at a time in float32: a product's tile, which must stay whole."""
 CHUNK = "i999"
 """The variable that counts a long reduction's chunks, each of which has its own partial result."""
+
+
+def is_short(size: Expr) -> bool:
+    return size.is_constant and size.offset < SHORT_AXIS
+
+
+def rounds(kind: str, element: Element) -> bool:
+    """Whether the order in which elements are combined shows in the result."""
+    return element.is_float and kind in ("add", "multiply")
 
 
 @dataclass(eq=False)
@@ -62,6 +73,25 @@ class Stage:
     @property
     def reads(self) -> list[Buffer]:
         return [node.data for node in self.loads] + ([self.panels] if self.panels else [])
+
+    @property
+    def rounds_in_lanes(self) -> bool:
+        """Whether its bits depend on where its runs of lanes start and end."""
+        return self.reduced > 0 and rounds(self.kind, self.value.element)
+
+    @property
+    def keeps_rows_apart(self) -> bool:
+        """Each row is a run of its own, so no tile and no other stage changes a bit."""
+        return (
+            self.rounds_in_lanes
+            and len(self.domain) > 1
+            and (self.reduced == 1 or not is_short(self.domain[-1]))
+        )
+
+    @property
+    def runs_across_rows(self) -> bool:
+        """Its rows are too short to be runs, so it shares no loop, where other stages would cut its runs."""
+        return self.rounds_in_lanes and len(self.domain) > 1 and not self.keeps_rows_apart
 
     @property
     def is_map(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from actc.frontend.kernel import jit
 from actc.frontend.operands import floating, lift
+from actc.frontend.rules.indexing import checked
 from actc.frontend.trace import located
 from actc.frontend.transforms import stop_gradient
 
@@ -59,9 +60,7 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
         )
     top, _, total = _shifted(logits, -1)
     # A negative label is an error, not a count from the end.
-    labels = (
-        np.where(labels < 0, logits.shape[-1], labels.astype(int)) if labels.dtype.kind == "i" else labels
-    )
+    checked(labels, logits.dims[-1], logits.ndim - 1, wraps=False)
     return np.mean(np.log(total) - (np.take_along_axis(logits, labels[..., None], -1) - top))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +22,7 @@ def _pair(value: Any, name: str, least: int) -> tuple[int, int]:
     return items[0], items[1]
 
 
-def _windows(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, fill: Any) -> Any:
+def _windows(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, mode: Any) -> Any:
     """A view with the axes (batch, channel, row, column, window row, window column)."""
     if x.ndim != 4:
         raise ValueError(
@@ -35,7 +34,7 @@ def _windows(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, fill: 
         _pair(dilation, "dilation", 1),
     )
     if any(padding):
-        x = np.pad(x, ((0, 0), (0, 0), *((p, p) for p in padding)), constant_values=fill)
+        x = np.pad(x, ((0, 0), (0, 0), *((p, p) for p in padding)), mode)
     span = tuple((k - 1) * d + 1 for k, d in zip(size, dilation, strict=True))
     return sliding_window_view(x, span, (2, 3))[
         :, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]
@@ -67,7 +66,7 @@ def conv2d(
                 f"an input of shape {x.shape} and weights of shape {w.shape} do not fit, in {groups} groups"
             )
         )
-    windows = _windows(x, w.shape[2:], stride, padding, dilation, 0)
+    windows = _windows(x, w.shape[2:], stride, padding, dilation, "constant")
     batch, filters, plane = x.shape[0], w.shape[0], windows.shape[2:4]
     windows = windows.reshape(batch, groups, w.shape[1], *windows.shape[2:])
     y = np.einsum("ngchwij,gfcij->ngfhw", windows, w.reshape(groups, filters // groups, *w.shape[1:]))
@@ -87,8 +86,8 @@ def max_pool2d(x: Any, size: Any, stride: Any = None, padding: Any = 0) -> Any:
     x, size = lift(x), _pair(size, "size", 1)
     if any(2 * p > k for p, k in zip(_pair(padding, "padding", 0), size, strict=True)):
         raise ValueError(located("padding must be at most half of the window's size"))
-    lowest = int(np.iinfo(x.dtype).min) if x.dtype.kind in "iu" else -math.inf
-    windows = _windows(x, size, size if stride is None else stride, padding, 1, lowest)
+    # A repeated edge never wins over the element that it repeats, so padding takes no gradient.
+    windows = _windows(x, size, size if stride is None else stride, padding, 1, "edge")
     if size[0] * size[1] > 16:
         flat = windows.reshape(*windows.shape[:4], size[0] * size[1])
         return np.take_along_axis(flat, np.argmax(flat, -1, keepdims=True), -1)[..., 0]

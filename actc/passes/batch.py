@@ -10,7 +10,7 @@ from actc.dialects import act, ad, arr
 from actc.dialects.builder import Builder
 from actc.dialects.index_map import IndexMap
 from actc.dialects.symbolic import Expr, Shape, axis
-from actc.dialects.types import shape_of
+from actc.dialects.types import BOOL, shape_of
 from actc.errors import CompileError
 from actc.passes.rewriter import Rewriter, inputs_of, reapply
 from actc.primitives import arrays
@@ -57,7 +57,8 @@ class Batcher(Rewriter):
             case arr.ReduceOp():
                 return [arrays.reduce(operands[0], op.kind, (at + 1 for at in op.axes))]
             case arr.CheckOp():
-                return self.copy(op, [arrays.reduce(operands[0], "minimum", [0])])
+                worst = "minimum" if operands[0].element is BOOL else "maximum"
+                return self.copy(op, [arrays.reduce(operands[0], worst, [0])])
             case arr.ScanOp():
                 return self._scan(op)
             case ad.CustomOp():

@@ -19,7 +19,7 @@ from actc.dialects import act, arr
 from actc.dialects.builder import Builder
 from actc.dialects.index_map import NEVER, IndexMap
 from actc.dialects.ranges import SIZES, Ranges
-from actc.dialects.symbolic import ZERO, Expr, Shape, axes, expr, operand, product
+from actc.dialects.symbolic import ZERO, Call, Expr, Shape, axes, expr, is_size, operand, product, symbol
 from actc.dialects.types import BOOL, I64
 from actc.passes.differentiate import Differentiate
 from actc.passes.rewriter import FunctionPass, Rewriter, contains, reapply, rebuild
@@ -31,6 +31,7 @@ T = TypeVar("T", bound=Operation)
 _LONGEST_CHAIN = 4
 """A gather looks through at most this many slices of a concatenation; each costs it a select."""
 _DEEPEST_PUSH = 16
+_FEW_COLLISIONS = 16
 _Piece = tuple[arr.ScatterOp, Term, IndexMap]
 """A scatter, its updates, and the map into those from the domain of a gather that reads it."""
 
@@ -85,6 +86,36 @@ def expands(index_map: IndexMap, domain: Shape, shape: Shape) -> bool:
     )
 
 
+def _adds_few(index_map: IndexMap, updates: Term, target: Term) -> bool:
+    """Whether a scatter adds so few floats to any one element that they may join a longer serial sum.
+
+    A scatter adds one at a time, so its error grows with its collisions, and fusing multiplies those.
+    """
+    if not updates.element.is_float or IndexMap(index_map.results).inverse(updates.shape, target.shape):
+        return True
+    if index_map.operand_count:
+        return False
+    collisions = product(size for at, size in enumerate(updates.shape) if at not in index_map.used_axes)
+    for result in index_map.results:
+        call = (result - result.offset).atom
+        if isinstance(call, Call) and call.kind == "floordiv":
+            collisions, result = collisions * call.right, call.left
+        if any(
+            isinstance(atom, Call) and not all(map(is_size, symbol(atom).symbols)) for atom in result.atoms()
+        ):
+            return False
+        _, *window = sorted(IndexMap((result,)).used_axes) or [0]
+        collisions = collisions * product(updates.shape[at] for at in window)
+    return SIZES.nonnegative(_FEW_COLLISIONS - collisions)
+
+
+def _sums_whole_axes(index_map: IndexMap, kept: Sequence[int]) -> bool:
+    """Whether summing away a scatter's other axes is a true reduction of its updates, not a serial one."""
+    staying = IndexMap(tuple(index_map.results[at] for at in kept), index_map.conditions)
+    leaving = IndexMap(tuple(result for at, result in enumerate(index_map.results) if at not in kept))
+    return not index_map.operand_count and staying.used_axes.isdisjoint(leaving.used_axes)
+
+
 class Fuser(Rewriter):
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
@@ -112,7 +143,7 @@ class Fuser(Rewriter):
                 return [self.scatter(operands[0], operands[1], op.map, operands[2:], op.kind)]
             case arr.ReduceOp():
                 return [self.reduce(operands[0], op.kind, op.axes)]
-            case arr.CheckOp() if operands[0].constant:
+            case arr.CheckOp() if operands[0].constant is True or operands[0].constant == arr.NO_INDEX:
                 return []
             case act.ElementwiseOp():
                 return [self.elementwise(op, operands)]
@@ -141,6 +172,9 @@ class Fuser(Rewriter):
                     and found[0].kind == "add"
                     and found[1][0].constant == 0
                     and found[0].result.type == op.result.type
+                    and (
+                        _adds_few(found[0].map, found[1][1], added) or self.chain_onto_zero(base) is not None
+                    )
                 ):
                     return arrays.scatter(splat(base, shape), found[1][1], found[0].map, found[1][2:])
         return reapply(op, operands)
@@ -264,21 +298,18 @@ class Fuser(Rewriter):
     ) -> Term:
         domain = updates.shape
         index_map, indices = self.tidy(index_map, domain, indices)
-        found = self.made_by(updates, arr.ScatterOp)
-        if kind == "add" and found and found[0].kind == "add" and self.sums_onto_zero(updates):
-            op, (inner_base, inner_updates, *inner) = found
-            base = (
-                self.scatter(base, inner_base, index_map, indices, kind) if inner_base.constant != 0 else base
-            )
-            moved = [self.gather(i, inner_updates.shape, op.map, inner) if i.shape else i for i in indices]
-            composed = _compose(op.map, inner_updates.shape, len(inner), index_map)
-            return self.scatter(base, inner_updates, composed, [*inner, *moved], kind)
         unused = [at for at, size in enumerate(domain) if at not in index_map.used_axes and size != 1]
         if unused and kind != "set" and not indices:
             kept = [at for at in range(len(domain)) if at not in unused]
             renamed = {f"i{at}": new for at, new in zip(kept, axes(len(kept)), strict=True)}
             summed = self.reduce(updates, kind, unused)
             return self.scatter(base, summed, index_map.simplify(summed.shape, renamed), (), kind)
+        chain = self.chain_onto_zero(updates) if kind == "add" else None
+        if chain and (
+            _adds_few(index_map, updates, base)
+            or all(_adds_few(op.map, inner, updates) for op, inner in chain)
+        ):
+            return self.scatter_chain(base, updates, index_map, indices)
         back = index_map.inverse(domain, base.shape)
         if back is not None and not back.conditions:
             moved = self.gather(updates, base.shape, back)
@@ -287,26 +318,42 @@ class Fuser(Rewriter):
             )
         return arrays.scatter(base, updates, index_map, indices, kind)
 
-    def sums_onto_zero(self, term: Term) -> bool:
-        for _ in range(_LONGEST_CHAIN):
-            found = self.made_by(term, arr.ScatterOp)
-            if not found or found[0].kind != "add":
-                break
+    def scatter_chain(self, base: Term, sums: Term, index_map: IndexMap, indices: Sequence[Term]) -> Term:
+        """Add what each scatter of a chain adds straight into the base."""
+        found = self.made_by(sums, arr.ScatterOp)
+        if not found:
+            return base
+        op, (earlier, updates, *inner) = found
+        base = self.scatter_chain(base, earlier, index_map, indices)
+        moved = [self.gather(i, updates.shape, op.map, inner) if i.shape else i for i in indices]
+        composed = _compose(op.map, updates.shape, len(inner), index_map)
+        return self.scatter(base, updates, composed, [*inner, *moved], "add")
+
+    def chain_onto_zero(self, term: Term) -> list[tuple[arr.ScatterOp, Term]] | None:
+        """Each scatter and its updates, if the term is a few scatters that add onto zeros."""
+        chain: list[tuple[arr.ScatterOp, Term]] = []
+        while (
+            (found := self.made_by(term, arr.ScatterOp))
+            and found[0].kind == "add"
+            and len(chain) < _LONGEST_CHAIN
+        ):
+            chain.append((found[0], found[1][1]))
             term = found[1][0]
-        return term.constant == 0
+        return chain if term.constant == 0 else None
 
     def reduce(self, x: Term, kind: str, reduced: Sequence[int]) -> Term:
         kept = [at for at in range(len(x.shape)) if at not in reduced]
         shape = tuple(x.shape[at] for at in kept)
-        if x.constant is not None and x.element is BOOL and x.constant == arrays.neutral(kind, BOOL):
+        if not x.element.is_float and x.constant == arrays.neutral(kind, x.element):
             return splat(x.unbroadcast(), shape)
         if (found := self.made_by(x, arr.ReduceOp)) and found[0].kind == kind:
             op, (source,) = found
             survivors = [at for at in range(len(source.shape)) if at not in op.axes]
             return self.reduce(source, kind, sorted([*op.axes, *(survivors[at] for at in reduced)]))
-        if kind == "add" and self.made_by(x, arr.ScatterOp) and self.sums_onto_zero(x):
+        chain = self.chain_onto_zero(x) if kind == "add" else None
+        if chain and (not x.element.is_float or all(_sums_whole_axes(op.map, kept) for op, _ in chain)):
             dropped = IndexMap(tuple(axes(len(x.shape))[at] for at in kept))
-            return self.scatter(splat(x.like(0), shape), x, dropped, (), kind)
+            return self.scatter_chain(splat(x.like(0), shape), x, dropped, ())
         if all(x.shape[at] == 1 for at in reduced):
             index = [ZERO] * len(x.shape)
             for at, position in zip(kept, axes(len(kept)), strict=True):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects import func
 
-from actc.dialects import act, arr
+from actc.dialects import act, arr, kernel
 from actc.dialects.builder import Builder, block_of
 from actc.dialects.index_map import IndexMap
 from actc.dialects.ranges import SIZES, Ranges
@@ -22,9 +22,6 @@ from actc.passes.fuse import Fuser
 from actc.passes.rewriter import FunctionPass, contains, rebuild
 from actc.primitives import arrays
 from actc.primitives.term import Term, terms
-
-_LEAST_WORK = 512
-"""Below this many terms, packing costs more than it saves."""
 
 
 def _varies_along(term: Term, depth: int = 8) -> set[int]:
@@ -64,19 +61,14 @@ class _ProductFormer(Fuser):
     def __init__(self, builder: Builder, width: int) -> None:
         super().__init__(builder)
         self.width = width
+        self.assumed: list[Expr] = []
 
     def is_invariant(self, term: Term) -> bool:
         return block_of(term.value) is not self.builder.block
 
     def reduce(self, x: Term, kind: str, reduced: Sequence[int]) -> Term:
         factors = x.operands_of("product") or x.operands_of("multiply")
-        work = product(x.shape)
-        if (
-            kind != "add"
-            or not factors
-            or x.element.bits < 32
-            or (work.is_constant and work.offset < _LEAST_WORK)
-        ):
+        if kind != "add" or not factors or x.element.bits < 32:
             return super().reduce(x, kind, reduced)
         kept = [at for at in range(len(x.shape)) if at not in reduced]
         varying = [_varies_along(factor) for factor in factors]
@@ -85,7 +77,7 @@ class _ProductFormer(Fuser):
 
         def merit(side: int) -> tuple[object, ...]:
             columns = product(x.shape[at] for at in own[side])
-            wide = not columns.is_constant or columns.offset >= 8
+            wide = not columns.is_constant or columns.offset >= kernel.SHORT_AXIS
             return (
                 bool(own[side]),
                 self.is_invariant(factors[side]),
@@ -98,6 +90,8 @@ class _ProductFormer(Fuser):
         reused = own[1 - packed] or self.is_invariant(factors[packed])
         if not (own[packed] and reused and all(factor.shape for factor in factors)):
             return super().reduce(x, kind, reduced)
+        if x.element.is_float:  # With an axis of size 1 it might be a plain sum.
+            self.assumed += [claim for size in x.shape for claim in kernel.at_least(size, 2)]
         batch = [at for at in kept if at not in own[0] + own[1] and x.shape[at] != 1]
         groups = (batch, own[1 - packed], own[packed])
         result = self.matmul(factors[1 - packed], factors[packed], groups, reduced)
@@ -157,4 +151,4 @@ class FormProducts(FunctionPass):
 
     def run(self, function: func.FuncOp) -> None:
         if contains(function, arr.ReduceOp):
-            rebuild(function, _ProductFormer, max(1, self.width))
+            kernel.assume(function, rebuild(function, _ProductFormer, max(1, self.width)).assumed)

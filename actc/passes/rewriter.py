@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -66,6 +67,9 @@ def reapply(op: act.ElementwiseOp, operands: Sequence[Term]) -> Term:
     return apply(op.primitive, *operands, to=Term(operands[0].builder, op.result).element, **clauses)
 
 
+R = TypeVar("R", bound=Rewriter)
+
+
 def body_ops(block: Block) -> list[Operation]:
     return list(block.ops)[:-1]
 
@@ -126,7 +130,7 @@ def replace_body(function: func.FuncOp, block: Block) -> None:
     function.function_type = FunctionType.from_lists(block.arg_types, [v.type for v in yielded(block)])
 
 
-def rebuild(function: func.FuncOp, rewriter: type[Rewriter], *options: object) -> Rewriter:
+def rebuild(function: func.FuncOp, rewriter: type[R], *options: object) -> R:
     old = function.body.block
     block = Block(arg_types=old.arg_types)
     for new, argument in zip(block.args, old.args, strict=True):

@@ -16,7 +16,7 @@ from actc.frontend.operands import lift
 from actc.frontend.program import Program
 from actc.frontend.regions import inline
 from actc.frontend.rules import call
-from actc.frontend.trace import current, located
+from actc.frontend.trace import current
 from actc.rnn.cells import Cell
 
 REVERSALS = {
@@ -64,9 +64,7 @@ def run_layers(
     x = x.astype(dtypes.promote(x.dtype, *floats), copy=False)
     if lengths is not None:
         in_range: Any = np.all((lengths >= 0) & (lengths <= x.shape[0]))
-        current().check(
-            lift(in_range).term, ValueError, located("lengths must be from 0 to the number of time steps")
-        )
+        current().check(lift(in_range).term, ValueError, "lengths must be from 0 to the number of time steps")
         valid = (call(np.arange, (x.shape[0],), {})[:, None] < lengths)[..., None]
         x = np.where(valid, x, 0)  # Padding may be NaN, which a product would pass to the gradients.
     outputs, finals = [x] * len(reversals), list[tuple[Any, ...]]()

@@ -102,13 +102,13 @@ static Object *launch(Object *plan, Object *const *arguments, intptr_t given) {
     void *workspace = needed <= sizeof small ? small : take(NULL, needed);
     if (!workspace) return Py_DecRef(result), PyErr_NoMemory();
     void *state = bytes + (int64_t)needed >= LONG_CALL_BYTES ? PyEval_SaveThread() : NULL;
-    const int status = ((actc_entry *)header->entry)(arrays, sizes, workspace, threads.workers > 1 ? &threads : NULL);
+    const actc_status status = ((actc_entry *)header->entry)(arrays, sizes, workspace, threads.workers > 1 ? &threads : NULL);
     if (state) PyEval_RestoreThread(state);
     if (workspace != small) give_back(NULL, workspace, needed);
 
     Object *finish = PyTuple_GetItem(plan, FINISH);
     if (!status && finish == missing) return result;
-    Object *finished = status ? PyObject_CallFunction(PyTuple_GetItem(plan, FAIL), "i", status)
+    Object *finished = status ? PyObject_CallFunction(PyTuple_GetItem(plan, FAIL), "L", (long long)status)
                               : PyObject_CallFunctionObjArgs(finish, result, NULL);
     Py_DecRef(result);
     return finished;

@@ -57,7 +57,7 @@ static void walk_range(const void *frame, int64_t begin, int64_t end, int64_t wo
             arrays[at] = contiguous || operand->is_scalar ? locate(walk, operand, index) : scratch + at * BLOCK * 8;
             if (!contiguous && !operand->is_scalar && !operand->is_output) transfer(walk, operand, index, arrays[at], run);
         }
-        const int status = ((actc_entry *)walk->entry)(arrays, &run, scratch + walk->count * BLOCK * 8, NULL);
+        const actc_status status = ((actc_entry *)walk->entry)(arrays, &run, scratch + walk->count * BLOCK * 8, NULL);
         if (status) walk->status = status;
         for (int64_t at = 0; at < walk->count; at++)
             if (walk->operands[at].is_output && arrays[at] == scratch + at * BLOCK * 8)

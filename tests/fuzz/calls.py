@@ -125,7 +125,18 @@ class Drawer:
 
     def sizes(self):
         total = math.prod(self.shape)
-        options = (self.shape[::-1], (2, *self.shape), -1, (-1, 2), total, (1, total), 2, (2, 1), [-1, -1], ())
+        options = (
+            self.shape[::-1],
+            (2, *self.shape),
+            -1,
+            (-1, 2),
+            total,
+            (1, total),
+            2,
+            (2, 1),
+            [-1, -1],
+            (),
+        )
         return self.pick(*options)
 
     def positions(self):
@@ -137,16 +148,23 @@ class Drawer:
 
     def einsum_operands(self):
         shapes = [self.shape, *([self.pick(self.shape[::-1], self.shape)] * self.pick(1, 0))]
-        labels = [[self.pick(at, at, at + 1, 0) for at in range(len(shapes[0]))], list(range(len(self.shape)))]
+        labels = [
+            [self.pick(at, at, at + 1, 0) for at in range(len(shapes[0]))],
+            list(range(len(self.shape))),
+        ]
         labels[1] = labels[1][::-1] if shapes[-1] != self.shape else labels[1]
         labels = [[..., *own[1:]] if self.rarely() else own for own in labels]
         output = self.pick(None, [0], [1, 0], [], [1], [0, 0])
         output = [..., *output] if output is not None and any(... in own for own in labels) else output
         operands = [self.array(shape) for shape in shapes]
         if self.rarely(3):
-            return [x for pair in zip(operands, labels, strict=False) for x in pair] + [output] * (output is not None)
+            return [x for pair in zip(operands, labels, strict=False) for x in pair] + [output] * (
+                output is not None
+            )
         spell = lambda own: "".join("..." if label is ... else "ijkl"[label] for label in own)
-        text = ",".join(map(spell, labels[: len(operands)])) + ("" if output is None else "->" + spell(output))
+        text = ",".join(map(spell, labels[: len(operands)])) + (
+            "" if output is None else "->" + spell(output)
+        )
         return [text, *operands]
 
     def pad_width(self):
@@ -174,14 +192,16 @@ class Drawer:
     def x_of_bincount(self):
         self.shape = self.shape[:1] if not self.rarely() else self.shape
         self.arrays += 1
-        return Given(self.values(self.shape, np.dtype(self.pick("i8", "u1", "?", "f4", "u8")), [0, 2, 1]), "argument")
+        return Given(
+            self.values(self.shape, np.dtype(self.pick("i8", "u1", "?", "f4", "u8")), [0, 2, 1]), "argument"
+        )
 
     def b_of_at(self):
         return self.pick(self.number, self.array)()
 
     order_of_argsort = order_of_sort
     a_of_at = a_of_fill_diagonal = x_of_unstack = ary_of_split = ary_of_array_split = target
-    arr_of_take_along_axis = arr_of_put_along_axis = self_of_view = self_of_astype = target
+    arr_of_take_along_axis = arr_of_put_along_axis = self_of_view = self_of_astype = x_of_astype = target
 
 
 def _any_of(*options):
@@ -275,7 +295,9 @@ def calls(draw, function):
         name, kind = parameter.name, parameter.kind
         is_needed = parameter.default is parameter.empty or (drawer.name, name) in NEEDED
         if kind is parameter.VAR_KEYWORD:
-            kwargs |= {n: drawer.parameter(n) for n in HIDDEN.get(drawer.name, "").split() if drawer.rarely(4)}
+            kwargs |= {
+                n: drawer.parameter(n) for n in HIDDEN.get(drawer.name, "").split() if drawer.rarely(4)
+            }
         elif kind is parameter.VAR_POSITIONAL:
             args += drawer.parameter(name)
         elif not is_needed and not drawer.rarely(2 if name == "axis" else max(3, len(parameters) - 1)):

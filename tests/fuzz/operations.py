@@ -33,6 +33,8 @@ ORACLE = SimpleNamespace(
         / np.exp(x - x.max(axis, keepdims=True)).sum(axis, keepdims=True)
     ),
     slope=lambda x: np.tanh(x) + x * (1 - np.tanh(x) ** 2),
+    bend=lambda x, t: (np.sum(np.cos(x) * t) * np.cos(x) - np.sum(np.sin(x)) * np.sin(x) * t) / (1 + x.size),
+    scan_slope=lambda x: np.cos(x) * np.cumsum(np.cos(np.cumsum(np.sin(x), 0))[::-1], 0)[::-1] / 8,
 )
 COMPILED = SimpleNamespace(
     **{
@@ -41,6 +43,13 @@ COMPILED = SimpleNamespace(
     }
 )
 COMPILED.slope = actc.grad(lambda x: np.sum(x * np.tanh(x)))
+_squared_sum_slope = actc.grad(lambda x: np.sum(np.sin(x)) ** 2 / (2 + 2 * x.size))
+COMPILED.bend = lambda x, t: actc.jvp(_squared_sum_slope, (x,), (t,))[1]
+COMPILED.scan_slope = actc.grad(
+    lambda x: (
+        actc.scan(lambda h, row: (h + np.sin(row), np.sin(h + np.sin(row))), 0 * x.sum(0), x)[1].sum() / 8
+    )
+)
 COMPILED.push = lambda x, t: actc.jvp(np.tanh, (x,), (t,))[1]
 COMPILED.custom = actc.custom_vjp(np.tanh)
 COMPILED.custom.defvjp(lambda x: (np.tanh(x), np.tanh(x)), lambda y, cotangent: (cotangent * (1 - y * y),))
@@ -200,4 +209,14 @@ OPERATIONS = {
     "narrow": narrowed,
     "guard": guarded,
     "grad": lambda m, a, b, r: m.slope(a),
+    "hessian product": lambda m, a, b, r: m.bend(a, np.broadcast_to(fit(b, a), a.shape)),
+    "grad of scan": lambda m, a, b, r: m.scan_slope(a),
+    "residual": lambda m, a, b, r: a / 2 + np.tanh(fit(b, a)),
+    "mixed product": lambda m, a, b, r: np.tanh(
+        np.tensordot(a, b, (-1, b.shape.index(a.shape[-1]) if a.shape[-1] in b.shape else 0)) / 8
+    ),
+    "total": lambda m, a, b, r: a + np.tanh(np.mean(b * b)),
+    "positions": lambda m, a, b, r: (
+        a * np.cos(np.arange(a.shape[-1], dtype=a.dtype) / 3) * a.shape[0] ** -0.5
+    ),
 }

@@ -13,6 +13,7 @@ import numpy as np
 from operations import COMPILED, OPERATIONS, ORACLE, Choices
 
 import actc
+from actc.frontend import trees
 from actc.frontend.program import choose_target
 from actc.tools import opt
 
@@ -23,6 +24,8 @@ class Program:
     steps: tuple
     symbolic: bool
     dtype: str
+    history: int = 0
+    """A bit for each axis of the inputs, set if earlier calls had another size there."""
 
     def inputs(self, seed=0):
         """In float64, though exact in the program's type."""
@@ -40,6 +43,8 @@ class Program:
         try:
             with np.errstate(all="raise", under="ignore"), warnings.catch_warnings(action="error"):
                 found = self.run(ORACLE, *self.inputs())
+                if len(self.steps) > 7 and np.size(found[-1]) < min(4, np.size(self.inputs()[0])):
+                    return False  # The rest of a long program would have nothing to work on.
                 return all(np.size(y) < 200_000 and np.ndim(y) < 6 and (abs(y) < 1e4).all() for y in found)
         except (
             ValueError,
@@ -53,22 +58,21 @@ class Program:
             return False
 
 
-def generate(seed):
+def generate(seed, most_steps=60):
     r = np.random.default_rng(seed)
     sizes = r.choice([0, 1, 2, 3, 5, 8, 9, 17, 33, 70], 3, p=[0.03, 0.07] + [0.1125] * 8).tolist()
     if r.random() < 0.2:  # Large enough for threads, tiles and transposes.
         sizes = r.permutation([r.choice([1, 2, 5]), r.choice([36, 64, 131]), r.choice([100, 256])]).tolist()
     shapes = tuple(sizes[r.integers(2) :]), tuple(sizes[r.integers(1, 3) :])
     program = Program(shapes, (), r.random() < 0.4, r.choice(["f4", "f8"]).item())
-    for _ in range(r.integers(2, 8)):
-        step = (
-            r.choice(list(OPERATIONS)).item(),
-            int(r.choice([0, 0, 0, 1, 2])),
-            int(r.integers(5)),
-            int(r.integers(1 << 30)),
-        )
+    program = replace(program, history=int(r.integers(1, 32)))
+    length = r.integers(2, 8) if r.random() < 0.6 else r.integers(8, 61)
+    for _ in range(3 * length):
+        # Most steps go on from the last value, and meet any earlier one, so long programs stay alive.
+        name, first = r.choice(list(OPERATIONS)).item(), int(r.choice([0, 0, 0, 0, 0, 1, 2]))
+        step = (name, first, int(r.integers(60)), int(r.integers(1 << 30)))
         longer = replace(program, steps=(*program.steps, step))
-        program = longer if longer.is_valid() else program
+        program = longer if len(longer.steps) <= min(length, most_steps) and longer.is_valid() else program
     return program
 
 
@@ -77,7 +81,7 @@ def dot(xs, ys):
 
 
 def check(program, thorough=False):
-    """Values against NumPy, reverse mode against forward mode and a difference quotient, and threads."""
+    """Values against NumPy, the two modes against each other and a difference quotient, and bits."""
     inputs, tangents = program.inputs(), program.inputs(1)
     expected = program.run(ORACLE, *inputs)
     cotangents = [np.random.default_rng(2).standard_normal(np.shape(y)) for y in expected]
@@ -85,17 +89,17 @@ def check(program, thorough=False):
     def moved(step):
         return program.run(ORACLE, *(x + step * t for x, t in zip(inputs, tangents, strict=True)))
 
-    @actc.jit
-    def everything(inputs, tangents, cotangents):
+    def derivatives(inputs, tangents, cotangents):
         function = lambda *given: program.run(COMPILED, *given)
         values, pullback = actc.vjp(function, *inputs)
         return values, pullback(cotangents), actc.jvp(function, inputs, tangents)[1]
 
     args = [[np.asarray(x, program.dtype) for x in part] for part in (inputs, tangents, cotangents)]
-    if program.symbolic:  # A kernel's second shape is traced with symbolic sizes.
-        everything._new_program = symbolic_from_the_start(everything)
+    everything = actc.jit(derivatives)
     values, gradients, slopes = found = on_threads(1, everything, args)
-    np.testing.assert_equal(on_threads(3, everything, args), found)
+    assert_same_bits(on_threads(3, everything, args), found)
+    if program.symbolic:
+        assert_same_bits(after_other_sizes(derivatives, program, args), found)
 
     # Rounding may move a value as far as a small change to the inputs does, across a jump too.
     unit = 1e-5 if program.dtype == "f4" else 1e-11
@@ -124,14 +128,25 @@ def on_threads(count, kernel, args):
         actc.set_num_threads(before)
 
 
-def symbolic_from_the_start(kernel):
+def assert_same_bits(got, expected):
+    for ours, theirs in zip(trees.flatten(got)[0], trees.flatten(expected)[0], strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def after_other_sizes(function, program, args):
+    """The result from a kernel that earlier calls have made symbolic in some of the inputs' sizes."""
+    kernel, sizes = actc.jit(function), [size for shape in program.shapes for size in shape]
+    changed = {size for at, size in enumerate(sizes) if program.history >> at & 1}
     original = kernel._new_program
 
     def new_program(arguments, family, shapes):
-        family.varying |= {(at, k) for at, shape in shapes.items() for k in range(len(shape))}
+        family.varying |= {
+            (at, k) for at, shape in shapes.items() for k, n in enumerate(shape) if n in changed
+        }
         return original(arguments, family, shapes)
 
-    return new_program
+    kernel._new_program = new_program
+    return kernel(*args)
 
 
 def check_thoroughly(kernel, args):
@@ -161,10 +176,14 @@ def failure(program, thorough=False):
 
 
 def shrink(program, thorough=False):
-    """Drop a step, or keep two, chained one after the other, for as long as it still fails."""
+    """Drop half or one of the steps, or keep two, chained one after the other, for as long as it still fails."""
     steps = program.steps
+    for fewer in (steps[: len(steps) // 2], steps[len(steps) // 2 :], steps[:-4], steps[4:]):
+        shorter = replace(program, steps=fewer)
+        if len(steps) > 8 and shorter.is_valid() and failure(shorter, thorough):
+            return shrink(shorter, thorough)
     chained = [(name, 0, second, seed) for name, _, second, seed in steps]
-    pairs = itertools.combinations(chained, 2) if len(steps) > 2 else ()
+    pairs = itertools.combinations(chained, 2) if 2 < len(steps) < 8 else ()
     for fewer in (*(steps[:at] + steps[at + 1 :] for at in reversed(range(len(steps)))), *pairs):
         shorter = replace(program, steps=fewer)
         if shorter.is_valid() and failure(shorter, thorough):

@@ -17,9 +17,9 @@ from actc.tools import opt
 SAMPLES = sorted((Path(__file__).parents[1] / "filecheck").glob("[pl]*/*.mlir"))
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_random_program(seed):
-    program, thorough = programs.generate(seed), seed % 10 == 0
+@pytest.mark.parametrize("seed, most_steps", [*((seed, 7) for seed in range(32)), (100, 60), (102, 60)])
+def test_random_program(seed, most_steps):
+    program, thorough = programs.generate(seed, most_steps), seed % 10 == 0 and most_steps < 8
     if error := programs.failure(program, thorough):
         raise AssertionError(programs.shrink(program, thorough)) from error
 
@@ -36,9 +36,8 @@ def test_planted_faults_are_found_and_shrunk(fault, monkeypatch, tmp_path):
     else:
         monkeypatch.setattr(PRIMITIVES["tanh"], "pullbacks", [lambda cotangent, x, y: cotangent * y])
         wanted = {"join"}
-    candidates = (
-        p for p in map(programs.generate, range(1000, 9000)) if wanted <= {step[0] for step in p.steps}
-    )
+    generated = (programs.generate(seed, 7) for seed in range(1000, 9000))
+    candidates = (p for p in generated if wanted <= {step[0] for step in p.steps})
     assert len(programs.shrink(next(filter(programs.failure, candidates))).steps) <= 4
 
 

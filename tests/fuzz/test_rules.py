@@ -58,10 +58,16 @@ class Program:
                 made.append(value)
             args, kwargs = trees.unflatten(structure, made)
             written = [np.ones(shape, dtype) for shape, dtype in outs or ()]
-            result = target(*args, **kwargs, **({"out": written[0] if len(written) == 1 else tuple(written)} if outs else {}))
+            result = target(
+                *args,
+                **kwargs,
+                **({"out": written[0] if len(written) == 1 else tuple(written)} if outs else {}),
+            )
             if result is None or "copy" in kwargs:
                 written += [x for x, literal in zip(made, literals, strict=True) if literal]
-            return trees.map_leaves(lambda y: y.name if isinstance(y, np.dtype) else np.array(y), (result, written))
+            return trees.map_leaves(
+                lambda y: y.name if isinstance(y, np.dtype) else np.array(y), (result, written)
+            )
 
         return function
 
@@ -78,14 +84,21 @@ def is_undefined(call, complaints):
     name = call.function.__name__
     arrays = [x.value for x in trees.flatten(call.args)[0] if type(x) is Given]
     if name in SCIPY_UFUNCS:  # These keep the type of float arguments.
-        return "casting" in call.kwargs or "dtype" in call.kwargs or not all(getattr(x, "dtype", 0) == "f8" for x in arrays) and (name == "xlogy" or any(getattr(x, "dtype", 0) == "f2" for x in arrays))
+        return (
+            "casting" in call.kwargs
+            or "dtype" in call.kwargs
+            or not all(getattr(x, "dtype", 0) == "f8" for x in arrays)
+            and (name == "xlogy" or any(getattr(x, "dtype", 0) == "f2" for x in arrays))
+        )
     return any("in cast" in text or (name == "reciprocal" and "encountered" in text) for text in complaints)
 
 
 def has_arbitrary_values(call):
     name = call.function.__name__
     is_unset = isinstance(call.function, np.ufunc) or name == "clip"
-    return name in ("empty", "empty_like", "ndarray") or (is_unset and "where" in call.kwargs and not call.out)
+    return name in ("empty", "empty_like", "ndarray") or (
+        is_unset and "where" in call.kwargs and not call.out
+    )
 
 
 def acceptable_errors(call, error):
@@ -98,12 +111,22 @@ def acceptable_errors(call, error):
 
 
 def assert_same_values(got, expected, call):
-    floats = [getattr(getattr(x, "value", x), "dtype", None) for x in trees.flatten((call.args, call.kwargs, expected))[0] if not isinstance(x, type)]
+    floats = [
+        getattr(getattr(x, "value", x), "dtype", None)
+        for x in trees.flatten((call.args, call.kwargs, expected))[0]
+        if not isinstance(x, type)
+    ]
     tolerance = max([1e-12, *(TOLERANCES.get(dtype.name, 0) for dtype in floats if dtype is not None)])
     for ours, theirs in zip(trees.flatten(got)[0], trees.flatten(expected)[0], strict=True):
         if np.asarray(theirs).dtype.kind == "f":
             scale = float(abs(theirs[np.isfinite(theirs)]).max(initial=1))
-            np.testing.assert_allclose(ours.astype(float), theirs.astype(float), tolerance, tolerance * min(scale, 1e4), err_msg=repr(call))
+            np.testing.assert_allclose(
+                ours.astype(float),
+                theirs.astype(float),
+                tolerance,
+                tolerance * min(scale, 1e4),
+                err_msg=repr(call),
+            )
         else:
             np.testing.assert_array_equal(ours, theirs, err_msg=repr(call))
 

@@ -99,7 +99,6 @@ def test_a_fork_while_the_c_compiler_runs(child_outlives_compile, python, tmp_pa
         pytest.param(
             fork_source(importing("actc.lowering.pipeline")),
             id="importing the passes",
-            marks=pytest.mark.xfail(run=False, reason="the front end imports them outside fork_must_wait"),
         ),
     ],
 )

@@ -116,7 +116,7 @@ def _identity(n: Sizes, dtype: DType = None) -> Traced:
 
 @rule(np.tri)
 def _tri(N: Sizes, M: Sizes = None, k: Operand = 0, dtype: DType = None) -> Traced:
-    rows, columns = (np.maximum(size, 0) for size in (N, N if M is None else M))
+    rows, columns = (arange(size).shape[0] for size in (N, N if M is None else M))
     return astype(_diagonals(rows, columns) <= k, FLOAT64 if dtype is None else dtype)
 
 

@@ -176,9 +176,10 @@ def _bit_patterns(x: Traced) -> Term:
 
 
 @rule(np.ndarray.view, runs_on_constants=True, is_rehearsed=False)
-def _view(self: Array, dtype: DType = None) -> Any:
+def _view(self: Array, dtype: DType) -> Any:
     """Another type's view of the same bytes, on a little-endian machine."""
-    if dtype is None or dtype == self.dtype:
+    dtype = FLOAT64 if dtype is None else dtype
+    if dtype == self.dtype:
         return self[...]
     patterns, size = Traced(_bit_patterns(self), np.dtype(f"u{self.itemsize}")), dtype.itemsize
     unsigned = np.dtype(f"u{size}")

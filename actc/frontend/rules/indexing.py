@@ -73,8 +73,8 @@ def _slice(part: slice, size: Expr) -> tuple[Expr, int, Expr]:
     return start, step, SIZES.ceildiv(span, abs(step)) if trace.holds(span) else ZERO
 
 
-def checked(index: Any, size: Expr, at: int) -> Term:
-    """The index with negative entries counted from the end. One out of range raises."""
+def checked(index: Any, size: Expr, at: int, wraps: bool = True) -> Term:
+    """The index, with negative entries counted from the end if it `wraps`. One out of range raises."""
     if index.dtype.kind not in "iu":
         raise IndexError(
             located(f"arrays used as indices must be of integer (or boolean) type, not {index.dtype}")
@@ -85,13 +85,15 @@ def checked(index: Any, size: Expr, at: int) -> Term:
     if hasattr(op, "value") and isinstance(op.value, Expr):
         if all(map(Ranges.of(term.shape).nonnegative, in_bounds(op.value, size))):
             return term
-    length = arrays.iota(term.builder, (), size)
+    given, length = term, arrays.iota(term.builder, (), size)
     may_be_negative = index.dtype.kind == "i" or index.dtype == np.uint64  # NumPy casts that to int64.
-    if may_be_negative and not ((known := index.known) is not None and (known.astype(np.int64) >= 0).all()):
+    if (
+        wraps
+        and may_be_negative
+        and not (index.known is not None and (index.known.astype(np.int64) >= 0).all())
+    ):
         term = select(term < 0, term + length, term)
-    ok = arrays.reduce((term >= 0) & (term < length), "minimum", range(len(term.shape)))
-    shown = f"index {index.known} is" if not index.dims and index.known is not None else "an index is"
-    current().check(ok, IndexError, f"{shown} out of bounds for axis {at} with size {size}")
+    current().check_indices(given, (term >= 0) & (term < length), at, size)
     return term
 
 

@@ -14,6 +14,7 @@ from actc.frontend.dtypes import BOOLEAN, FLOAT64, INT64
 from actc.frontend.operands import as_array, as_axes, as_axis, lift, rounded, same_shape, stored_as
 from actc.frontend.rules import numbers
 from actc.frontend.rules.creation import indices
+from actc.frontend.rules.dispatch import write
 from actc.frontend.rules.elementwise import astype
 from actc.frontend.rules.elementwise import where as select
 from actc.frontend.rules.table import Array, DType, Operand, rule
@@ -99,6 +100,7 @@ def _extreme(
     a: Operand,
     axis: Any = None,
     *,
+    out: Any = None,
     keepdims: bool = False,
     initial: Operand = None,
     where: Operand = True,
@@ -109,7 +111,11 @@ def _extreme(
     (x, where), axis = _unselect(a, axis, where), _whole(a, axis, keepdims)
     if initial is None and not all(current().holds(x.dims[at] - 1) for at in _reduced_axes(axis, x)):
         raise ValueError(located(message))
-    return _reduce(kind, x, axis, x.dtype, keepdims, initial, where)
+    if out is None:
+        return _reduce(kind, x, axis, x.dtype, keepdims, initial, where)
+    return write(
+        out, _reduce(kind, x, axis, dtypes.promote(x.dtype, out.dtype), keepdims, initial, where), kind
+    )
 
 
 def _logical(
@@ -225,8 +231,9 @@ def _average(
 
 
 @rule(np.ptp)
-def _ptp(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return np.subtract(*(_extreme(kind, a, axis, keepdims=keepdims) for kind in ("maximum", "minimum")))
+def _ptp(a: Operand, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    most = _extreme("maximum", a, axis, out=out, keepdims=keepdims)
+    return np.subtract(most, _extreme("minimum", a, axis, keepdims=keepdims), out=out)
 
 
 @rule(np.count_nonzero)

@@ -31,8 +31,14 @@ struct actc_threads {
     int64_t workers, is_guest;
 };
 
+/* 0 for success. Else the low half is the code of the check that failed. For a check of indices the
+   high half is one that was out of range, or INT32_MIN if that does not fit. */
+typedef int64_t actc_status;
+#define actc_code(status) ((int)((status) & INT32_MAX))
+#define actc_bad_index(code, index) ((code) + ((index) == (int32_t)(index) ? (index) : INT32_MIN) * (INT64_C(1) << 32))
+
 /* A loaded kernel's two entry points, and the runtime's one for callers outside Python. */
-typedef int actc_entry(void *const *arrays, const int64_t *sizes, void *workspace, const struct actc_threads *);
+typedef actc_status actc_entry(void *const *arrays, const int64_t *sizes, void *workspace, const struct actc_threads *);
 typedef size_t actc_workspace_entry(const int64_t *sizes, int64_t workers);
 typedef void actc_threads_entry(struct actc_threads *);
 
