@@ -1,19 +1,29 @@
-"""Views of a term as a product, a sum or a polynomial, whatever order it was written in."""
+"""Views of a term as a product, a sum or a polynomial, whatever order it was written in.
+
+Constants are multiplied as fractions, so no rounding here can hide one that is a little off.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 from actc.primitives.term import Term
 
 _DEPTH = 6
 TOLERANCE = 1e-5
+"""How far off a constant that cannot be typed exactly, such as sqrt(2 / pi), may be."""
 
 
 def near(value: float, wanted: float) -> bool:
     return abs(value - wanted) <= TOLERANCE * abs(wanted)
+
+
+def is_moderate(number: float | Fraction) -> bool:
+    """Whether a constant is far enough inside float32's range to be regrouped."""
+    return 1e-30 < abs(number) < 1e30
 
 
 def argument(term: Term, primitive: str) -> Term | None:
@@ -26,9 +36,41 @@ def operands(term: Term, primitive: str) -> list[Term]:
     return [] if getattr(term.value.owner, "exact", False) else term.operands_of(primitive)
 
 
+@dataclass(frozen=True)
+class Coefficient:
+    """A product of constants that remembers them as they were written."""
+
+    exact: Fraction = Fraction(1)
+    written: tuple[float, ...] = ()
+
+    @staticmethod
+    def of(constant: float, power: int = 1) -> Coefficient:
+        return Coefficient(Fraction(constant) ** power, (abs(constant),))
+
+    def __mul__(self, other: Coefficient) -> Coefficient:
+        return Coefficient(self.exact * other.exact, self.written + other.written)
+
+    def __neg__(self) -> Coefficient:
+        return Coefficient(-self.exact, self.written)
+
+    @property
+    def value(self) -> float:
+        """The product, rounded once. It is NaN, which equals nothing, if it is not moderate."""
+        return float(self.exact) if is_moderate(self.exact) else math.nan
+
+    def stands_for(self, irrational: float) -> bool:
+        """Whether this is the constant to a few digits. A factor such as 1 + 1e-6 is a guard."""
+        return near(self.value, irrational) and not any(map(_is_guard, self.written))
+
+
+def _is_guard(constant: float) -> bool:
+    """Whether a positive constant is almost a power of two, which could have been typed exactly."""
+    return 0 < abs(constant / 2.0 ** round(math.log2(constant)) - 1) < 10 * TOLERANCE
+
+
 @dataclass
 class Product:
-    coefficient: float = 1.0
+    coefficient: Coefficient = Coefficient()
     above: list[Term] = field(default_factory=list[Term])
     below: list[Term] = field(default_factory=list[Term])
     nodes: list[Term] = field(default_factory=list[Term])
@@ -45,8 +87,8 @@ class Product:
             self.include(factor, power * sign, depth - 1)
         if self.nodes[-1] is not term:
             return
-        if term.constant and 1e-30 < abs(term.constant) < 1e30:
-            self.coefficient *= term.constant**power
+        if term.constant is not None and is_moderate(term.constant):
+            self.coefficient *= Coefficient.of(term.constant, power)
         else:
             (self.above if power > 0 else self.below).append(term)
 
@@ -61,14 +103,12 @@ class Product:
             yield from [(found[0], 1 if count > 0 else -1)] * abs(count)
 
 
-def scaled(term: Term) -> tuple[float, Term]:
+def scaled(term: Term) -> tuple[Coefficient, Term]:
     """`(c, x)` for a term that is c x."""
     product = Product.of(term)
-    return (
-        (product.coefficient, product.above[0])
-        if len(product.above) == 1 and not product.below
-        else (1.0, term)
-    )
+    if len(product.above) == 1 and not product.below:
+        return product.coefficient, product.above[0]
+    return Coefficient(), term
 
 
 def ratio(a: Term, b: Term) -> float:
@@ -78,7 +118,9 @@ def ratio(a: Term, b: Term) -> float:
         sorted(id(x.value) for x in ours) == sorted(id(x.value) for x in theirs)
         for ours, theirs in ((first.above, second.above), (first.below, second.below))
     )
-    return first.coefficient / second.coefficient if same else math.nan
+    if same and abs(first.coefficient.exact) == abs(second.coefficient.exact):
+        return float(first.coefficient.exact / second.coefficient.exact)
+    return first.coefficient.value / second.coefficient.value if same else math.nan
 
 
 def addends(term: Term) -> list[tuple[float, Term]]:
@@ -101,26 +143,34 @@ def both_orders(pair: list[tuple[float, Term]]) -> list[list[tuple[float, Term]]
     return [pair, pair[::-1]] if pair else []
 
 
-def polynomial_in(term: Term, x: Term, depth: int = _DEPTH) -> dict[int, float] | None:
-    """The coefficient of each power of x, if the term is a polynomial in x."""
+Monomial = tuple[int, Coefficient]
+"""A power of x, and its coefficient."""
+
+
+def monomials_in(term: Term, x: Term, depth: int = _DEPTH) -> list[Monomial] | None:
+    """The term multiplied out, if it is a short polynomial in x.
+
+    Like powers are not added, since a small one would be lost in a large one's tolerance.
+    """
     if term.value is x.value:
-        return {1: 1.0}
+        return [(1, Coefficient())]
     if term.constant is not None:
-        return {0: term.constant}
-    total: dict[int, float] = {}
-    for sign, side in addends(term) if depth else ():
-        if (found := polynomial_in(side, x, depth - 1)) is None:
+        return [(0, Coefficient.of(term.constant))] if is_moderate(term.constant) else None
+    if not depth:
+        return None
+    total: list[Monomial] = []
+    for sign, side in addends(term):
+        if (found := monomials_in(side, x, depth - 1)) is None:
             return None
-        total |= {power: total.get(power, 0) + sign * c for power, c in found.items()}
+        total += [(power, c if sign > 0 else -c) for power, c in found]
     if total:
         return total
     product = Product.of(term)
-    if not depth or product.below or len(product.nodes) == 1:
+    if product.below or len(product.nodes) == 1:
         return None
-    total = {0: product.coefficient}
+    total = [(0, product.coefficient)]
     for factor in product.above:
-        if (found := polynomial_in(factor, x, depth - 1)) is None:
+        if (found := monomials_in(factor, x, depth - 1)) is None or len(total) * len(found) > 8:
             return None
-        powers = {i + j for i in total for j in found}
-        total = {k: sum(c * found.get(k - i, 0) for i, c in total.items()) for k in powers}
+        total = [(i + j, a * b) for i, a in total for j, b in found]
     return total

@@ -4,6 +4,9 @@
 
 Rules are small and build on one another: `1 + tanh(g)` becomes a sigmoid, and then `x * sigmoid`
 of the right cubic becomes `gelu_tanh`.
+
+No rule drops or changes a term. Constants must match exactly, so `1 + 1e-6` is a guard and stays.
+Only those that cannot be typed exactly, such as sqrt(2 / pi), have a tolerance.
 """
 
 from __future__ import annotations
@@ -13,24 +16,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
+import numpy as np
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
-from actc.dialects import act
+from actc.dialects import act, arr
 from actc.dialects.builder import Builder
 from actc.passes.formulas import (
+    Coefficient,
     Product,
     addends,
     argument,
     both_orders,
+    monomials_in,
     near,
     offset,
     operands,
-    polynomial_in,
     ratio,
     scaled,
 )
 from actc.passes.rewriter import FunctionPass, Rewriter, rebuild
+from actc.passes.roots import RootBatcher, cancel_roots, hides_root
 from actc.passes.softmax import Softmaxes
 from actc.primitives.activations import (
     GELU_CUBIC,
@@ -48,19 +54,21 @@ from actc.primitives.exponential import exp, expm1
 from actc.primitives.gaussian import erfc, ndtr
 from actc.primitives.hyperbolic import sinh, tanh, tanh_slope
 from actc.primitives.logarithm import log1p, logaddexp
-from actc.primitives.term import Term
+from actc.primitives.term import Term, terms, values_of
 
 Scaled = tuple[float, Term]
 
 
 def _erfc(x: Term) -> Scaled:
     slope, inner = scaled(x)
-    if near(abs(slope), math.sqrt(0.5)):
-        return 2, ndtr(inner if slope < 0 else -inner)
+    if slope.stands_for(-math.sqrt(0.5)):
+        return 2, ndtr(inner)
+    if slope.stands_for(math.sqrt(0.5)):
+        return 2, ndtr(-inner)
     return 1, erfc(x)
 
 
-ONE_PLUS: dict[tuple[int, tuple[str, ...]], Callable[[Term], Scaled]] = {
+ONE_PLUS: dict[tuple[float, tuple[str, ...]], Callable[[Term], Scaled]] = {
     # 1 + c * f(x) * ... => coefficient, g(x)
     (-1, ("exp",)): lambda x: (-1, expm1(x)),
     (-1, ("sigmoid",)): lambda x: (1, sigmoid(-x)),
@@ -81,9 +89,17 @@ COMPOSITIONS: dict[tuple[str, str], Callable[[Term], Term]] = {
 
 
 def _is_gelu_cubic(x: Term, inner: Term) -> bool:
-    found = polynomial_in(inner, x) or {}
-    cubic = found.keys() == {1, 3} and near(found[1], float(GELU_LINEAR))
-    return cubic and near(found[3] / found[1], float(GELU_CUBIC / GELU_LINEAR))
+    found = sorted(monomials_in(inner, x) or [], key=lambda monomial: monomial[0])
+    if [power for power, _ in found] != [1, 3]:
+        return False
+    (_, linear), (_, cubic) = found
+    if not linear.stands_for(float(GELU_LINEAR)) or not cubic.stands_for(float(GELU_CUBIC)):
+        return False
+    # 0.044715 can be typed exactly, in float64 or in x's own type. Its product with sqrt(2 / pi) cannot.
+    weight = float(GELU_CUBIC / GELU_LINEAR)
+    if any(math.isclose(constant, weight, rel_tol=1e-3) for constant in cubic.written):
+        return float(cubic.exact / linear.exact) in (weight, np.array(weight, x.element.dtype).item())
+    return True
 
 
 def _is_softplus(x: Term, inner: Term) -> bool:
@@ -96,9 +112,9 @@ PAIRS: list[tuple[str, str, Callable[[Term, Term], object], Callable[[Term, Term
     ("exp", "sigmoid", lambda a, b: ratio(a, b) == -1, lambda a, b: sigmoid(a)),
     ("expm1", "sigmoid", lambda a, b: ratio(a, b) == -1, lambda a, b: tanh(0.5 * a)),
     ("sigmoid", "sigmoid", lambda a, b: ratio(a, b) == -1, lambda a, b: sigmoid_slope(a)),
-    ("", "sigmoid", lambda a, b: near(ratio(b, a), 1), lambda a, b: silu(a)),
+    ("", "sigmoid", lambda a, b: ratio(b, a) == 1, lambda a, b: silu(a)),
     ("", "sigmoid", _is_gelu_cubic, lambda a, b: gelu_tanh(a)),
-    ("", "ndtr", lambda a, b: near(ratio(b, a), 1), lambda a, b: gelu(a)),
+    ("", "ndtr", lambda a, b: ratio(b, a) == 1, lambda a, b: gelu(a)),
     ("", "tanh", _is_softplus, lambda a, b: mish(a)),
 ]
 
@@ -114,30 +130,26 @@ def _one_plus(term: Term) -> Scaled | None:
         return None
     constant, rest = found[0], Product.of(found[1])
     names = tuple(getattr(factor.value.owner, "primitive", "") for factor in rest.above)
-    relative = rest.coefficient / constant
-    rule = next(
-        (rule for (size, wanted), rule in ONE_PLUS.items() if wanted == names and near(relative, size)), None
-    )
+    rule = ONE_PLUS.get((rest.coefficient.value / constant, names))
     if not rule or rest.below or len({f.value for f in rest.above}) > 1:
         return None
     if (x := argument(rest.above[0], names[0])) is None:
         return None
     coefficient, result = rule(x)
-    return coefficient * rest.coefficient / round(relative), result
+    return coefficient * constant, result
 
 
 def _kinks(term: Term) -> Scaled | None:
     for (sign, side), (other_sign, other) in both_orders(addends(term)):
         tail = argument(other, "softplus")
-        slope, size = scaled(tail) if tail is not None else (0, other)
-        x = argument(size, "abs") if slope == -1 else None
-        for names, wanted, rule in KINKS if x is not None else ():
+        if tail is None:
+            continue
+        slope, size = scaled(tail)
+        if slope.value != -1 or (x := argument(size, "abs")) is None:
+            continue
+        for names, wanted, rule in KINKS:
             sides = [y for name in names for y in operands(side, name)]
-            if (
-                x is not None
-                and sign * other_sign == wanted
-                and [y.value for y in sides if y.constant != 0] == [x.value]
-            ):
+            if sign * other_sign == wanted and [y.value for y in sides if y.constant != 0] == [x.value]:
                 return sign, rule(x)
     return None
 
@@ -155,7 +167,7 @@ def _hyperbolic(term: Term) -> Scaled | None:
 def _below(factor: Term, above: list[Term]) -> Term | None:
     """What to multiply by instead of dividing by `factor`. It may use up one of `above`."""
     found = offset(factor)
-    if found and near(found[0], 1) and (x := argument(found[1], "exp")) is not None:
+    if found and found[0] == 1 and (x := argument(found[1], "exp")) is not None:
         return sigmoid(-x)
     if (x := argument(factor, "exp")) is not None and not above:
         return exp(-x)
@@ -173,7 +185,7 @@ def _logarithm(name: str, x: Term) -> Term | None:
             return rule(found)
     if name != "log":
         return None
-    if (found := offset(x)) and near(found[0], 1):
+    if (found := offset(x)) and found[0] == 1:
         better = _logarithm("log1p", found[1])
         return log1p(found[1]) if better is None else better
     powers = [argument(side, "exp") for side in operands(x, "add")]
@@ -188,11 +200,27 @@ class _Stabilizer(Rewriter):
         """Multiplications by constants that rules made, and so may regroup."""
 
     def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        if isinstance(op, arr.VmapOp):
+            return self.vmap(op, operands)
         results = self.copy(op, operands)
         if not isinstance(op, act.ElementwiseOp) or op.exact or not results[0].element.is_float:
             return results
-        better = self.improve(op.primitive, results[0], operands)
+        better = cancel_roots(results[0])
+        if better is None:
+            better = self.improve(op.primitive, results[0], operands)
         return results if better is None or better.shape != results[0].shape else [better]
+
+    def vmap(self, op: arr.VmapOp, operands: list[Term]) -> Sequence[Term]:
+        """A vmap that may stand between a root and its power becomes whole-array ops."""
+        region = self.copy_region(op.body)
+        if not hides_root(self.builder, region.block, operands):
+            kept = self.builder.insert(
+                arr.VmapOp, values_of(operands), op.result_types, op.properties, [region]
+            )
+            return terms(self.builder, kept)
+        results = RootBatcher(self.builder, op.length).run(region.block, operands)
+        region.drop_all_references()
+        return results
 
     def improve(self, name: str, term: Term, operands: list[Term]) -> Term | None:
         if name in ("add", "subtract"):
@@ -231,15 +259,15 @@ class _Stabilizer(Rewriter):
             elif instead.constant is None:
                 above.append(instead)
             else:
-                product.coefficient *= instead.constant
+                product.coefficient *= Coefficient.of(instead.constant)
         while merged := _merge_pair(above):
             above, changed = merged, True
-        if not changed:
+        if not changed or math.isnan(product.coefficient.value):
             return None
         total = math.prod(above[1:], start=above[0])
         for factor in below:
             total = total / factor
-        return self.scale((product.coefficient, total))
+        return self.scale((product.coefficient.value, total))
 
 
 def _merge_pair(factors: list[Term]) -> list[Term] | None:
