@@ -39,6 +39,14 @@ class Progression:
     def precedes(self, other: Progression) -> bool:
         return SIZES.nonnegative(other.ends[0] - self.ends[1] - 1)
 
+    def keeps_order(self) -> bool:
+        """Whether all that precedes this also precedes all that follows it.
+
+        The ends of an empty progression cross by a whole step, which leaves room for an overlap.
+        """
+        low, high = self.ends
+        return SIZES.nonnegative(high - low + 1)
+
     def avoids(self, other: Progression) -> bool:
         gap = self.start - other.start
         if abs(self.step) == abs(other.step) and gap.is_constant and gap.offset % self.step:
@@ -130,7 +138,7 @@ def are_disjoint(boxes: Sequence[Sequence[Progression]]) -> bool:
     for sides in zip(*boxes, strict=True):
         for order in (sides, sides[::-1]):
             steps = zip(order, order[1:], strict=False)
-            if all(a.precedes(b) and SIZES.nonnegative(b.count) for a, b in steps):
+            if all(a.precedes(b) and b.keeps_order() for a, b in steps):
                 return True
     return len(boxes) <= 32 and all(
         any(a.avoids(b) for a, b in zip(first, second, strict=True))

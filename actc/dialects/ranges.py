@@ -1,6 +1,8 @@
 """Interval analysis: what can be proved about an expression, and the simplest way to write it.
 
 Sizes are never negative, an index variable lies in `[0, extent)`, and operands may be anything.
+A simpler form has the same value wherever every divisor is positive. A divisor is a size, so
+where one is 0 there are no elements to index.
 """
 
 from __future__ import annotations
