@@ -11,10 +11,9 @@ factors stay where they were written, which keeps the intermediate values in ran
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import islice
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -87,12 +86,10 @@ class _Node:
     path: Path = ()
     views: tuple[arr.GatherOp, ...] = ()
 
-    def walk(self) -> Iterator[_Node]:
-        yield self
+    def factors(self) -> list[_Node]:
         op = self.term.value.owner
         views = (*self.views, op) if isinstance(op, arr.GatherOp) else self.views
-        for at, factor in enumerate(_factors(self.term)):
-            yield from _Node(factor, (*self.path, at), views).walk()
+        return [_Node(factor, (*self.path, at), views) for at, factor in enumerate(_factors(self.term))]
 
     def place(self, product: Term) -> Hashable:
         """Equal for two nodes of one term if each element of the product reads the same one of it."""
@@ -109,7 +106,12 @@ class _Node:
 
 
 def _nodes(product: Term) -> list[_Node]:
-    return list(islice(_Node(product).walk(), _MOST_NODES)) if product.element in (F32, F64) else []
+    """The terms nearest the top of a product, in the order that they were written."""
+    nodes = [_Node(product)] if product.element in (F32, F64) else []
+    for node in nodes:
+        if len(nodes) < _MOST_NODES:
+            nodes.extend(node.factors())
+    return sorted(nodes, key=lambda node: node.path)
 
 
 def _roots_in(product: Term) -> list[_Node]:

@@ -62,6 +62,10 @@ def test_values_keep_numpys_meaning(dtype):
             np.testing.assert_allclose(got, exact, rtol=8 * np.finfo(dtype).eps)
 
 
+def test_the_derivative_is_nan_where_the_value_is():
+    assert np.isnan(actc.derivative(lambda x: np.sqrt(x) ** 2)(np.array([-1, np.nan]))).all()
+
+
 def test_a_float32_norm_keeps_its_range():
     x = np.array([[3e30, 4e30], [3e-30, 4e-30]], np.float32)
     got = actc.jit(lambda x: (norm(x, axis=1) / x[:, 0]) ** 2)(x)
