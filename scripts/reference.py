@@ -21,9 +21,10 @@ def operators():
     measured = json.loads((DOCS / "sweep.json").read_text())
     lines = [
         f"# Operators\n\n{NOTE} Bounds are in ULP, as [Accuracy](accuracy.md) defines them, and come from the",
-        "records that the tests enforce. The measured figures are the worst of all 2^32 float32 inputs (`make sweep`).\n",
-        "| Operator | Meaning | Bound | Measured | Derivative's bound | Measured | Derivative at a kink |",
-        "|---|---|---|---|---|---|---|",
+        "records that the tests enforce. The measured figures are the worst of all 2^32 float32 inputs (`make sweep`).",
+        "The second derivative's bound holds for mixed partials too, on samples of float32 and float64.\n",
+        "| Operator | Meaning | Bound | Measured | Derivative's bound | Measured | Second derivative's bound | Derivative at a kink |",
+        "|---|---|---|---|---|---|---|---|",
     ]
     rows = {name: record for name, record in PRIMITIVES.items() if record.max_ulp is not None}
     meanings = {name: act.OPERATIONS[name].__doc__ for name in rows}
@@ -34,7 +35,7 @@ def operators():
         bound = "" if record.derivative_max_ulp is None else f"{record.derivative_max_ulp:g}"
         meaning = meanings[name].replace("|", "\\|")
         lines.append(
-            f"| `{name}` | `{meaning}` | {record.max_ulp:g} | {value} | {bound} | {slope} | {record.kink or ''} |"
+            f"| `{name}` | `{meaning}` | {record.max_ulp:g} | {value} | {bound} | {slope} | {record.second_derivative_max_ulp:g} | {record.kink or ''} |"
         )
     return lines
 

@@ -11,6 +11,7 @@ from actc.primitives import (  # noqa: F401
     exponential,
     gaussian,
     hyperbolic,
+    length,
     logarithm,
     piecewise,
     power,

@@ -25,8 +25,8 @@ from actc.primitives.exponential import (
 from actc.primitives.floats import by_width
 from actc.primitives.gaussian import NORMAL, ndtr_slope
 from actc.primitives.hyperbolic import one_plus_squared, tanh, tanh_slope
-from actc.primitives.record import activation
-from actc.primitives.term import Term
+from actc.primitives.record import activation, refines
+from actc.primitives.term import Operand, Term
 
 
 def _gated(x: Term, lower_tail: Term) -> Term:
@@ -58,7 +58,19 @@ def silu(x: Term) -> Term:
     return _gated(x, u * tail / (tail + lift(x)))
 
 
-@silu.slope(lambda x, _: scale(sigmoid_slope(x), 2 - x * tanh(0.5 * x)))
+def _over_one_plus_cubed(lifted: Term, e: Term) -> Term:
+    """lifted / (lift (1 + e)^3), with the cube rounded about once."""
+    return lifted / fma(e, fma(e, e + 3, 3), 1) * (1 / lift(e))
+
+
+@refines(lambda x, _: scale(sigmoid_slope(x), 2 - x * tanh(0.5 * x)), cost=24)
+def silu_curvature(x: Term) -> Term:
+    u, tail = decay(x)
+    e = tail * (1 / lift(x))
+    return _over_one_plus_cubed(tail * fma(e, 2 - u, 2 + u), e)
+
+
+@silu.slope(silu_curvature)
 def silu_slope(x: Term) -> Term:
     u, tail = decay(x)
     return _reflected(x, tail * fma(u + 1, lift(x), tail) / one_plus_squared(tail))
@@ -71,7 +83,13 @@ def gelu(x: Term) -> Term:
     return _gated(x, u * NORMAL.bell(u) / NORMAL.divisor(u))
 
 
-@gelu.slope(lambda x, _: scale(ndtr_slope(x), fma(-x, x, 2)))
+@refines(lambda x, _: scale(ndtr_slope(x), fma(-x, x, 2)), cost=20)
+def gelu_curvature(x: Term) -> Term:
+    u = NORMAL.far_argument(x)
+    return NORMAL.bell(u) * fma(-u, u, 2) * (1 / NORMAL.slope / Fraction(lift(x)))
+
+
+@gelu.slope(gelu_curvature)
 def gelu_slope(x: Term) -> Term:
     u = NORMAL.argument(x)
     bell = NORMAL.bell(u)
@@ -93,21 +111,34 @@ def _cubic_decay(x: Term) -> tuple[Term, Term, Term]:
     return u, w, reduce_product(u, w, GELU_CUBIC, fma(u, u, high - w) + low).value()
 
 
-@activation(cost=28)
+@activation(second_derivative_max_ulp=10, cost=28)
 def gelu_tanh(x: Term) -> Term:
     """x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2"""
     u, _, tail = _cubic_decay(x)
     return _gated(x, u * tail / (tail + lift(x)))
 
 
-def _gelu_tanh_curvature(x: Term, _: Term) -> Term:
+def _plain_gelu_tanh_curvature(x: Term, _: Term) -> Term:
     inner = x * fma(x * x, GELU_CUBIC, GELU_LINEAR)
     rate = fma(x * x, 3 * GELU_CUBIC, GELU_LINEAR)
     bend = 2 * rate + x * x * (6 * GELU_CUBIC) - x * rate * rate * tanh(0.5 * inner)
     return scale(sigmoid_slope(inner), bend)
 
 
-@gelu_tanh.slope(_gelu_tanh_curvature)
+@refines(_plain_gelu_tanh_curvature, cost=36)
+def gelu_tanh_curvature(x: Term) -> Term:
+    u, _, tail = _cubic_decay(x)
+    e, square = tail * (1 / lift(x)), u * u
+    # For the cubic g: (1 + e) (2 g' + u g'') + (1 - e) u g'^2, with g'^2 multiplied out.
+    even = fma(square, 12 * GELU_CUBIC, 2 * GELU_LINEAR)
+    rate_squared = floats.polynomial(
+        square, [GELU_LINEAR**2, 6 * GELU_LINEAR * GELU_CUBIC, 9 * GELU_CUBIC**2]
+    )
+    bend = fma(e, fma(-u, rate_squared, even), fma(u, rate_squared, even))
+    return select(abs(x) > -u, 0, _over_one_plus_cubed(tail * bend, e))
+
+
+@gelu_tanh.slope(gelu_tanh_curvature)
 def gelu_tanh_slope(x: Term) -> Term:
     u, _, tail = _cubic_decay(x)
     up = Fraction(lift(x))
@@ -154,12 +185,30 @@ def mish(x: Term) -> Term:
     return select(x > u, x, u * top / (top + 2 * lift(x)))
 
 
-def _mish_curvature(x: Term, _: Term) -> Term:
+def _plain_mish_curvature(x: Term, _: Term) -> Term:
     gate, inner = sigmoid(x), softplus(x)
     return scale(tanh_slope(inner) * gate, 2 + x * (sigmoid(-x) - 2 * tanh(inner) * gate))
 
 
-@mish.slope(_mish_curvature)
+@refines(_plain_mish_curvature, cost=50)
+def mish_curvature(x: Term) -> Term:
+    # 4 e (2 x + 4 + e (2 x + 8) + e^2 (6 - 3 x) + e^3 (2 - 2 x)) / (2 + 2 e + e^2)^3, for e = exp(x).
+    # Above zero both polynomials are reversed, to be in 1 / e, and the leading factor is 1 / e^2.
+    u, tail = decay(x)
+    e, bounded = tail * (1 / lift(x)), by_sign(x, u, -u)
+
+    def series(*coefficients: Operand) -> Term:
+        pairs = zip(coefficients, reversed(coefficients), strict=True)
+        return floats.polynomial(e, [by_sign(x, below, above) for below, above in pairs])
+
+    top = series(fma(bounded, 2, 4), fma(bounded, 2, 8), fma(bounded, -3, 6), fma(bounded, -2, 2))
+    bottom = series(8, 24, 36, 32, 18, 6, 1)
+    exponent = by_sign(x, x, x + x)
+    lowest, leading = decay(exponent)
+    return select(abs(exponent) > -lowest, 0, leading * top / bottom * (4 / lift(x)))
+
+
+@mish.slope(mish_curvature)
 def mish_slope(x: Term) -> Term:
     u, lifted, plain, top = _mish_parts(x)
     # e (4 (u + 1) + e (4 u + 6) + 4 e^2 + e^3) / (n + 2)^2, which cancels less than its two terms.

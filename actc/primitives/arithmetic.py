@@ -255,13 +255,13 @@ def round_half_away(x: Term) -> Term:
     return select(abs(x - whole) >= 0.5, whole + copysign(x.like(1), x), whole)
 
 
-@primitive(lambda x, y: select(x < 0, math.nan, x.like(1)), cost=3, **EXACT)
+@primitive(lambda x, y: select(x >= 0, x.like(1), math.nan), cost=3, **EXACT)
 def sqrt_squared(x: Term) -> Term:
     """sqrt(x)^2: x, but NaN below zero"""
     return select(x < 0, math.nan, x + 0.0)
 
 
-@primitive(cost=14, max_ulp=2.0, derivative_max_ulp=8)
+@primitive(cost=14, max_ulp=2.0, derivative_max_ulp=8, second_derivative_max_ulp=8)
 def rsqrt(x: Term) -> Term:
     """1 / sqrt(x)"""
     return 1 / sqrt(x)

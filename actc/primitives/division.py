@@ -30,6 +30,7 @@ def _long_division(size: Term, divisor: Term) -> list[Term]:
     signature="number",
     cost=20,
     max_ulp=0.0,
+    second_derivative_max_ulp=0.0,
 )
 def fmod(a: Term, b: Term) -> Term:
     """The remainder with the sign of a"""
@@ -54,6 +55,7 @@ def _wraps(rest: Term, b: Term) -> Term:
     signature="number",
     cost=26,
     max_ulp=0.5,
+    second_derivative_max_ulp=0.0,
 )
 def remainder(a: Term, b: Term) -> Term:
     """a % b, with the sign of b"""
@@ -63,7 +65,7 @@ def remainder(a: Term, b: Term) -> Term:
     return copysign(select(_wraps(rest, b), rest + b, rest), b)
 
 
-@primitive(signature="number", cost=36, max_ulp=3.5)
+@primitive(signature="number", cost=36, max_ulp=3.5, second_derivative_max_ulp=0.0)
 def floor_divide(a: Term, b: Term) -> Term | None:
     """a // b"""
     if a.element.is_integer:

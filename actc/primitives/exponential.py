@@ -16,6 +16,7 @@ from actc.primitives.floats import bias, by_width, polynomial, power_of_two, rou
 from actc.primitives.piecewise import clip
 from actc.primitives.record import function
 from actc.primitives.term import Term
+from actc.primitives.unbounded import Unbounded
 
 
 def headroom(x: Term) -> int:
@@ -107,6 +108,14 @@ def shifted_exp(x: Term, shift: int = 0, low: Term | None = None) -> Term:
     return reduced.full_range(reduced.series())
 
 
+def unbounded_exp(x: Term, low: Term) -> Unbounded:
+    """exp(x + low), for a float64, far past where that overflows or underflows."""
+    reduced = reduce(clip(x, -3000, 3000), 0)
+    reduced.rest = reduced.rest + select(abs(x) < 3000, low, 0)
+    fraction = select(x < -3000, 0, reduced.series())
+    return Unbounded(fraction, reduced.rounded - (rounder(x) + bias(x)))
+
+
 @function(lambda x, y: y, max_ulp=1.5, cost=18)
 def exp(x: Term) -> Term:
     """e^x"""
@@ -127,9 +136,15 @@ def exp2(x: Term) -> Term:
     return _exp2(x, Fraction(1))
 
 
-@exp2.slope(lambda x, slope: slope * LN2)
+@exp2.slope(None)
 def exp2_slope(x: Term) -> Term:
     return _exp2(x, LN2)
+
+
+@exp2_slope.slope(lambda x, curvature: curvature * LN2)
+def exp2_curvature(x: Term) -> Term:
+    # The slope overflows a little before this does.
+    return _exp2(x, LN2 * LN2)
 
 
 @function(lambda x, y: exp(x), cost=22)

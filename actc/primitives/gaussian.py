@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from actc.primitives import coefficients
-from actc.primitives.arithmetic import by_sign, copysign, fma, larger, negative_abs, scale, select
+from actc.primitives.arithmetic import by_sign, copysign, flip_sign, fma, larger, negative_abs, scale, select
 from actc.primitives.coefficients import SQRT2, SQRT_PI
 from actc.primitives.exponential import lift, reduce_product
 from actc.primitives.floats import by_width, leading, mantissa_bits, polynomial
-from actc.primitives.record import function
+from actc.primitives.record import function, refines
 from actc.primitives.term import Term
 
 
@@ -32,6 +32,10 @@ class Tail:
     def argument(self, x: Term) -> Term:
         """u = -|x|, within the fit."""
         return larger(-by_width(x, *self.ends), negative_abs(x))
+
+    def far_argument(self, x: Term) -> Term:
+        """u = -|x|, raised to where even u^2 times the bell has rounded to zero."""
+        return larger(-by_width(x, *self.ends) - 0.25, negative_abs(x))
 
     def bell(self, u: Term) -> Term:
         """lift * exp(exponent * u^2)"""
@@ -67,7 +71,13 @@ def erf(x: Term) -> Term:
     return select(abs(x) < 1, small, copysign(1 - _tail(ERFC, x), x))
 
 
-@erf.slope(lambda x, slope: scale(-2 * x, slope), cost=18)
+@refines(lambda x, slope: scale(-2 * x, slope), cost=20)
+def erf_curvature(x: Term) -> Term:
+    u = ERFC.far_argument(x)
+    return flip_sign(ERFC.bell(u) * (u * (4 / SQRT_PI)) * (1 / lift(x)), x)
+
+
+@erf.slope(erf_curvature, cost=18)
 def erf_slope(x: Term) -> Term:
     return ERFC.bell(ERFC.argument(x)) * (2 / SQRT_PI / Fraction(lift(x)))
 
@@ -86,6 +96,12 @@ def ndtr(x: Term) -> Term:
     return by_sign(x, tail, 1 - tail)
 
 
-@ndtr.slope(lambda x, slope: scale(-x, slope), cost=18)
+@refines(lambda x, slope: scale(-x, slope), cost=20)
+def ndtr_curvature(x: Term) -> Term:
+    u = NORMAL.far_argument(x)
+    return flip_sign(NORMAL.bell(u) * u * (1 / NORMAL.slope / Fraction(lift(x))), x)
+
+
+@ndtr.slope(ndtr_curvature, cost=18)
 def ndtr_slope(x: Term) -> Term:
     return NORMAL.bell(NORMAL.argument(x)) * (1 / NORMAL.slope / Fraction(lift(x)))

@@ -67,7 +67,7 @@ def arcsinh(x: Term) -> Term:
     return copysign(inner, x)
 
 
-@function(lambda x, y: 1 / (sqrt(x - 1) * sqrt(x + 1)), cost=55)
+@function(cost=55)
 def arccosh(x: Term) -> Term:
     """The inverse hyperbolic cosine"""
     excess = x - 1
@@ -76,8 +76,23 @@ def arccosh(x: Term) -> Term:
     return select(x < 1, float("nan"), shifted_log1p(argument, select(huge, x.like(1), 0)))
 
 
-@function(lambda x, y: 1 / (1 - x) / (1 + x), cost=50)
+@arccosh.slope(lambda x, slope: -slope / (x - 1) / (1 + 1 / x), cost=25)
+def arccosh_slope(x: Term) -> Term:
+    return 1 / (sqrt(x - 1) * sqrt(x + 1))
+
+
+@function(cost=50)
 def arctanh(x: Term) -> Term:
     """The inverse hyperbolic tangent"""
     size = abs(x)
     return copysign(0.5 * log1p((size + size) / (1 - size)), x)
+
+
+def _arctanh_curvature(x: Term, _: Term) -> Term:
+    gap = fma(-x, x, 1)
+    return (x + x) / gap / gap
+
+
+@arctanh.slope(_arctanh_curvature, cost=14)
+def arctanh_slope(x: Term) -> Term:
+    return 1 / (1 - x) / (1 + x)

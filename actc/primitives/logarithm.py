@@ -12,8 +12,9 @@ from actc.primitives.coefficients import LN2, LN10, LOG, LOG_TAIL
 from actc.primitives.exponential import exp, reduce
 from actc.primitives.floats import Pair, pair_product, pair_sum, polynomial, two_product, two_sum, wide
 from actc.primitives.piecewise import maximum
-from actc.primitives.record import function
+from actc.primitives.record import function, primitive, refines
 from actc.primitives.term import Operand, Term, apply, rarely
+from actc.primitives.unbounded import Unbounded
 
 _LEAST = math.sqrt(0.5)
 
@@ -90,7 +91,7 @@ def log1p(x: Term) -> Term:
     return shifted_log1p(x)
 
 
-@function(lambda p, y: 1 / p / (1 - p), cost=50)
+@function(cost=50)
 def logit(p: Term) -> Term:
     """log(p / (1 - p))"""
     near = smaller(1 - p, p)
@@ -101,7 +102,29 @@ def logit(p: Term) -> Term:
     return flip_sign(corrected_log(total, lost / total), 0.5 - p) + 0.0
 
 
-@function(lambda x, y, _: log(y), lambda x, y, _: scale(x, 1 / y), cost=36)
+def _logit_curvature(p: Term, _: Term) -> Term:
+    variance = fma(-p, p, p)
+    return fma(p, 2, -1) / variance / variance
+
+
+@logit.slope(_logit_curvature, cost=13)
+def logit_slope(p: Term) -> Term:
+    return 1 / p / (1 - p)
+
+
+@refines(lambda x, y, slope: scale(slope, -1 / y), cost=40)
+def xlogy_curvature(x: Term, y: Term) -> Term:
+    """-x / y^2"""
+    return (Unbounded.of(-x) / (Unbounded.of(y) * Unbounded.of(y))).rounded(x.element)
+
+
+@primitive(lambda x, y, _: 1 / y, xlogy_curvature, cost=10)
+def xlogy_slope(x: Term, y: Term) -> Term:
+    """x / y, and 0 where x is 0"""
+    return scale(x, 1 / y)
+
+
+@function(lambda x, y, _: log(y), lambda x, y, _: xlogy_slope(x, y), cost=36)
 def xlogy(x: Term, y: Term) -> Term:
     """x log(y), and 0 where x is 0"""
     return select(x.equals(0) & y.equals(y), 0, x * log(y))

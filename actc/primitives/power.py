@@ -6,14 +6,14 @@ import math
 
 from actc.dialects.types import F32
 from actc.primitives import floats
-from actc.primitives.arithmetic import copysign, flip_sign, floor, fma, rint, scale, select, sqrt
+from actc.primitives.arithmetic import copysign, flip_sign, floor, fma, rint, scale, select
 from actc.primitives.coefficients import CBRT
-from actc.primitives.exponential import exp, shifted_exp
+from actc.primitives.exponential import exp, shifted_exp, unbounded_exp
 from actc.primitives.floats import bias, by_width, polynomial, power_of_two, rounder, wide
 from actc.primitives.logarithm import log, pair_log
-from actc.primitives.piecewise import maximum
-from actc.primitives.record import chained, function, primitive
+from actc.primitives.record import function, primitive, refines
 from actc.primitives.term import Term, apply, repeat
+from actc.primitives.unbounded import Unbounded
 
 
 def whole_exponent(y: Term) -> int | None:
@@ -37,12 +37,17 @@ def _integer_power(x: Term, y: Term) -> Term:
     return repeat(y.element.bits, [x.like(1), x, y], step)[0]
 
 
-def _with_special_cases(x: Term, y: Term, magnitude: Term) -> Term:
-    """C's rules for signs and limits, given |x|^y."""
+def _with_sign(x: Term, y: Term, magnitude: Term) -> Term:
+    """The magnitude with the sign of x^y, or NaN where that is not real."""
     whole = rint(y).equals(y)
     odd = whole & rint(0.5 * y).differs(0.5 * y)
     signed = select(odd, flip_sign(magnitude, x), magnitude)
-    signed = select((x < 0) & (x > -math.inf) & ~whole, math.nan, signed)
+    return select((x < 0) & (x > -math.inf) & ~whole, math.nan, signed)
+
+
+def _with_special_cases(x: Term, y: Term, magnitude: Term) -> Term:
+    """C's rules for signs and limits, given |x|^y."""
+    signed = _with_sign(x, y, magnitude)
     return select(y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf)), 1, signed)
 
 
@@ -54,12 +59,15 @@ def _single_power(x: Term, y: Term) -> Term:
     return _with_special_cases(x, y, exp(y * log(abs(x))))
 
 
-def _double_magnitude(x: Term, y: Term) -> Term:
+def _pair_log_of_size(x: Term) -> floats.Pair:
     size = abs(x)
     high, low = pair_log(size)
     ordinary = (size > 0) & (size < math.inf)
-    high = select(ordinary, high, select(size.equals(0), -math.inf, size))
-    exponent = floats.pair_product((high, low), (y, 0))
+    return select(ordinary, high, select(size.equals(0), -math.inf, size)), low
+
+
+def _double_magnitude(x: Term, y: Term) -> Term:
+    exponent = floats.pair_product(_pair_log_of_size(x), (y, 0))
     return shifted_exp(exponent[0], low=exponent[1])
 
 
@@ -70,7 +78,7 @@ def _base_partial(x: Term, y: Term, _: Term) -> Term:
     return power_slope(x, y)
 
 
-@function(_base_partial, lambda x, y, _: power_log(x, y), signature="number", cost=100)
+@function(_base_partial, lambda x, y, _: apply("power_log", x, y), signature="number", cost=100)
 def power(x: Term, y: Term) -> Term:
     """x^y"""
     count = whole_exponent(y)
@@ -83,11 +91,40 @@ def power(x: Term, y: Term) -> Term:
     return _with_special_cases(x, y, _double_magnitude(x, y))
 
 
-def _mixed_partial(x: Term, y: Term, _: Term) -> Term:
-    return scale(power(x, y - 1), 1 + y * log(x))
+def _unbounded_magnitude(x: Term, y: Term, lowered: int) -> Unbounded:
+    """|x|^(y - lowered), with the difference never rounded."""
+    if x.element is F32:
+        return Unbounded.of(_single_power(abs(wide(x)), wide(y) - lowered), F32)
+    logarithm, exponent = _pair_log_of_size(x), floats.two_sum(y, -lowered)
+    _, low = floats.pair_product(logarithm, exponent)
+    return unbounded_exp(scale(logarithm[0], exponent[0]), select(low.equals(low), low, 0))
 
 
-@primitive(lambda x, y, _: scale(y, apply("power_slope", x, y - 1)), _mixed_partial, cost=100)
+@refines(lambda x, y, _: scale(y, apply("power_slope", x, y - 1)), cost=130)
+def power_curvature(x: Term, y: Term) -> Term:
+    """y (y - 1) x^(y - 2)"""
+    factor = Unbounded.of(y) * Unbounded.of(wide(y) - 1, y.element)
+    return _with_sign(x, y, (factor * _unbounded_magnitude(x, y, 2)).rounded(x.element))
+
+
+@refines(lambda x, y, _: scale(power(x, y - 1), 1 + y * log(x)), cost=160)
+def power_mixed_curvature(x: Term, y: Term) -> Term:
+    """x^(y - 1) (1 + y log(x))"""
+    factor = 1 + scale(wide(y), log(wide(x)))
+    if x.element is not F32:
+        high, low = _pair_log_of_size(x)
+        factor = select(abs(factor) < 1, fma(y, low, fma(y, high, 1)), factor)
+    return (Unbounded.of(factor, x.element) * _unbounded_magnitude(x, y, 1)).rounded(x.element)
+
+
+@refines(lambda x, y, value: scale(value, log(x)), cost=160)
+def power_log_squared(x: Term, y: Term) -> Term:
+    """x^y log(x)^2"""
+    logarithm = Unbounded.of(log(wide(x)), x.element)
+    return (logarithm * logarithm * _unbounded_magnitude(x, y, 0)).rounded(x.element)
+
+
+@primitive(power_curvature, power_mixed_curvature, cost=100)
 def power_slope(x: Term, y: Term) -> Term:
     """y x^(y - 1)"""
     if x.element is F32:
@@ -108,7 +145,7 @@ def _lowered_power(x: Term, y: Term, single: bool) -> Term:
     return select(abs(correction) < 1e-3, value * (1 + correction), value)
 
 
-@primitive(_mixed_partial, lambda x, y, value: scale(value, log(x)), cost=130)
+@primitive(power_mixed_curvature, power_log_squared, cost=130)
 def power_log(x: Term, y: Term) -> Term:
     """x^y log(x)"""
     if x.element is F32:
@@ -116,42 +153,13 @@ def power_log(x: Term, y: Term) -> Term:
     return scale(power(x, y), log(x))
 
 
-def balance(a: Term, b: Term) -> Term:
-    """A power of two that brings float64's a^2 + b^2 well inside the normal range."""
-    size = maximum(abs(a), abs(b))
-    return select(size > 2.0**300, 2.0**-600, select(size < 2.0**-300, a.like(2.0**600), 1))
+@primitive(lambda x, root, slope: (-2 / 3) * slope / x, cost=7)
+def cbrt_slope(x: Term, root: Term) -> Term:
+    """1 / (3 root^2), for the cube root of x. It is differentiated in x alone."""
+    return (1 / 3) / (root * root)
 
 
-@function(
-    cost=30,
-    pullbacks=[
-        chained(lambda a, b, y: apply("cosine", a, b)),
-        chained(lambda a, b, y: apply("cosine", b, a)),
-    ],
-)
-def hypot(a: Term, b: Term) -> Term:
-    """sqrt(a^2 + b^2)"""
-    factor = wide(a).like(1) if a.element is F32 else balance(a, b)
-    first, second = wide(a) * factor, wide(b) * factor
-    length = (sqrt(fma(first, first, second * second)) / factor).cast(a.element)
-    return select(abs(a).equals(math.inf) | abs(b).equals(math.inf), math.inf, length)
-
-
-@primitive(
-    lambda a, b, _: apply("cosine", b, a) * apply("cosine", b, a) / hypot(a, b),
-    lambda a, b, value: -value * apply("cosine", b, a) / hypot(a, b),
-    cost=36,
-)
-def cosine(a: Term, b: Term) -> Term:
-    """a / hypot(a, b), and 0 at the origin"""
-    factor = wide(a).like(1) if a.element is F32 else balance(a, b)
-    first, second = wide(a) * factor, wide(b) * factor
-    ratio = (first / sqrt(fma(first, first, second * second))).cast(a.element)
-    ratio = select(abs(a).equals(math.inf) & (abs(b) < math.inf), copysign(a.like(1), a), ratio)
-    return select(a.equals(0) & b.equals(0), 0, ratio)
-
-
-@function(lambda x, y: (1 / 3) / (y * y), cost=55)
+@function(cbrt_slope, cost=55)
 def cbrt(x: Term) -> Term:
     """The cube root"""
     size = abs(x)

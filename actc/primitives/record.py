@@ -28,6 +28,8 @@ class Primitive:
     """Roughly, the instructions for one vector."""
     max_ulp: float | None
     derivative_max_ulp: float | None
+    second_derivative_max_ulp: float | None
+    """It holds for mixed partials too."""
     kink: str | None
 
     def __call__(self, *operands: Operand) -> Term:
@@ -49,8 +51,8 @@ class Primitive:
 
 
 PRIMITIVES: dict[str, Primitive] = {}
-EXACT: dict[str, Any] = {"max_ulp": 0.0, "derivative_max_ulp": 0.0}
-ROUNDED: dict[str, Any] = {"max_ulp": 0.5, "derivative_max_ulp": 8.0}
+EXACT: dict[str, Any] = {"max_ulp": 0.0, "derivative_max_ulp": 0.0, "second_derivative_max_ulp": 0.0}
+ROUNDED: dict[str, Any] = {"max_ulp": 0.5, "derivative_max_ulp": 8.0, "second_derivative_max_ulp": 8.0}
 
 
 def chained(partial: Rule | None) -> Rule | None:
@@ -73,6 +75,7 @@ def define(
     cost: int = 1,
     max_ulp: float | None = None,
     derivative_max_ulp: float | None = None,
+    second_derivative_max_ulp: float | None = None,
     kink: str | None = None,
 ) -> Primitive:
     """Declare a primitive. `evaluate` is its NumPy twin, for operands that are all constant."""
@@ -87,7 +90,8 @@ def define(
     if fold or evaluate:
         FOLDS[name] = simplify
     rules = (*pullbacks, *[None] * (arity - len(pullbacks)))
-    PRIMITIVES[name] = Primitive(name, expand, rules, cost, max_ulp, derivative_max_ulp, kink)
+    bounds = max_ulp, derivative_max_ulp, second_derivative_max_ulp
+    PRIMITIVES[name] = Primitive(name, expand, rules, cost, *bounds, kink)
     return PRIMITIVES[name]
 
 
@@ -106,12 +110,37 @@ def primitive(
 
 def function(*partials: Rule | None, **fields: Any) -> Callable[[Expansion], Primitive]:
     """A primitive with the error bounds of an elementary function."""
-    return primitive(*partials, **{"max_ulp": 3.5, "derivative_max_ulp": 8, "cost": 25, **fields})
+    bounds = {"max_ulp": 3.5, "derivative_max_ulp": 8, "second_derivative_max_ulp": 8}
+    return primitive(*partials, **{**bounds, "cost": 25, **fields})
 
 
 def activation(*partials: Rule | None, **fields: Any) -> Callable[[Expansion], Primitive]:
     """A primitive with the error bounds of an activation."""
-    return primitive(*partials, **{"max_ulp": 4, "derivative_max_ulp": 6, "cost": 20, **fields})
+    bounds = {"max_ulp": 4, "derivative_max_ulp": 6, "second_derivative_max_ulp": 8}
+    return primitive(*partials, **{**bounds, "cost": 20, **fields})
+
+
+def refines(formula: Rule, cost: int) -> Callable[[Expansion], Rule]:
+    """Declare a partial derivative by an expansion, where its formula would cancel or leave the range.
+
+    The new op takes the formula's value as a last operand. Its expansion ignores that, and its own
+    derivative goes through it alone, so the next derivative needs no rule of its own.
+    """
+
+    def declare(expand: Expansion) -> Rule:
+        arity = expand.__code__.co_argcount
+        refined = define(
+            expand.__name__,
+            arity + 1,
+            "float",
+            expand.__doc__ or "",
+            expand=lambda *operands: expand(*operands[:arity]),
+            pullbacks=[*[None] * arity, lambda cotangent, *_: cotangent],
+            cost=cost,
+        )
+        return lambda *values: refined(*values[:arity], formula(*values))
+
+    return declare
 
 
 define("lookup", 1, "lookup", "", cost=4)

@@ -25,9 +25,11 @@ from actc.primitives.arithmetic import (
 )
 from actc.primitives.coefficients import PI
 from actc.primitives.floats import by_width, odd_polynomial, polynomial, rounder, two_sum, wide
-from actc.primitives.power import balance
-from actc.primitives.record import function, primitive
+from actc.primitives.length import balance, over_length
+from actc.primitives.piecewise import clip
+from actc.primitives.record import function, primitive, refines
 from actc.primitives.term import Term, apply, lookup, rarely
+from actc.primitives.unbounded import Unbounded
 
 
 def _reduce_large(x: Term) -> list[Term]:
@@ -151,11 +153,26 @@ def arctan2(y: Term, x: Term) -> Term:
     return copysign(by_sign(x, _from(PI, angle), angle), y)
 
 
-@primitive(
-    lambda y, x, slope: -2 * slope * apply("arctan2_slope", x, y),
-    lambda y, x, slope: (apply("arctan2_slope", x, y) - slope) * (apply("arctan2_slope", x, y) + slope),
-    cost=25,
-)
+@refines(lambda y, x, slope: -2 * slope * apply("arctan2_slope", x, y), cost=60)
+def arctan2_curvature(y: Term, x: Term) -> Term:
+    """-2 x y / (x^2 + y^2)^2"""
+    return over_length(Unbounded.of(x.like(-2)) * Unbounded.of(x) * Unbounded.of(y), x, y, 4)
+
+
+def _plain_mixed_curvature(y: Term, x: Term, slope: Term) -> Term:
+    other = apply("arctan2_slope", x, y)
+    return (other - slope) * (other + slope)
+
+
+@refines(_plain_mixed_curvature, cost=60)
+def arctan2_mixed_curvature(y: Term, x: Term) -> Term:
+    """(y^2 - x^2) / (x^2 + y^2)^2"""
+    # Where the sum or the difference overflows, the result has long since underflowed.
+    rise, run = (clip(wide(side), -(2.0**1000), 2.0**1000) for side in (y, x))
+    return over_length(Unbounded.of(rise - run, x.element) * Unbounded.of(rise + run, x.element), x, y, 4)
+
+
+@primitive(arctan2_curvature, arctan2_mixed_curvature, cost=25)
 def arctan2_slope(y: Term, x: Term) -> Term:
     """x / (x^2 + y^2), and 0 at the origin"""
     factor = wide(x).like(1) if x.element is F32 else balance(x, y)
