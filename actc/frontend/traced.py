@@ -355,7 +355,7 @@ class Traced(Operators):
 
     @property
     def flat(self) -> Any:
-        return HOOKS["flat"](self)
+        return HOOKS["flat"](self.snapshot().as_array() if self.is_scalar else self)
 
     @flat.setter
     def flat(self, value: Any) -> None:

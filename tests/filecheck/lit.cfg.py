@@ -9,4 +9,5 @@ config = globals()["config"]
 config.name = "actc"
 config.test_format = lit.formats.ShTest(execute_external=False)
 config.suffixes = [".mlir"]
+config.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
 config.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])

@@ -104,7 +104,11 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if isinstance(owner, np.ufunc):
         return call_ufunc(owner, function.__name__, args, kwargs)
     module = (getattr(function, "__module__", None) or "numpy").replace("numpy", "np", 1)
-    return _dispatch(function, function, f"{module}.{function.__qualname__}", args, kwargs)
+    result = _dispatch(function, function, f"{module}.{function.__qualname__}", args, kwargs)
+    stays_scalar = (
+        function in (np.reshape, np.squeeze, np.transpose) and args and getattr(args[0], "is_scalar", False)
+    )
+    return result[()] if stays_scalar and not result.ndim else result
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

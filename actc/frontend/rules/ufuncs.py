@@ -291,7 +291,7 @@ def _on_selection(name: str, operands: Sequence[Any], out: Any, where: Any, dtyp
         return Selection.as_traced()
 
     def on_whole(*whole: Any) -> Traced:
-        own = None if target is None else (target.whole.snapshot(),)
+        own = None if target is None else (target.whole.snapshot().as_array(),)
         result = apply_ufunc(name, *whole[: len(operands)], out=own, dtype=dtype)
         return Selection.as_traced() if type(result) is tuple else result
 

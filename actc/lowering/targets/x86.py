@@ -231,7 +231,8 @@ def _avx512() -> Target:
         "cast.f64.f32": "_mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps({0})), _mm512_cvtpd_ps({1}), 1)",
         "cast.i32.i64": _widen("_mm512_cvtepi32_epi64", *integers),
         "cast.m32.m64": ("(__mmask8){0}", "(__mmask8)({0} >> 8)"),
-        "cast.m64.m32": "(__mmask16)({0} | {1} << 8)",
+        # Not `low | high << 8`: GCC 12 may spill a widened mask's byte, and reload two bytes.
+        "cast.m64.m32": "_mm512_kunpackb({1}, {0})",
         "cast.f16.f32": "_mm512_cvtph_ps(_mm512_cvtepi32_epi16({0}))",
         "cast.f32.f16": "_mm512_cvtepu16_epi32(_mm512_cvtps_ph({0}, 8))",
         "load.ui16": f"_mm512_cvtepu16_epi32({load256})",
