@@ -101,7 +101,7 @@ def _merge(condition: Term, first: Any, second: Any) -> Any:
         if not same_shape(a.dims, b.dims):
             raise refuse(
                 f"The branches of an `if` on a traced value give shapes {show(a.dims)} and {show(b.dims)}.",
-                "Make them agree.",
+                "Give both one shape, with np.pad or np.broadcast_to, or choose outside the kernel.",
             )
         dtype, weak = common_dtype([a, b])
         return Traced(

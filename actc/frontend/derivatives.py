@@ -11,7 +11,7 @@ from actc.dialects import ad
 from actc.dialects.base import yielded
 from actc.frontend import dtypes, trees
 from actc.frontend.operands import converted, lift, same_shape, show
-from actc.frontend.regions import Results, inline, region, values
+from actc.frontend.regions import Results, as_scalars, inline, region, values
 from actc.frontend.trace import current, located
 from actc.frontend.traced import Traced
 from actc.primitives import arrays
@@ -56,7 +56,7 @@ class _Differentiated:
         self.floats = self.only_floats(self.inputs.arrays)
 
         def body(*arguments: Traced) -> Any:
-            return inline(function, self.with_floats(arguments, lambda x: x))
+            return inline(function, self.with_floats(arguments, as_scalars))
 
         trace.differentiations += 1
         try:

@@ -15,7 +15,7 @@ from actc.frontend.kernel import Family, Kernel, array_shapes
 from actc.frontend.loops import map_first_axis
 from actc.frontend.operands import broadcast_shapes, lift
 from actc.frontend.program import Program, choose_target
-from actc.frontend.regions import inline, is_numeric
+from actc.frontend.regions import as_scalars, inline, is_numeric
 from actc.frontend.selection import Selection
 from actc.frontend.trace import located, refuse
 from actc.frontend.traced import Traced
@@ -53,10 +53,7 @@ class Elementwise(Kernel):
     def _inline(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         kwargs = dict(kwargs)
         out = kwargs.pop("out", None)
-        given = [
-            x[()] if type(x) is Traced and not (x.dims or x.is_scalar) else x
-            for x in (*args, *kwargs.values())
-        ]
+        given = as_scalars([*args, *kwargs.values()])
 
         def call(*items: Any) -> Any:
             return inline(

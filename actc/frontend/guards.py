@@ -7,6 +7,7 @@ named tuple, is `watch`ed instead, which guards all that it could read.
 from __future__ import annotations
 
 import functools
+import inspect
 import types
 from collections.abc import Iterator, Mapping, MutableSequence
 from contextlib import suppress
@@ -147,7 +148,7 @@ def _reachable(value: Any) -> Iterator[Any]:
         if isinstance(value, Mapping | MutableSequence | tuple):
             yield from contents(value)
         if not is_library(value) or isinstance(value, types.SimpleNamespace):
-            slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
+            slots = (name for base in inspect.getmro(type(value)) for name in vars(base).get("__slots__", ()))
             yield from (
                 type(value),
                 getattr(value, "__dict__", None),

@@ -129,8 +129,8 @@ class Kernel:
                     "What the function reads from outside it changes each time it is read.",
                     "Pass it as an argument.",
                 )
-            if program.fixed or not program.reads_in_place:
-                return result
+            if program.fixed or program.written or not program.reads_in_place:
+                return program.write_back(result, arguments.leaves)
             _remember(self._bound, key, bound)
         if arguments.positional is not None and not arguments.layouts:
             self._last = shim.nest(arguments.positional, bound)

@@ -102,7 +102,8 @@ class Lowered:
                 raise ValueError(
                     f"the kernel was lowered for {', '.join([*map(_describe, self._inputs), *assumed])}, not for {given}"
                 )
-            return program.bind(self._target, arguments.leaves, sizes)(*plain_values(arguments))
+            result = program.bind(self._target, arguments.leaves, sizes)(*plain_values(arguments))
+            return program.write_back(result, arguments.leaves)
 
         return compiled
 

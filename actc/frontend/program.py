@@ -21,8 +21,8 @@ from actc.errors import CompileError
 from actc.frontend import dtypes, randomness, trees, volume
 from actc.frontend.arguments import Arguments, Spec, Static
 from actc.frontend.guards import still_holds, watch
-from actc.frontend.regions import Results
-from actc.frontend.trace import Trace, refuse
+from actc.frontend.regions import Results, is_cell
+from actc.frontend.trace import Trace, located, refuse
 from actc.frontend.traced import Order, Traced
 from actc.lowering.targets import TARGETS, Target, find_target
 from actc.passes.rewriter import functions, remove_unused
@@ -122,7 +122,13 @@ class Program:
         with trace.active():
             watch(*(kind for kind, _, _ in trees.containers(arguments.structure)))
             leaves = [self._parameter(trace, at, arguments) for at in range(len(arguments.leaves))]
-            results = Results.of(body(*trees.unflatten(arguments.structure, leaves)))
+            cells = {at: leaf.term.value for at, leaf in enumerate(leaves) if is_cell(leaf)}
+            returned = body(*trees.unflatten(arguments.structure, leaves))
+            self.written = [at for at, before in cells.items() if leaves[at].term.value is not before]
+            """The arguments that the function writes to. Their new values follow its results."""
+            results = Results.of(
+                (returned, [leaves[at] for at in self.written]) if self.written else returned
+            )
             randomness.refuse_any_draw_since(generators)
             for leaf in results.leaves:
                 if type(leaf) not in (Traced, str):
@@ -150,11 +156,11 @@ class Program:
         made = Traced(trace.argument(dtype, self.dims.get(at, ())), dtype, weak=at not in self.dims)
         if made.weak:
             made.evaluate = lambda numbers: numbers[at]
-        elif type(leaf) is not Spec:
-            order = arguments.layouts.get(at, Order.C)
-            made.is_scalar, made.order = order is None, order
-            if not made.dims and dtype.kind in "iub":
-                made.as_number = lambda numbers: numbers[at][()]
+            return made
+        made.order = arguments.layouts.get(at, Order.C)
+        made.is_scalar = not made.dims and (type(leaf) is Spec or made.order is None)
+        if type(leaf) is not Spec and not made.dims and dtype.kind in "iub":
+            made.as_number = lambda numbers: numbers[at][()]
         return made
 
     @cached_property
@@ -263,6 +269,17 @@ class Program:
         return trees.unflatten(
             self.structure, (next(rest) if leaf is shim.MISSING else leaf for leaf in self.constants)
         )
+
+    def write_back(self, result: Any, leaves: Sequence[Any]) -> Any:
+        """A bound kernel's result, less the new values of arguments, which go into the caller's arrays."""
+        if not self.written:
+            return result
+        arrays = [*(leaf for leaf in leaves if type(leaf) is np.ndarray), *self.captured_arrays()]
+        for at, value in zip(self.written, result[1], strict=True):
+            if sum(np.may_share_memory(leaves[at], array) for array in arrays) > 1:
+                raise ValueError(located("the function writes to an argument that overlaps another array"))
+            leaves[at][...] = value
+        return result[0]
 
     def captured_arrays(self) -> list[np.ndarray]:
         return [dtypes.contiguous(dtypes.as_array(array)) for array, _, _ in self.captured]

@@ -24,13 +24,26 @@ def is_numeric(value: Any) -> bool:
     return issubclass(type(value), Operators | int | float | complex | np.ndarray | np.generic)
 
 
+def is_cell(value: Any) -> bool:
+    """Whether it is a writable array with no axes, the one kind of argument that may be written to.
+
+    Kernels return such arrays where NumPy gives scalars, so `step += 1` must work on them.
+    """
+    return type(value) is Traced and not (value.is_scalar or value.dims or value.read_only)
+
+
+def as_scalars(tree: Any) -> Any:
+    """The tree with a scalar for each array with no axes, so that `+=` leaves the caller's alone."""
+    return trees.map_leaves(lambda x: x[()] if type(x) is Traced and not (x.is_scalar or x.dims) else x, tree)
+
+
 def _argument(value: Any) -> Any:
     if type(value) is not Traced:
         return substitute(value)
     if value.is_scalar:
         return value
     alias = value.snapshot()
-    alias.read_only, alias.as_number = "is an argument", value.as_number
+    alias.read_only, alias.as_number = "" if is_cell(value) else "is an argument", value.as_number
     return alias
 
 
@@ -52,12 +65,20 @@ def inline(
     outer = builder.exact
     builder.exact = outer if stabilize is None else not stabilize
 
+    leaves, structure = trees.flatten((tuple(args), kwargs or {}))
+    cells = {id(leaf): leaf for leaf in leaves if is_cell(leaf)}
+
     def run() -> Any:
-        given, named = trees.map_leaves(_argument, (tuple(args), kwargs or {}))
-        return substitute(function)(*given, **named)
+        aliases = {id(leaf): _argument(leaf) for leaf in leaves}
+        given, named = trees.unflatten(structure, (aliases[id(leaf)] for leaf in leaves))
+        return substitute(function)(*given, **named), [aliases[key] for key in cells]
 
     try:
-        return trees.map_leaves(_result, explore(run))
+        results, finals = explore(run)
+        for cell, final in zip(cells.values(), finals, strict=True):
+            if final.term.value is not cell.term.value:
+                cell.assign(final)
+        return trees.map_leaves(_result, results)
     finally:
         builder.exact = outer
 

@@ -137,6 +137,8 @@ def _from_library(value: Any, kind: type) -> Any:
         return _Object(value)
     if issubclass(kind, types.ModuleType):
         return value if package == "actc" else _Foreign(value)
+    if package == "logging" and not isinstance(value, type):
+        return python.showing(value) if callable(value) else _Foreign(value)
     if kind is np.vectorize:
         return _refusing("np.vectorize cannot be compiled.", "Use actc.elementwise.")
     if (
@@ -218,7 +220,7 @@ class _Globals(dict[str, Any]):
     def __contains__(self, name: object) -> bool:
         return guard_item(self.real, str(name)) is not MISSING
 
-    def get(self, name: str, default: Any = None) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+    def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default
 
 
@@ -356,7 +358,7 @@ class _Object:
             made = real(*args, **kwargs)
             return made if issubclass(real, tuple | dict | list) else _Object(made, writable=True)
         watch(frozen and getattr(real, "__post_init__", None))
-        made = real.__new__(real)
+        made = real.__new__(real)  # pyright: ignore[reportCallIssue]
         substitute(real.__init__)(made if frozen else _Object(made, writable=True), *args, **kwargs)
         return _Object(made, writable=True)
 

@@ -6,7 +6,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -32,6 +32,7 @@ SMALL = 1024
 """Constant arrays up to this size are computed by NumPy while tracing, and embedded as tables."""
 _LONGEST_VIEW_CHAIN = 12
 """Views are kept apart, since each alone has a simple transpose; past this they are composed."""
+_COPY_ADVICE = "Write to a .copy() of it, and return that."
 Evaluate = Callable[[Sequence[Any]], Any]
 HOOKS: dict[str, Callable[..., Any]] = {}
 """What needs the rules, which in turn need this class: calls, operators, indexing and branches."""
@@ -69,6 +70,8 @@ class Operators:
     """Python's operators, as ufunc calls."""
 
     __hash__: Any = None
+    if TYPE_CHECKING:  # Those that the rules use, of all that are defined below.
+        __sub__ = __mul__ = __mod__ = __rshift__ = __abs__ = __lt__ = __gt__ = __ge__ = cast(Any, None)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return HOOKS["ufunc"](ufunc, method, inputs, options)
@@ -273,15 +276,15 @@ class Traced(Operators):
         if self.is_scalar:
             raise TypeError(located(f"a {self.dtype} scalar cannot be written to"))
         if self.read_only:
-            raise refuse(f"This writes to an array that {self.read_only}.", _copy_advice(self))
+            raise refuse(f"This writes to an array that {self.read_only}.", _COPY_ADVICE)
         if self.parent is not None:
             return self.parent.assign(self._parent_with(value))
         if self.owner is not (self.trace.paths[-1] if self.trace.paths else None):
             raise refuse(
                 "This writes to an array from outside the current kernel, build or scan.",
-                "Write to a .copy() of it, and return that.",
+                _COPY_ADVICE,
             )
-        self._known = value.known
+        self._known, self.as_number = value.known, None
         self._term = value.term if self._known is None else None
         for twin in self.twins or ():
             twin.is_stale = twin is not self
@@ -433,7 +436,7 @@ class Traced(Operators):
         raise refuse(f"A traced value is {need}, but it has no value until the kernel runs.", advice)
 
     def __index__(self) -> int:
-        advice = "Pass it as a Python int. To choose from a list by data, index np.array(the_list)."
+        advice = "Pass it as a Python int. To choose from a list by data, index np.array() of the list."
         return operator.index(self.concrete("used as a size, a loop bound or a list index", advice))
 
     def __int__(self) -> int:
@@ -483,9 +486,3 @@ class Traced(Operators):
 
     def __repr__(self) -> str:
         return self._text(repr)
-
-
-def _copy_advice(array: Traced) -> str:
-    if array.dims:
-        return "Write to a .copy() of it, and return that."
-    return "Write `a = a + b` in place of `a += b`, and return that."

@@ -19,7 +19,7 @@ from actc.frontend.kernel import Kernel
 from actc.frontend.loops import map_first_axis
 from actc.frontend.operands import broadcast_shapes, lift, show
 from actc.frontend.pullback import Pullback
-from actc.frontend.regions import Results, inline, is_numeric
+from actc.frontend.regions import Results, as_scalars, inline, is_numeric
 from actc.frontend.rules.views import moveaxis
 from actc.frontend.substitution import substitute
 from actc.frontend.trace import current, located, state
@@ -69,7 +69,7 @@ def _in_arguments(
 
     def partial(*chosen: Any) -> Any:
         replaced = {at % len(args): value for at, value in zip(positions, chosen, strict=True)}
-        return inline(fn, [replaced.get(at, value) for at, value in enumerate(args)], kwargs)
+        return inline(fn, *as_scalars(([replaced.get(at, value) for at, value in enumerate(args)], kwargs)))
 
     return partial, [args[at] for at in positions]
 
@@ -164,7 +164,9 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
         result, pull = trace_vjp(fn, primals)
         value, aux = _split_aux(result, has_aux)
         return (value, lambda cotangent: pull(_with_aux(cotangent, aux, has_aux)), aux)[: 2 + has_aux]
-    value, aux = _split_aux(_compiled(fn, "value", lambda *given: inline(fn, given))(*primals), has_aux)
+    value, aux = _split_aux(
+        _compiled(fn, "value", lambda *given: inline(fn, as_scalars(given)))(*primals), has_aux
+    )
     reverse = _compiled(
         fn, "vjp", lambda *given: vjp(fn, *given[:-1], has_aux=has_aux)[1](given[-1]), has_aux=has_aux
     )
@@ -196,9 +198,8 @@ def vmap(fn: Function, in_axes: Any = 0, out_axes: Any = 0) -> Kernel:
 
         def one(*rows: Any) -> Any:
             chosen = dict(zip(items, rows, strict=True))
-            return inline(
-                fn, *trees.unflatten(structure, (chosen.get(at, leaf) for at, leaf in enumerate(leaves)))
-            )
+            given = as_scalars([chosen.get(at, leaf) for at, leaf in enumerate(leaves)])
+            return inline(fn, *trees.unflatten(structure, given))
 
         results = Results.of(map_first_axis(one, list(items.values())))
         places = trees.leaves_like(results.structure, out_axes, spread=True)

@@ -49,10 +49,12 @@ def _numpy_dtype(dtype: torch.dtype) -> np.dtype:
 
 def as_array(tensor: Tensor) -> np.ndarray:
     if tensor.dtype is torch.bfloat16:
-        return (
-            tensor.detach().resolve_neg().view(torch.int16).numpy(force=True).view(_numpy_dtype(tensor.dtype))
-        )
-    return tensor.numpy(force=True)
+        bits = tensor.detach().resolve_neg().view(torch.int16).numpy(force=True)
+        array = bits.view(_numpy_dtype(tensor.dtype))
+    else:
+        array = tensor.numpy(force=True)
+    # A kernel may write to an argument with no axes, which autograd would not know of.
+    return array if array.ndim else array.copy()
 
 
 def as_tensor(array: np.ndarray) -> Tensor:

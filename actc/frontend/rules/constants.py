@@ -93,7 +93,9 @@ def call_on_constants(function: Callable[..., Any], args: Sequence[Any], kwargs:
         raise relocated(error) from None
     for x, copy, before in copies.values():
         if copy.shape != x.shape:
-            raise refuse("The shape of an array cannot be changed in place.", "Use np.resize.")
+            raise refuse(
+                "The shape of an array cannot be changed in place.", "Write `a = np.resize(a, shape)`."
+            )
         if copy.tobytes() != before:
             x.assign(Traced.of_constant(copy.copy()))
     is_tree = type(found) in (np.ndarray, tuple, list) or hasattr(found, "_fields")

@@ -232,6 +232,10 @@ def get(a: Traced, index: Any) -> Any:
     if (mask := as_mask(a, index)) is not None:
         return Selection(a.like(a.term), mask.like(mask.term))
     place = locate(a, index)
+    if place.is_element and not a.dims and a.known is None:
+        made = a.like(a.term)
+        made.as_number = a.as_number
+        return made
     if place.is_view:
         source = a.snapshot().as_array() if a.is_scalar else a
         return source.make_view(place.shape, place.map, _order_of_view(a, index), place.operands)

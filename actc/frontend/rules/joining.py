@@ -72,9 +72,11 @@ def _diff(
     if n == 0:
         return a
     if prepend is not None or append is not None:
-        edge = [Traced.of_size(size) for size in replaced(a.dims, as_axis(axis, a.ndim), ONE)]
-        pieces = [x if x.dims else np.broadcast_to(x, edge) for x in (prepend, a, append) if x is not None]
-        a = concatenate(pieces, axis)  # pyright: ignore[reportArgumentType]
+        edge: Any = [Traced.of_size(size) for size in replaced(a.dims, as_axis(axis, a.ndim), ONE)]
+        pieces: Any = [
+            x if x.dims else np.broadcast_to(x, edge) for x in (prepend, a, append) if x is not None
+        ]
+        a = concatenate(pieces, axis)
     rows: Any = moveaxis(a, axis, -1)
     for _ in range(n):
         rows = (np.not_equal if a.dtype == bool else np.subtract)(rows[..., 1:], rows[..., :-1])

@@ -24,7 +24,7 @@ def _size_quotient(a: Expr, b: Expr) -> Expr | None:
     return SIZES.floordiv(a, b) if current().holds(b - 1) else None
 
 
-_ON_SIZES: dict[str, Callable[..., Expr | bool | None]] = {
+_ON_SIZES: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -102,9 +103,15 @@ def _extreme(real: Callable[..., Any], pick: Callable[..., Any], on_sizes: str) 
     return stand_in
 
 
-def _print(*args: Any, **kwargs: Any) -> None:
-    print(*args, **kwargs)
-    current().unprinted = None
+def showing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that shows text to a person, so that a placeholder for a traced number is harmless."""
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        current().unprinted = None
+        return result
+
+    return stand_in
 
 
 class _TypeStandIn(type):
@@ -196,7 +203,7 @@ STAND_INS |= {
 STAND_INS[id(max)] = _extreme(max, larger, "maximum")
 STAND_INS[id(min)] = _extreme(min, smaller, "minimum")
 STAND_INS[id(len)] = lambda x: x.shape[0] if type(x) is Traced and x.dims else len(x)
-STAND_INS[id(print)] = _print
+STAND_INS |= {id(function): showing(function) for function in (print, warnings.warn)}
 stand_for_type(float, _when_traced(float, _as_float), dtype=np.dtype(float))
 stand_for_type(int, _when_traced(int, _as_int), dtype=np.dtype(int))
 stand_for_type(np.ndarray, lambda *args, **kwargs: call(np.ndarray, args, kwargs))

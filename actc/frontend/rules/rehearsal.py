@@ -17,7 +17,7 @@ import numpy as np
 from actc.dialects.symbolic import Expr
 from actc.frontend import dtypes, trees
 from actc.frontend.operands import as_size, lift, show
-from actc.frontend.rules.table import Call
+from actc.frontend.rules.table import NO_VALUE, Call
 from actc.frontend.selection import Selection
 from actc.frontend.trace import current, relocated
 from actc.frontend.traced import SMALL, Traced
@@ -32,7 +32,7 @@ Resize = Callable[[Expr], int]
 def _dummy(value: Any, role: str, resize: Resize) -> Any:
     if type(value) is Selection:
         return np.ones((1, *map(resize, value.whole.dims[value.mask.ndim :])), dtypes.for_numpy(value.dtype))
-    if value is None or type(value) in (bool, int, float, str) or value is np._NoValue:  # pyright: ignore
+    if value is None or type(value) in (bool, int, float, str) or value is NO_VALUE:
         return value
     x = lift(value)
     element = np.array(role != "Indices", dtypes.for_numpy(x.dtype))
@@ -49,7 +49,9 @@ def _writable(dummy: Any) -> Any:
 
 def _dummy_size(value: Any, resize: Resize) -> Any:
     if type(value) is Traced and value.size_expr is None:
-        value = value.concrete("used as a size", "Pass it as a Python int.")
+        value = value.concrete(
+            "used as a size", "Compute it outside the kernel, and pass it as a Python int."
+        )
     if type(value) is np.ndarray:
         return _dummy_sizes(value.tolist(), resize)
     is_size = type(value) in (int, Traced) or isinstance(value, np.integer)

@@ -34,6 +34,8 @@ Array = Indices = Traced
 Arrays = Sequence[Traced]
 Operand = Sizes = DType = Any
 Parameter = inspect.Parameter
+NO_VALUE = inspect.signature(np.sum).parameters["keepdims"].default
+"""NumPy's mark for an argument that was left out."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,9 @@ def _plain(value: Any, name: str) -> Any:
     def leaf(item: Any) -> Any:
         if type(item) is not Traced:
             return plain_type(item)
-        return item.concrete(f"given as `{name}`", "Pass it as a Python number.")
+        return item.concrete(
+            f"given as `{name}`", "Compute it outside the kernel, and pass it as a Python number."
+        )
 
     return trees.map_leaves(leaf, value)
 
@@ -143,7 +147,7 @@ class Call:
 
     def prepare(self) -> None:
         for name, value in self.arguments.items():
-            if name == "out" or value is None or value is np._NoValue:  # pyright: ignore
+            if name == "out" or value is None or value is NO_VALUE:
                 continue
             prepare = _PREPARATIONS.get(self.rule.role(name))
             if prepare is None:
@@ -165,6 +169,6 @@ class Call:
     def follow(self) -> Any:
         """The rule's result."""
         taken = self.rule.signature.parameters
-        given = {n: x for n, x in self.arguments.items() if n in taken and x is not np._NoValue}  # pyright: ignore
-        bound = inspect.BoundArguments(self.rule.signature, given)  # pyright: ignore[reportArgumentType]
+        given = {n: x for n, x in self.arguments.items() if n in taken and x is not NO_VALUE}
+        bound = inspect.BoundArguments(self.rule.signature, given)
         return self.rule.implementation(*bound.args, **bound.kwargs)
