@@ -33,6 +33,7 @@ sweep: $(VENV)/.test
 	$(BIN)/python scripts/sweep_pairs.py
 
 fuzz: $(VENV)/.test
+	ACTC_FUZZ_EXAMPLES=1000 $(BIN)/pytest -q -n auto tests/fuzz
 	$(BIN)/python scripts/fuzz.py
 
 docs: $(VENV)/.test
