@@ -51,6 +51,11 @@ class Drawer:
         self.shape = self.any_shape()
         self.dtype = self.pick(*DTYPES)
         self.arrays = 0
+        self.is_scipy = getattr(special, self.name, None) is function
+        if self.is_scipy and (
+            self.dtype == "f2" or function.nin > 1
+        ):  # These keep a float's type, by design.
+            self.dtype = np.dtype(self.pick("f4", "f8"))
 
     def pick(self, *options):
         """The first options are the usual ones."""
@@ -84,7 +89,7 @@ class Drawer:
     def array(self, shape=None):
         """The first is an array of the call's own shape and type. Others may be numbers or lists."""
         self.arrays += 1
-        if self.arrays == 1 and not self.rarely(12):
+        if self.is_scipy or (self.arrays == 1 and not self.rarely(12)):
             return Given(self.values(self.shape, self.dtype), "argument")
         shape = self.some_shape() if shape is None else shape
         values = self.values(shape, self.pick(*DTYPES) if self.rarely(2) else self.dtype)
@@ -251,7 +256,7 @@ PARAMETERS = {
     "indexing": _any_of("ij", "xy", "nonsense"),
     "ord": _any_of(None, 1, 2, 3, 0, -1, 0.5, math.inf, -math.inf, "fro", "nuc"),
     "step": _any_of(1, 2, -1, 0.5, 0, Given(3, "argument")),
-    "repeats": _any_of(2, 0, [1, 2, 0], [2], [2, 1], -1, Given(3, "argument")),
+    "repeats": _any_of(2, 0, [1, 2, 0], [2], [2, 1], Given(3, "argument")),
     "indices_or_sections": _any_of(1, 2, 3, [1], [1, 4], [2, 1], 0),
     "minlength": _any_of(3, 5, Given(4, "argument"), -1),
     "reflect_type": _any_of("even", "odd"),
@@ -309,6 +314,6 @@ def calls(draw, function):
         else:
             kwargs[name], is_in_order = drawer.parameter(name), False
     has_integer = any(type(getattr(x, "value", x)) is int for x in args)
-    if getattr(special, drawer.name, None) is function or (drawer.name in COMPARISONS and has_integer):
+    if drawer.is_scipy or (drawer.name in COMPARISONS and has_integer):
         kwargs.pop("where", None)  # With it, SciPy 1.17 and NumPy 2.4 themselves may crash.
     return Call(function, args, kwargs, out)

@@ -210,7 +210,7 @@ OPERATIONS = {
     "guard": guarded,
     "grad": lambda m, a, b, r: m.slope(a),
     "hessian product": lambda m, a, b, r: m.bend(a, np.broadcast_to(fit(b, a), a.shape)),
-    "grad of scan": lambda m, a, b, r: m.scan_slope(a),
+    "grad of scan": lambda m, a, b, r: m.scan_slope(a[:]),
     "residual": lambda m, a, b, r: a / 2 + np.tanh(fit(b, a)),
     "mixed product": lambda m, a, b, r: np.tanh(
         np.tensordot(a, b, (-1, b.shape.index(a.shape[-1]) if a.shape[-1] in b.shape else 0)) / 8

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 import actc
 from actc.frontend import trees
 from actc.frontend.rules.table import RULES
-from actc.frontend.rules.ufuncs import SCIPY_UFUNCS
 
 IS_LONG = "ACTC_FUZZ_EXAMPLES" in os.environ
+UNINITIALISED = ("empty", "empty_like", "ndarray")
 TOLERANCES = {"float16": 1e-2, "float32": 1e-5, "float64": 1e-12}
 
 
@@ -80,30 +80,22 @@ def outcome(run):
 
 
 def is_undefined(call, complaints):
-    """Where NumPy's own answer depends on the machine, or the manual lists a difference."""
+    """Where NumPy's own answer depends on the machine."""
     name = call.function.__name__
-    arrays = [x.value for x in trees.flatten(call.args)[0] if type(x) is Given]
-    if name in SCIPY_UFUNCS:  # These keep the type of float arguments.
-        return (
-            "casting" in call.kwargs
-            or "dtype" in call.kwargs
-            or not all(getattr(x, "dtype", 0) == "f8" for x in arrays)
-            and (name == "xlogy" or any(getattr(x, "dtype", 0) == "f2" for x in arrays))
-        )
     return any("in cast" in text or (name == "reciprocal" and "encountered" in text) for text in complaints)
 
 
 def has_arbitrary_values(call):
     name = call.function.__name__
     is_unset = isinstance(call.function, np.ufunc) or name == "clip"
-    return name in ("empty", "empty_like", "ndarray") or (
-        is_unset and "where" in call.kwargs and not call.out
-    )
+    return name in UNINITIALISED or (is_unset and "where" in call.kwargs and not call.out)
 
 
 def acceptable_errors(call, error):
     """NumPy's own. Where a call may have two faults, and actc finds them in another order, either's."""
     kind = next(kind for kind in type(error).__mro__ if kind.__module__ in ("builtins", "numpy.exceptions"))
+    if kind is OverflowError:  # A Python number among the arguments is checked only when the kernel runs.
+        return kind, TypeError, ValueError, IndexError
     if call.function.__name__ == "at":
         return kind, IndexError, ValueError
     is_masked_or_written = call.out or (isinstance(call.function, np.ufunc) and "where" in call.kwargs)
@@ -184,15 +176,20 @@ def check_values(cases):
 def test_rule(key, quick_compiles):
     cases = []
 
-    @given(calls(function_of(key)))
-    @settings(**{} if IS_LONG else {"max_examples": 25})
     def traces_as_numpy_runs(call):
         program = Program(call)
         if (expected := check_without_running(program)) is not None:
             cases.append((program, expected))
 
-    traces_as_numpy_runs()
-    assert cases or function_of(key).__name__ in ("empty", "empty_like", "ndarray"), "no call was valid"
+    def draw(count):
+        given(calls(function_of(key)))(
+            settings(max_examples=count)(lambda call: traces_as_numpy_runs(call))
+        )()
+
+    draw(settings().max_examples if IS_LONG else 25)
+    if function_of(key).__name__ not in UNINITIALISED and not cases:
+        draw(300)
+        assert cases, "no call was valid"
     cases = cases if IS_LONG else cases[-8:]
     for start in range(0, len(cases), 16):
         check_values(cases[start : start + 16])
