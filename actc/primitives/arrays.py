@@ -9,7 +9,7 @@ from actc.dialects import arr
 from actc.dialects.builder import Builder
 from actc.dialects.index_map import NEVER, IndexMap
 from actc.dialects.symbolic import ZERO, Expr, Shape, axes, axis
-from actc.dialects.types import I64, Element, array_type
+from actc.dialects.types import I32, I64, Element, array_type
 from actc.primitives.term import Term, apply, constant, splat, terms, values_of
 
 
@@ -65,6 +65,8 @@ def reduce(x: Term, kind: str, reduced: Iterable[int]) -> Term:
         return full(x.builder, kept, 0 if kind == "add" else neutral(kind, x.element), x.element)
     if all(x.shape[at] == 1 for at in reduced):
         return reshape(x, kept)
+    if x.element.is_integer and x.element.bits < 32 and kind in ("add", "multiply"):
+        return reduce(x.cast(I32), kind, reduced).cast(x.element)  # Narrow lanes have no such instructions.
     type = array_type(x.element, kept)
     return Term(x.builder, x.builder.add(arr.ReduceOp, [x.value], [type], kind=kind, axes=reduced)[0])
 

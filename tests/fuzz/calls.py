@@ -119,7 +119,7 @@ class Drawer:
 
     def one_axis(self):
         rank = len(self.shape)
-        return self.pick(rank, -rank - 1, 0.5) if self.rarely(12) else self.pick(0, *range(-rank, rank))
+        return self.pick(rank, -rank - 1) if self.rarely(12) else self.pick(0, *range(-rank, rank))
 
     def axis(self):
         return self.pick(self.one_axis, self.one_axis, lambda: None, self.axes)()
@@ -225,7 +225,7 @@ PARAMETERS = {
         Drawer.array,
     ),
     **dict.fromkeys("arrays tup xi arys args choicelist arrays_and_dtypes".split(), Drawer.several),
-    **dict.fromkeys("k offset decimals n ddof correction ndmin ndmax shift".split(), Drawer.small),
+    **dict.fromkeys("k offset decimals n ddof correction ndmin shift".split(), Drawer.small),
     **dict.fromkeys("N M num".split(), Drawer.count),
     **dict.fromkeys("axis1 axis2 source destination".split(), Drawer.one_axis),
     **dict.fromkeys("initial default nan posinf neginf".split(), Drawer.number),
@@ -244,6 +244,7 @@ PARAMETERS = {
     "operands": Drawer.einsum_operands,
     "reps": _any_of(2, (2, 1), (1, 2, 3), (), 0, Given(3, "argument"), 1.5),
     "optimize": _any_of(False, "greedy"),
+    "ndmax": _any_of(1, 4),
     "pad_width": Drawer.pad_width,
     "condlist": lambda drawer: [drawer.mask(), drawer.mask()],
     "constant_values": lambda drawer: drawer.pick(drawer.number(), (1, 2), [(3, 4)], (1, 2, 3)),

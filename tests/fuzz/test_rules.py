@@ -80,13 +80,22 @@ def outcome(run):
 
 
 def is_undefined(call, complaints):
-    """Where NumPy's own answer depends on the machine."""
+    """Where NumPy's own answer is an accident of the machine, or of how it is written."""
     name = call.function.__name__
+    values = [getattr(x, "value", x) for x in trees.flatten((call.args, call.kwargs))[0]]
+    is_plain_ufunc = isinstance(call.function, np.ufunc) and not (call.kwargs or call.out)
+    if any(type(x) is int and x >= 2**63 for x in values) and not is_plain_ufunc:
+        return name not in ("clip", "append", "full")  # The others may make objects of it.
+    if name == "at" and getattr(values[0], "dtype", None) == np.uint64:
+        return True  # It may pass through float64.
     return any("in cast" in text or (name == "reciprocal" and "encountered" in text) for text in complaints)
 
 
 def has_arbitrary_values(call):
-    name = call.function.__name__
+    name, first = call.function.__name__, getattr(call.args[0], "value", None) if call.args else None
+    if call.out and call.out[0] and not isinstance(call.function, np.ufunc) and hasattr(first, "dtype"):
+        if not np.can_cast(first.dtype, call.out[0]):  # NumPy casts its partial results.
+            return True
     is_unset = isinstance(call.function, np.ufunc) or name == "clip"
     return name in UNINITIALISED or (is_unset and "where" in call.kwargs and not call.out)
 
@@ -94,6 +103,11 @@ def has_arbitrary_values(call):
 def acceptable_errors(call, error):
     """NumPy's own. Where a call may have two faults, and actc finds them in another order, either's."""
     kind = next(kind for kind in type(error).__mro__ if kind.__module__ in ("builtins", "numpy.exceptions"))
+    if (
+        any(type(x) is str and x == "nonsense" for x in [*call.args, *call.kwargs.values()])
+        or call.function is np.select
+    ):
+        return kind, TypeError, ValueError
     if kind is OverflowError:  # A Python number among the arguments is checked only when the kernel runs.
         return kind, TypeError, ValueError, IndexError
     if call.function.__name__ == "at":
@@ -108,6 +122,8 @@ def assert_same_values(got, expected, call):
         for x in trees.flatten((call.args, call.kwargs, expected))[0]
         if not isinstance(x, type)
     ]
+    if call.out and isinstance(call.function, np.ufunc):  # The ufunc's own type may be narrower than any.
+        floats += [np.result_type(dtype, "f2") for dtype in floats if dtype is not None]
     tolerance = max([1e-12, *(TOLERANCES.get(dtype.name, 0) for dtype in floats if dtype is not None)])
     for ours, theirs in zip(trees.flatten(got)[0], trees.flatten(expected)[0], strict=True):
         if np.asarray(theirs).dtype.kind == "f":

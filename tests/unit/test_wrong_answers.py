@@ -86,6 +86,7 @@ CASES = [
     (lambda u: np.array([u[0], 300]), U),
     (lambda u, n: np.stack([u[0], n]), U, 300),
     (lambda u: np.dot(u, 300), U),
+    (lambda u: np.tile(u, 9).sum(dtype="i2") * np.tile(u, 9).prod(dtype="u1"), U),
     (lambda u, n: u + np.add(n, 1), U, 99),
     (lambda u: u[0].item() + 300, U),
     (lambda u: math.sqrt(u[0]), U),

@@ -150,10 +150,12 @@ _PAD_MODES: dict[str, Callable[[Expr, Expr, Ranges], Expr]] = {
 
 
 def _for_each_side(value: Any, rank: int) -> list[list[Any]]:
-    """For each axis, the values before it and after it. They broadcast, as NumPy has checked."""
+    """For each axis, the values before it and after it. They broadcast."""
 
     def spread(items: Any, count: int) -> list[Any]:
         items = list(items) if type(items) in (tuple, list) or np.ndim(items) else [items]
+        if len(items) not in (1, count):
+            raise ValueError(located(f"np.pad was given {len(items)} values where it needs {count}"))
         return items * (count // len(items))
 
     if type(value) is dict:

@@ -23,6 +23,7 @@ from actc.frontend.operands import (
     fitted,
     floating,
     lift,
+    rounded,
     show,
     stored_as,
 )
@@ -214,6 +215,8 @@ def _compared(operands: Sequence[Traced], types: Sequence[np.dtype]) -> list[Ter
     """Integers as a comparison takes them, where a Python integer may lie outside the array's range."""
     terms: list[Term] = []
     for x, dtype, other in zip(operands, types, operands[::-1], strict=False):
+        if other.dtype == BOOLEAN:  # Only beside an integer does NumPy let one be out of range.
+            return [converted(each, dtype) for each in operands]
         known = x.known if x.weak and x.is_scalar else None
         if known is not None and known.dtype == object:  # Beyond every integer, as infinity is.
             infinity = lift(math.copysign(math.inf, known.item()))
@@ -225,12 +228,17 @@ def _compared(operands: Sequence[Traced], types: Sequence[np.dtype]) -> list[Ter
     return [term if term.element is U64 else term.cast(I64) for term in terms]
 
 
+def _as_loop_type(x: Traced, dtype: np.dtype) -> Term:
+    """Only `dtype=` can narrow an array to a 16-bit float, and that rounds as a cast does."""
+    return rounded(x, dtype) if x.itemsize > 1 and not x.weak else converted(x, dtype)
+
+
 def compute(name: str, operands: Sequence[Traced], types: Sequence[np.dtype]) -> list[Traced]:
     """A ufunc's results, in the types that `loop_types` gave."""
     if name in _COMPARISONS and types[0].kind in "iu":
         terms = broadcast(_compared(operands, types))
     else:
-        terms = broadcast([converted(x, dtype) for x, dtype in zip(operands, types, strict=False)])
+        terms = broadcast([_as_loop_type(x, dtype) for x, dtype in zip(operands, types, strict=False)])
     found, shape = FORMULAS[name](*terms), max((term.shape for term in terms), key=len)
     is_weak = common_dtype(operands)[1]
     return [
