@@ -67,7 +67,9 @@ class Static:
         if issubclass(kind, tuple | list | dict | set | frozenset):
             self.may_change |= not issubclass(kind, tuple | frozenset)
             return kind, *(self._key(x, inner) for x in (value.items() if issubclass(kind, dict) else value))
-        if kind.__hash__ is None:
+        try:
+            hash(value)
+        except TypeError:
             return _Identity(value)
         if kind.__eq__ is object.__eq__ or issubclass(kind, type):
             return value
@@ -157,10 +159,12 @@ class Arguments:
 
     def signature(self, ranks: bool = True) -> Hashable:
         """All about the arguments that a program depends on, but for sizes and layouts."""
-        key_types = [type(key) for _, keys, _ in trees.containers(self.structure) for key in keys or ()]
+        keys = [
+            keys for _, keys, _ in trees.containers(self.structure) if not set(map(type, keys or ())) <= {str}
+        ]
         return (
             self.structure,
-            *key_types,
+            *map(Static, keys),
             *(
                 (leaf.dtype, ranks and len(leaf.shape))
                 if type(leaf) in (np.ndarray, Spec)

@@ -11,7 +11,7 @@ from typing import Any
 from actc.dialects.types import BOOL
 from actc.errors import ActcError, LimitError
 from actc.frontend import trees
-from actc.frontend.operands import common_dtype, converted, lift, same_shape, show
+from actc.frontend.operands import able_to_meet, common_dtype, converted, lift, same_shape, show
 from actc.frontend.trace import Failure, current, refuse, user_frames
 from actc.frontend.traced import HOOKS, Traced
 from actc.primitives import arrays
@@ -103,6 +103,7 @@ def _merge(condition: Term, first: Any, second: Any) -> Any:
                 f"The branches of an `if` on a traced value give shapes {show(a.dims)} and {show(b.dims)}.",
                 "Give both one shape, with np.pad or np.broadcast_to, or choose outside the kernel.",
             )
+        a, b = able_to_meet(a, b)
         dtype, weak = common_dtype([a, b])
         return Traced(
             select(condition, converted(a, dtype), arrays.broadcast_to(converted(b, dtype), a.dims)),
@@ -132,12 +133,13 @@ def explore(run: Callable[[], Any]) -> Any:
         nonlocal runs
         runs += 1
         trace.paths.append(path := Path(turns, runs))
+        texts_before = trace.unprinted, trace.has_unspelt_text
         try:
             result = run()
         except Exception as error:
             if not any(each.taken for each in trace.paths) or not _was_raised_by_user(error):
                 raise
-            trace.unprinted = None  # Any text of a traced number was for the error's message.
+            trace.unprinted, trace.has_unspelt_text = texts_before  # The text was for the message.
             trace.fail_unless(constant(trace.builder, False, BOOL), Failure(type(error), error.args))
             result = _RAISED
         finally:

@@ -1,7 +1,7 @@
 """Guards: what a traced function read from outside it, and whether that is still so.
 
-Stand-ins guard just what is read through them. Code that runs without stand-ins, such as a method of a
-named tuple, is `watch`ed instead, which guards all that it could read.
+Stand-ins guard just what is read through them. Code that runs without stand-ins, such as a method of an
+enum, is `watch`ed instead, which guards all that it could read.
 """
 
 from __future__ import annotations
@@ -9,13 +9,14 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Iterator, Mapping, MutableSequence
+from collections.abc import Iterator, Mapping, MutableSequence, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from actc.frontend.origins import is_library
+from actc.frontend import randomness
+from actc.frontend.origins import is_library, package_of
 from actc.frontend.trace import current
 from actc.runtime.shim import ATTRIBUTE, ITEM, MISSING, PREDICATE, Guard
 
@@ -138,34 +139,53 @@ def _reachable(value: Any) -> Iterator[Any]:
         yield from (value.func, value.args, value.keywords)
     elif isinstance(value, types.FunctionType) and not is_library(value):
         yield from _read_by_function(value)
+    elif (
+        package_of(value) in ("scipy", "numpy")
+        and not inspect.isroutine(value)
+        and not inspect.ismodule(value)
+    ):
+        yield from _attributes(value) if not randomness.is_source(value) else ()
     elif callable(value) and is_library(value):
-        yield from (
-            vars(value).get(name) for name in ("__wrapped__", "registry") if hasattr(value, "__dict__")
-        )
+        yield getattr(value, "__dict__", {}).get("__wrapped__")
     elif not isinstance(value, types.ModuleType):
         if isinstance(value, Mapping | MutableSequence | set):
             guard_contents(value)
         if isinstance(value, Mapping | MutableSequence | tuple):
             yield from contents(value)
         if not is_library(value) or isinstance(value, types.SimpleNamespace):
-            slots = (name for base in inspect.getmro(type(value)) for name in vars(base).get("__slots__", ()))
-            yield from (
-                type(value),
-                getattr(value, "__dict__", None),
-                *(guard_attribute(value, n) for n in slots),
-            )
+            yield from (type(value), *_attributes(value))
+
+
+def _attributes(value: Any) -> Iterator[Any]:
+    yield getattr(value, "__dict__", None)
+    for base in inspect.getmro(type(value)):
+        yield from (guard_attribute(value, name) for name in vars(base).get("__slots__", ()))
+
+
+def _walk(values: Sequence[Any], seen: dict[int, Any]) -> None:
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if id(value) not in seen:
+            seen[id(value)] = value
+            pending.extend(_reachable(value))
 
 
 def watch(*values: Any) -> None:
     """Guard all that can be reached from these values, as it is when the trace ends."""
-    trace = current()
+    trace, reachable = current(), dict[int, Any]()
+    values = tuple(value for value in values if id(value) not in trace.watched)
+    trace.watched.update((id(value), value) for value in values)
+    guards, trace.guards = trace.guards, {}  # This first walk only looks for generators.
+    _walk(values, reachable)
+    trace.guards = guards
+    generators = [
+        (value, state) for value in reachable.values() if (state := randomness.generator_state(value))
+    ]
 
     def guard_all() -> None:
-        pending = list(values)
-        while pending:
-            value = pending.pop()
-            if id(value) not in trace.watched:
-                trace.watched[id(value)] = value
-                pending.extend(_reachable(value))
+        _walk(values, {})
+        if any(randomness.generator_state(generator) != state for generator, state in generators):
+            randomness.refuse_draw()
 
     trace.at_end.append(guard_all)

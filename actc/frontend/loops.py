@@ -54,6 +54,8 @@ def trace_scan(
     promoted = list(carries)
 
     def body(*arguments: Traced) -> Any:
+        for carry in arguments[: len(carries)]:
+            carry.is_unbounded = carry.weak  # A Python integer may grow at every step.
         state = trees.unflatten(carry_structure, arguments[: len(carries)])
         pair = inline(step, (state, trees.unflatten(input_structure, arguments[len(carries) :])))
         if type(pair) not in (tuple, list) or len(pair) != 2:

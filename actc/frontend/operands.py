@@ -86,10 +86,29 @@ def as_array(value: Any) -> Traced:
     return lift(x.known) if x.known.dtype == object else Traced.of_constant(x.known)
 
 
+def takes_others_type(x: Traced, operands: Sequence[Traced]) -> bool:
+    """Whether a value is weak here. An array of integers is so only beside floats, or it could wrap."""
+    is_integer_array = x.dtype.kind == "i" and not x.is_scalar
+    return x.weak and not (is_integer_array and any(y.dtype.kind in "iu" and not y.weak for y in operands))
+
+
+def able_to_meet(a: Traced, b: Traced) -> tuple[Traced, Traced]:
+    """Two values of which Python picks one, widened if one is an integer that the other's type lacks."""
+
+    def widened(x: Traced, other: Traced) -> Traced:
+        if x.weak or not other.weak or x.dtype.kind not in "iu" or other.dtype != INT64 or x.itemsize == 8:
+            return x
+        least, most = x.term.element.limits
+        fits = other.known is not None and least <= other.known.item() <= most
+        return x if fits else Traced(x.term.cast(dtypes.stored(INT64)), INT64)
+
+    return widened(a, b), widened(b, a)
+
+
 def common_dtype(operands: Sequence[Traced]) -> tuple[np.dtype, bool]:
     """The promoted type, and whether it is still weak."""
-    strong = [x.dtype for x in operands if not x.weak]
-    weak = [INT64 if x.dtype.kind in "iu" else x.dtype for x in operands if x.weak]
+    strong = [x.dtype for x in operands if not takes_others_type(x, operands)]
+    weak = [INT64 if x.dtype.kind in "iu" else x.dtype for x in operands if takes_others_type(x, operands)]
     if not strong or (weak and set(strong) == {BOOLEAN} and all(x.is_scalar for x in operands)):
         return dtypes.promote(*weak), True
     dtype = dtypes.promote(*strong)
@@ -113,8 +132,7 @@ def converted(x: Traced, dtype: np.dtype) -> Term:
         except (OverflowError, ValueError) as error:
             raise relocated(error) from None
         return constant(current().builder, value, element)
-    is_checked = is_number and (x.evaluate or x.size_expr is not None or x.is_unbounded)
-    if is_checked and element.is_integer and x.dtype != dtype and x.dtype != BOOLEAN:
+    if is_number and x.is_scalar and element.is_integer and x.dtype != dtype and x.dtype != BOOLEAN:
         least, most = element.limits
         if dtypes.is_float(x.dtype):
             current().check(x.term.equals(x.term), ValueError, "cannot convert float NaN to integer")

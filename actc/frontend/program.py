@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
+import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -20,8 +21,9 @@ from actc.dialects.types import element_of, shape_of
 from actc.errors import CompileError
 from actc.frontend import dtypes, randomness, trees, volume
 from actc.frontend.arguments import Arguments, Spec, Static
-from actc.frontend.guards import still_holds, watch
+from actc.frontend.guards import still_holds
 from actc.frontend.regions import Results, is_cell
+from actc.frontend.substitution import container_kind, real_container_kind
 from actc.frontend.trace import Trace, located, refuse
 from actc.frontend.traced import Order, Traced
 from actc.lowering.targets import TARGETS, Target, find_target
@@ -47,6 +49,11 @@ def choose_target(name: str | None = None) -> Target:
 
 def _identifier(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]|^(?=\d)|^$", "_", text)
+
+
+def _is_same_trace(a: Trace, b: Trace) -> bool:
+    ours, theirs = ([array.tobytes() for array, _ in trace.captured.values()] for trace in (a, b))
+    return ours == theirs and a.block.is_structurally_equivalent(b.block)
 
 
 class Program:
@@ -104,32 +111,45 @@ class Program:
     def _first_trace_that_works(
         self, body: Body, arguments: Arguments, sizes: dict[str, int]
     ) -> tuple[Trace, Results]:
-        fix_branches, guesses = False, dict[str, int]()
+        fix_branches, guesses, spells = False, dict[str, int](), False
+        earlier: Trace | None = None
         while True:
-            trace = Trace(sizes, arguments.leaves, self.is_optional, fix_branches, guesses)
+            trace = Trace(sizes, arguments.leaves, self.is_optional, fix_branches, guesses, spells)
+            generators = randomness.global_states()
             try:
-                return trace, self._trace(trace, body, arguments)
+                results = self._trace(trace, body, arguments)
             except Exception:
-                if trace.slice_limits:  # As in `x + table[:len(x)]`, a named size must fit inside an axis.
+                if trace.has_unspelt_text:
+                    spells = True
+                elif trace.slice_limits:  # As in `x + table[:len(x)]`, a named size must fit inside an axis.
                     guesses = guesses | trace.slice_limits
                 elif trace.branched_on_number and not fix_branches:
                     fix_branches = True  # Not every side of an `if` on a Python number need work.
                 else:
                     raise
+                continue
+            if trace.has_unspelt_text:
+                spells = True
+            elif not randomness.has_drawn(generators):
+                return trace, results
+            elif threading.active_count() == 1 or (earlier and not _is_same_trace(earlier, trace)):
+                randomness.refuse_draw()
+            elif earlier:
+                return trace, results
+            else:
+                earlier = trace  # Another thread may have drawn, and then a second trace is the same.
 
     def _trace(self, trace: Trace, body: Body, arguments: Arguments) -> Results:
-        generators = randomness.global_states()
         with trace.active():
-            watch(*(kind for kind, _, _ in trees.containers(arguments.structure)))
             leaves = [self._parameter(trace, at, arguments) for at in range(len(arguments.leaves))]
             cells = {at: leaf.term.value for at, leaf in enumerate(leaves) if is_cell(leaf)}
-            returned = body(*trees.unflatten(arguments.structure, leaves))
+            returned = body(*trees.unflatten(trees.map_kinds(container_kind, arguments.structure), leaves))
             self.written = [at for at, before in cells.items() if leaves[at].term.value is not before]
             """The arguments that the function writes to. Their new values follow its results."""
             results = Results.of(
                 (returned, [leaves[at] for at in self.written]) if self.written else returned
             )
-            randomness.refuse_any_draw_since(generators)
+            results.structure = trees.map_kinds(real_container_kind, results.structure)
             for leaf in results.leaves:
                 if type(leaf) not in (Traced, str):
                     raise refuse(
@@ -159,7 +179,7 @@ class Program:
             return made
         made.order = arguments.layouts.get(at, Order.C)
         made.is_scalar = not made.dims and (type(leaf) is Spec or made.order is None)
-        if type(leaf) is not Spec and not made.dims and dtype.kind in "iub":
+        if type(leaf) is not Spec and not made.dims:
             made.as_number = lambda numbers: numbers[at][()]
         return made
 

@@ -56,10 +56,10 @@ def has_drawn(before: dict[str, bytes]) -> bool:
     return any(after[name] != state for name, state in before.items())
 
 
-def refuse_any_draw_since(before: dict[str, bytes]) -> None:
-    """For draws that no call has been blamed for. Another thread's cannot be told from this one's."""
-    if threading.active_count() == 1 and has_drawn(before):
-        refuse_draw()
+def generator_state(value: Any) -> bytes | None:
+    """The state, if the value is a generator of NumPy's or of Python's."""
+    is_generator = is_source(value) and not callable(value) and not inspect.ismodule(value)
+    return pickle.dumps(value) if is_generator and type(value).__name__ != "SystemRandom" else None
 
 
 def _draws_unseeded(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
@@ -69,7 +69,8 @@ def _draws_unseeded(function: Callable[..., Any], args: Sequence[Any], kwargs: d
         takes_seed = not signature.parameters.keys().isdisjoint(_SEED_PARAMETERS)
         given |= signature.bind(*args, **kwargs).arguments
     is_seeded = any(isinstance(given.get(name), int) for name in _SEED_PARAMETERS)
-    return not is_seeded and (takes_seed or getattr(function, "__name__", "") in _SAMPLING_METHODS)
+    is_sampling = inspect.ismethod(function) and function.__name__ in _SAMPLING_METHODS
+    return not is_seeded and (takes_seed or is_sampling)
 
 
 def _numbers(result: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from xdsl.ir import Region, SSAValue
 
 from actc.dialects.symbolic import Shape
 from actc.dialects.types import array_type
-from actc.frontend import dtypes, trees
+from actc.frontend import dtypes, introspection, trees  # noqa: F401  (It adds stand-ins.)
 from actc.frontend.branches import explore
 from actc.frontend.operands import lift
 from actc.frontend.substitution import substitute

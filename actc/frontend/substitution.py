@@ -8,7 +8,7 @@ modules are never patched, since other threads use them.
 from __future__ import annotations
 
 import builtins
-import copy
+import contextvars
 import dis
 import enum
 import functools
@@ -21,7 +21,7 @@ import threading
 import types
 from collections.abc import Callable, Iterator, Mapping, MutableSequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,9 +37,10 @@ from actc.frontend.guards import (
     holds_same,
     watch,
 )
+from actc.frontend.operands import is_traced
 from actc.frontend.origins import is_library, package_of
 from actc.frontend.rules import call, python
-from actc.frontend.rules.constants import as_constant
+from actc.frontend.rules.constants import are_constants, as_constant, call_on_constants, is_plain_container
 from actc.frontend.trace import current, place, refuse
 from actc.frontend.traced import Operators, Traced
 from actc.runtime.shim import ATTRIBUTE, ITEM, MISSING, PREDICATE
@@ -53,7 +54,6 @@ _ATOMS = (
     bytes,
     range,
     slice,
-    frozenset,
     np.generic,
     np.dtype,
     np.ufunc,
@@ -95,8 +95,8 @@ def _stand_in(value: Any, kind: type) -> Any:
     if issubclass(kind, enum.Enum | enum.EnumType):
         watch(value if isinstance(value, type) else kind)
         return value
-    if issubclass(kind, tuple | list | dict | set):
-        return _container(value)
+    if issubclass(kind, tuple | list | dict | set | frozenset):
+        return value if "stands_for" in vars(kind) else _container(value)
     if hasattr(kind, "__dlpack__"):  # Another library's array.
         if getattr(value, "requires_grad", False):
             raise refuse(
@@ -114,6 +114,8 @@ def _stand_in(value: Any, kind: type) -> Any:
     )
     if isinstance(owner, np.ndarray | list | dict | set | Iterator):
         return getattr(substitute(owner), value.__name__)
+    if kind is types.FunctionType and {"registry", "dispatch"} <= vars(value).keys():
+        return _single_dispatch(value)
     if kind is types.FunctionType and (not is_library(value) or _wraps_users(value)):
         return value if type(value.__globals__) is _Globals else _copy(value)
     if isinstance(value, type) and issubclass(value, BaseException):
@@ -128,7 +130,10 @@ def _stand_in(value: Any, kind: type) -> Any:
 def _from_library(value: Any, kind: type) -> Any:
     package = package_of(value)
     if randomness.is_source(value):
-        return randomness.refuse_draw if callable(value) else _Object(value)
+        return _Object(value) if isinstance(value, type) or not callable(value) else randomness.refuse_draw
+    if kind is contextvars.ContextVar:
+        guard(PREDICATE, _context_value, value, _context_value(value))
+        return types.SimpleNamespace(get=lambda *default: substitute(value.get(*default)))
     if issubclass(kind, Mapping | MutableSequence):
         return _container(value)
     if issubclass(kind, Iterator) and not issubclass(kind, io.IOBase):
@@ -155,11 +160,20 @@ def _from_library(value: Any, kind: type) -> Any:
     return value
 
 
+def _context_value(variable: contextvars.ContextVar[Any]) -> Any:
+    return contextvars.copy_context().get(variable, MISSING)
+
+
 def _wraps_users(function: Any) -> bool:
-    if package_of(function) == "actc" or is_library(inspect.unwrap(function)):
-        return False
-    watch(vars(function).get("registry"))  # What `functools.singledispatch` chooses from.
-    return True
+    return package_of(function) != "actc" and not is_library(inspect.unwrap(function))
+
+
+def _single_dispatch(function: Any) -> Callable[..., Any]:
+    """What `functools.singledispatch` makes, which keeps the user's functions in a table of its own."""
+    guard_contents(function.registry)
+    return lambda first, *args, **kwargs: substitute(function.dispatch(first.__class__))(
+        first, *args, **kwargs
+    )
 
 
 def _array(value: np.ndarray) -> Any:
@@ -170,17 +184,22 @@ def _array(value: np.ndarray) -> Any:
 
 
 def _container(value: Any) -> Any:
-    items = list(value.values() if isinstance(value, Mapping) else value)
-    replaced = items if isinstance(value, set) else [substitute(item) for item in items]
-    if not isinstance(value, tuple):
+    is_mapping = isinstance(value, Mapping)
+    keys, items = (list(value), list(value.values())) if is_mapping else ([], list(value))
+    new_keys, new_items = [substitute(key) for key in keys], [substitute(item) for item in items]
+    if not isinstance(value, tuple | frozenset):
         # Taken at the end, so that appending to a log while tracing does not trace again.
         current().at_end.append(lambda: guard_contents(value))
-    if not is_library(value):  # A subclass's methods and attributes have no stand-ins.
-        attributes = getattr(value, "__dict__", None)
-        watch(type(value), attributes is not value and attributes)
-    if all(map(operator.is_, items, replaced)):
+    if getattr(type(value), "__dictoffset__", 0) and not is_library(value):
+        guard_contents(vars(value))
+    is_builtin = isinstance(value, dict | list | tuple)
+    kind = trees.kind_of(value) if is_builtin else dict if is_mapping else type(value)
+    new_kind = container_kind(kind) if is_builtin else kind
+    if all(map(operator.is_, keys + items, new_keys + new_items)) and new_kind == kind:
         return value
-    made = _with_items(value, replaced)
+    made = trees.unflatten(
+        (new_kind, tuple(new_keys) if is_mapping else None, (None,) * len(items)), new_items
+    )
     before = (made, contents(made))
 
     def unchanged() -> None:
@@ -194,14 +213,66 @@ def _container(value: Any) -> Any:
     return made
 
 
-def _with_items(container: Any, items: list[Any]) -> Any:
-    if not isinstance(container, Mapping):
-        return trees.unflatten((type(container), None, (None,) * len(items)), items)
-    made = copy.copy(container) if isinstance(container, dict) else {}
-    dict.update(made, zip(container, items, strict=True))
-    if getattr(container, "__dict__", None) is container:  # Its items are its attributes.
-        made.__dict__ = made
-    return made
+def container_kind(kind: Any) -> Any:
+    """What a traced function sees in place of a kind of container, whose methods may read anything."""
+    if type(kind) is trees.WithAttributes:
+        attributes = {
+            name: x if name == "default_factory" else substitute(x) for name, x in kind.attributes.items()
+        }
+        return trees.WithAttributes(container_kind(kind.base), attributes)
+    if is_library(kind) or "stands_for" in vars(kind):
+        return kind
+    classes = current().container_classes
+    if kind not in classes:
+        classes[kind] = _container_subclass(kind)
+    return classes[kind]
+
+
+def real_container_kind(kind: Any) -> Any:
+    """The inverse of `container_kind`, for results. An attribute that the function computed is dropped."""
+    if type(kind) is not trees.WithAttributes:
+        return vars(kind).get("stands_for", kind)
+    reals = {id(stand_in): real for real, stand_in in current().substitutes.values()}
+    attributes = {name: reals.get(id(value), value) for name, value in kind.attributes.items()}
+    kept = {name: value for name, value in attributes.items() if not is_traced(value)}
+    return trees.WithAttributes(real_container_kind(kind.base), kept)
+
+
+def _container_subclass(kind: type) -> type:
+    own = {name: x for base in kind.__mro__[::-1] if not is_library(base) for name, x in vars(base).items()}
+
+    def is_users(member: Any) -> bool:
+        function = getattr(member, "__func__", member)
+        return not is_library(function) or not (
+            isinstance(function, types.FunctionType) or hasattr(member, "__set__")
+        )
+
+    def get_attribute(self: Any, name: str) -> Any:
+        if name == "__class__":
+            return _class_for_caller(kind)
+        is_set = kind.__dictoffset__ and name in object.__getattribute__(self, "__dict__")
+        is_member = name in own and name[:2] != "__" and not is_set
+        if not is_member or not (type(own[name]) is property or is_users(own[name])):
+            return cast(Any, kind).__getattribute__(self, name)
+        key = kind.__mro__, name
+        bound = _bind(found := guard(PREDICATE, _find_in_class, key, _find_in_class(key)), self, self)
+        return substitute(found) if bound is MISSING else bound
+
+    def operator_method(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **kwargs: substitute(function)(*args, **kwargs)
+
+    members: dict[str, Any] = {
+        name: operator_method(member)
+        for name, member in own.items()
+        if name[:2] == "__" and isinstance(member, types.FunctionType) and not is_library(member)
+    }
+    members |= {"__slots__": (), "__module__": kind.__module__, "__hash__": kind.__hash__, "stands_for": kind}
+    return type(kind)(kind.__name__, (kind,), members | {"__getattribute__": get_attribute})
+
+
+def _class_for_caller(kind: type) -> Any:
+    """What `__class__` is: a stand-in for the user's code, and the real class for Python's own checks."""
+    return substitute(kind) if type(sys._getframe(2).f_globals) is _Globals else kind
 
 
 class _Globals(dict[str, Any]):
@@ -284,7 +355,9 @@ def _bind(found: Any, stand_in: Any, real: Any) -> Any:
     if isinstance(found, staticmethod):
         return substitute(found.__func__)
     if isinstance(found, classmethod):
-        return types.MethodType(substitute(found.__func__), stand_in if is_class else substitute(type(real)))
+        return types.MethodType(
+            substitute(found.__func__), stand_in if is_class else substitute(real.__class__)
+        )
     if isinstance(found, types.FunctionType):
         return substitute(found) if is_class else types.MethodType(substitute(found), stand_in)
     if isinstance(found, property) and not is_class:
@@ -307,15 +380,14 @@ class _Object:
         object.__setattr__(self, "writable", writable)
 
     def __getattribute__(self, name: str) -> Any:
-        real = _real(self)
+        real = real_of(self)
         if name in ("__array__", "__array_interface__", "__array_struct__"):  # NumPy needs real arrays.
             getattr(real, name)
             return object.__getattribute__(self, name)
         if not object.__getattribute__(self, "writable"):
             guard(ATTRIBUTE, real, "__class__", real.__class__)
         if name == "__class__":
-            # Python's own checks need the real class, and the user's code a stand-in.
-            return substitute(type(real)) if type(sys._getframe(1).f_globals) is _Globals else type(real)
+            return _class_for_caller(type(real))
         key = ((real if isinstance(real, type) else type(real)).__mro__, name)
         if isinstance(real, type) or name not in getattr(real, "__dict__", ()):
             bound = _bind(found := _find_in_class(key), self, real)
@@ -339,78 +411,110 @@ class _Object:
         return substitute(getattr(real, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not object.__getattribute__(self, "writable"):
-            raise refuse(
-                f"The function sets .{name} on an object from outside it, and a kernel cannot do that.",
-                "Return the value instead.",
-            )
-        setattr(_real(self), name, value)
+        _refuse_unless_writable(self, f".{name}")
+        setattr(real_of(self), name, value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        real: Any = _real(self)
+        real: Any = real_of(self)
         if not isinstance(real, type):
             if isinstance(_class_attribute(type(real).__mro__, "__call__"), types.FunctionType):
                 return _Object.__getattribute__(self, "__call__")(*args, **kwargs)
             return _call_unseen(real, args, kwargs)
+        if randomness.is_source(real):
+            randomness.refuse_draw()
+        if issubclass(real, tuple | dict | list):
+            return container_kind(real)(*args, **kwargs)
+        if not isinstance(real.__init__, types.FunctionType):
+            return _Object(real(*args, **kwargs), writable=True)
         frozen = getattr(getattr(real, "__dataclass_params__", None), "frozen", False)
-        if issubclass(real, tuple | dict | list) or not isinstance(real.__init__, types.FunctionType):
-            watch(real)
-            made = real(*args, **kwargs)
-            return made if issubclass(real, tuple | dict | list) else _Object(made, writable=True)
         watch(frozen and getattr(real, "__post_init__", None))
         made = real.__new__(real)  # pyright: ignore[reportCallIssue]
         substitute(real.__init__)(made if frozen else _Object(made, writable=True), *args, **kwargs)
         return _Object(made, writable=True)
 
     def __instancecheck__(self, instance: Any) -> bool:
-        return isinstance(instance, _real(self))
+        return isinstance(instance, real_of(self))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        guard_elements(_real(self))
-        return np.array(_real(self), dtype)
+        guard_elements(real_of(self))
+        return np.array(real_of(self), dtype)
+
+
+def _refuse_unless_writable(stand_in: _Object, what: str) -> None:
+    if not object.__getattribute__(stand_in, "writable"):
+        raise refuse(
+            f"The function sets {what} on an object from outside it, and a kernel cannot do that.",
+            "Return the value instead.",
+        )
 
 
 def _call_unseen(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call code that the tracer cannot follow. The arrays that it gives are constants."""
-    args, kwargs = trees.map_leaves(lambda x: _real(x) if type(x) is _Foreign else x, (args, kwargs))
-    return _as_made_here(randomness.call_without_draws(function, args, kwargs))
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        return randomness.call_without_draws(function, args, kwargs)
+
+    args, kwargs = trees.map_leaves(lambda x: real_of(x) if type(x) is _Foreign else x, (args, kwargs))
+    is_constant = are_constants((args, kwargs), any_size=True)
+    return _library_result(
+        call_on_constants(checked, args, kwargs) if is_constant else checked(*args, **kwargs)
+    )
 
 
-def _as_made_here(result: Any) -> Any:
-    def stand_in(x: Any) -> Any:
-        if type(x) is np.ndarray:
-            return as_constant(x)
-        return _Foreign(x, writable=True) if package_of(x) == "scipy" and type(x) is not _Foreign else x
+def _library_result(result: Any) -> Any:
+    if type(result) is np.ndarray:
+        return as_constant(result)
+    if is_plain_container(result):
+        return trees.map_leaves(_library_result, result, lambda node: not is_plain_container(node))
+    is_scipys = type(result) is not _Foreign and package_of(result) == "scipy"
+    return _Foreign(result, writable=True) if is_scipys else result
 
-    is_tree = type(result) in (tuple, list) or hasattr(type(result), "_fields") and isinstance(result, tuple)
-    return trees.map_leaves(stand_in, result) if is_tree else stand_in(result)
+
+def made_here(real: Any) -> Any:
+    """The stand-in for an object that the function has just made."""
+    return _Object(real, writable=True)
 
 
-def _real(value: Any) -> Any:
+def real_of(value: Any) -> Any:
     return object.__getattribute__(value, "real") if issubclass(type(value), _Object) else value
 
 
 def _forward(name: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: _Object, *args: Any) -> Any:
-        real = _real(self)
+        real = real_of(self)
         found = _class_attribute(type(real).__mro__, name)
-        if isinstance(found, types.FunctionType):
-            if type(self) is not _Foreign:
-                return substitute(found)(self, *args)
-            watch(getattr(real, "__dict__", None))
-        result = fallback(real, *map(_real, args))
+        if isinstance(found, types.FunctionType) and type(self) is not _Foreign:
+            return substitute(found)(self, *args)
+        if name == "__setitem__":
+            _refuse_unless_writable(self, "an item")
         if type(self) is _Foreign:
-            return _as_made_here(result)
+            watch(not object.__getattribute__(self, "writable") and real)
+            return _library_result(fallback(real, *map(real_of, args)))
+        result = fallback(real, *map(real_of, args))
         return map(substitute, result) if name == "__iter__" else substitute(result)
 
     return method
 
 
-for _name in "getitem contains eq ne lt le gt ge add sub mul truediv matmul pow neg".split():
-    setattr(_Object, f"__{_name}__", _forward(f"__{_name}__", getattr(operator, _name)))
-for _name in "add sub mul truediv matmul pow".split():
-    setattr(_Object, f"__r{_name}__", _forward(f"__r{_name}__", lambda real, other: NotImplemented))
-for _function in (iter, next, len, bool, hash, repr, str, float):
+def _special_method(name: str) -> Callable[..., Any]:
+    """For a method that only the class itself can have."""
+
+    def call_if_there(real: Any, *args: Any) -> Any:
+        if hasattr(type(real), name):
+            return getattr(type(real), name)(real, *args)
+        if name in ("__enter__", "__exit__"):
+            raise TypeError(f"{type(real).__name__!r} object does not support the context manager protocol")
+        return NotImplemented
+
+    return call_if_there
+
+
+_BINARY = "add sub mul truediv floordiv mod matmul pow and or xor".split()
+for _name in [*"getitem setitem contains eq ne lt le gt ge neg abs invert".split(), *_BINARY]:
+    setattr(_Object, f"__{_name}__", _forward(f"__{_name}__", getattr(operator, f"__{_name}__")))
+for _name in ["enter", "exit", *(f"r{name}" for name in _BINARY)]:
+    setattr(_Object, f"__{_name}__", _forward(f"__{_name}__", _special_method(f"__{_name}__")))
+for _function in (iter, next, len, bool, hash, repr, str, float, int):
     setattr(_Object, f"__{_function.__name__}__", _forward(f"__{_function.__name__}__", _function))
 
 
@@ -420,21 +524,20 @@ class _Foreign(_Object):
     __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:
-        real = _real(self)
+        real = real_of(self)
         value = getattr(real, name)
         if name == "__class__":
             return value
         if object.__getattribute__(self, "writable"):
-            return _Foreign(value, writable=True) if callable(value) else _as_made_here(value)
+            return _Foreign(value, writable=True) if callable(value) else _library_result(value)
         if not callable(value) and not isinstance(value, types.ModuleType):
             guard_attribute(real, name)
         return substitute(value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        real = _real(self)
-        owner = getattr(real, "__self__", real)
-        if not object.__getattribute__(self, "writable") and not isinstance(owner, type):
-            watch(getattr(owner, "__dict__", None))
+        real = real_of(self)
+        if not object.__getattribute__(self, "writable"):
+            watch(getattr(real, "__self__", real))
         return _call_unseen(real, args, kwargs)
 
 
@@ -446,7 +549,7 @@ class _Super:
         if name == "__dict__":
             return object.__getattribute__(self, name)
         start, instance = self.__dict__["pair"]
-        real = _real(instance)
+        real = real_of(instance)
         order = (real if isinstance(real, type) else type(real)).__mro__
         key = order[order.index(start) + 1 :], name
         bound = _bind(guard(PREDICATE, _find_in_class, key, _find_in_class(key)), instance, real)
@@ -460,22 +563,11 @@ def _super(*args: Any) -> Any:
     if not args:
         frame = sys._getframe(1)
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
-    return _Super(_real(args[0]), args[1])
+    return _Super(real_of(args[0]), args[1])
 
 
-def _type(*args: Any) -> Any:
-    return substitute(args[0].__class__) if len(args) == 1 else type(*args)
-
-
-def _issubclass(kind: Any, bases: Any) -> bool:
-    return issubclass(_real(kind), trees.map_leaves(_real, bases))
-
-
-python.stand_for_type(type, _type)
 python.STAND_INS |= {
     id(super): _super,
     id(builtins.__import__): _import,
-    id(isinstance): lambda value, kinds: isinstance(value, kinds),  # From here, `__class__` is the real one.
-    id(issubclass): _issubclass,
     id(os.getenv): lambda key, default=None: substitute(os.environ).get(key, default),
 }

@@ -126,6 +126,7 @@ class Trace:
         is_optional: bool = False,
         fix_branches: bool = False,
         guesses: dict[str, int] | None = None,
+        spells_in_branches: bool = False,
     ) -> None:
         self.block = Block()
         self.builder = Builder(self.block)
@@ -144,6 +145,9 @@ class Trace:
         self.fixed: list[tuple[Callable[[Sequence[Any]], Any], Any]] = []
         """Functions of the Python numbers that were specialised on, with their values."""
         self.fix_branches = fix_branches
+        self.spells_in_branches = spells_in_branches
+        """Whether text made inside a branch specialises. At first it is taken to be for an error's message."""
+        self.has_unspelt_text = False
         self.branched_on_number = False
         self.guards: dict[object, Guard] = {}
         self.captured: dict[int, tuple[np.ndarray, Term]] = {}
@@ -152,6 +156,7 @@ class Trace:
         self.paths: list[Any] = []
         self.differentiations = 0
         self.substitutes: dict[int, tuple[Any, Any]] = {}
+        self.container_classes: dict[type, type] = {}
         self.watched: dict[int, Any] = {}
         self.at_end: list[Callable[[], None]] = []
         self.unprinted: ActcError | None = None

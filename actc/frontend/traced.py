@@ -82,6 +82,8 @@ class Operators:
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
             return lambda *args, **kwargs: HOOKS["call"](getattr(np, name), (self, *args), kwargs)
+        if type(self) is Traced and self.evaluate and name in ("bit_length", "bit_count", "is_integer"):
+            return getattr(self.concrete("", ""), name)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced array has no attribute {name!r}")
         if callable(method := getattr(np.ndarray, name)):  # It has no rule, but works on constants.
@@ -456,6 +458,11 @@ class Traced(Operators):
             return self.known.tolist()
         return [row.tolist() for row in self] if self.dims else self.item()
 
+    def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
+        if modulus is None:
+            return self.operate(np.power, self, exponent)
+        return pow(operator.index(self), operator.index(exponent), operator.index(modulus))
+
     def __round__(self, digits: int | None = None) -> Any:
         return HOOKS["round"](self, digits)
 
@@ -470,10 +477,13 @@ class Traced(Operators):
         if state.trace is not self.trace or is_library_frame(sys._getframe(2)):
             return placeholder
         is_named_size = self.size_expr is not None and not self.size_expr.symbols <= self.trace.sizes.keys()
+        is_in_branch = any(path.taken for path in self.trace.paths)
         if self.can_be_concrete and not is_named_size:
-            return write(self.concrete("made into text", ""))
-        if not self.dims and not self.trace.unprinted:
-            message = "A traced number is made into text, but it has no value until the kernel runs."
+            if self.known is not None or self.trace.spells_in_branches or not is_in_branch:
+                return write(self.concrete("made into text", ""))
+            self.trace.has_unspelt_text = True
+        elif not self.dims and not dtypes.is_float(self.dtype) and not self.trace.unprinted:
+            message = "A traced integer is made into text, but it has no value until the kernel runs."
             advice = "Pass it as a Python number, give its size a value, or index an array with it."
             self.trace.unprinted = TraceError(located(message, advice))
         return placeholder

@@ -2,12 +2,49 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 Structure = Any
-"""None for a leaf; else the container's type, its keys if it is a dict, and its items' structures."""
+"""None for a leaf; else the container's kind, its keys if it is a dict, and its items' structures."""
 _NONE = (type(None), None, ())
+
+
+@dataclass(eq=False)
+class WithAttributes:
+    """The kind of a container that has attributes besides its items. Any other's kind is its class."""
+
+    base: type
+    attributes: dict[str, Any]
+
+    def _key(self) -> tuple[Any, ...]:
+        def identity(value: Any) -> Any:
+            return repr(value) if type(value) in (int, float, str) else id(value)
+
+        return self.base, *((name, identity(value)) for name, value in self.attributes.items())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WithAttributes) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+def class_of(kind: Any) -> type:
+    return kind.base if type(kind) is WithAttributes else kind
+
+
+def kind_of(container: Any) -> Any:
+    kind = type(container)
+    if kind in (tuple, list, dict):
+        return kind
+    own = object.__getattribute__(container, "__dict__") if kind.__dictoffset__ else {}
+    attributes = {name: x for name, x in own.items() if not (issubclass(kind, dict) and name in container)}
+    if issubclass(kind, defaultdict):
+        attributes["default_factory"] = container.default_factory
+    return WithAttributes(kind, attributes) if attributes else kind
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
@@ -21,9 +58,9 @@ def _visit(node: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) 
     if node is None:
         return _NONE
     if issubclass(kind, dict):
-        return kind, tuple(node), tuple([_visit(child, leaves, is_leaf) for child in node.values()])
+        return kind_of(node), tuple(node), tuple([_visit(child, leaves, is_leaf) for child in node.values()])
     if issubclass(kind, (tuple, list)) and not (is_leaf and is_leaf(node)):
-        return kind, None, tuple([_visit(child, leaves, is_leaf) for child in node])
+        return kind_of(node), None, tuple([_visit(child, leaves, is_leaf) for child in node])
     leaves.append(node)
     return None
 
@@ -36,18 +73,36 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
     kind, keys, children = structure
-    items = [_build(child, leaves) for child in children]
+    made = _container(class_of(kind), keys, [_build(child, leaves) for child in children])
+    for name, value in kind.attributes.items() if type(kind) is WithAttributes else ():
+        object.__setattr__(made, name, value)
+    return made
+
+
+def _container(kind: Any, keys: tuple[Any, ...] | None, items: list[Any]) -> Any:
     if keys is not None:
         made = kind()
-        made.update(zip(keys, items, strict=True))
+        for key, item in zip(keys, items, strict=True):
+            made[key] = item
         return made
     if kind is tuple or kind is list:
         return kind(items)
-    return None if kind is _NONE[0] else kind(*items) if hasattr(kind, "_fields") else kind(items)
+    if issubclass(kind, tuple):  # A subclass's constructor may take anything.
+        return tuple.__new__(kind, items) if hasattr(kind, "_fields") else kind(items)
+    return None if kind is _NONE[0] else kind(items)
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    leaves, structure = flatten(tree)
+def map_kinds(function: Callable[[Any], Any], structure: Structure) -> Structure:
+    if structure is None:
+        return None
+    kind, keys, children = structure
+    return function(kind), keys, tuple(map_kinds(function, child) for child in children)
+
+
+def map_leaves(
+    function: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    leaves, structure = flatten(tree, is_leaf)
     return unflatten(structure, map(function, leaves))
 
 

@@ -37,7 +37,9 @@ def _in_words(structure: trees.Structure) -> Any:
     if structure is None:
         return None
     kind, keys, children = structure
-    word = next((plain.__name__ for plain in (dict, list, tuple) if issubclass(kind, plain)), "none")
+    word = next(
+        (plain.__name__ for plain in (dict, list, tuple) if issubclass(trees.class_of(kind), plain)), "none"
+    )
     return word, keys, tuple(map(_in_words, children))
 
 

@@ -32,11 +32,12 @@ class Program:
         made = (np.random.default_rng([seed, at]).standard_normal(s) for at, s in enumerate(self.shapes))
         return [x.astype(self.dtype).astype(float) for x in made]
 
-    def run(self, m, *inputs):
+    def run(self, m, *inputs, noise=0):
         values = list(inputs)
         for name, first, second, seed in self.steps:
             a, b = values[-1 - first % len(values)], values[-1 - second % len(values)]
-            values.append(OPERATIONS[name](m, a, b, Choices(seed)))
+            result = OPERATIONS[name](m, a, b, Choices(seed))
+            values.append(result * (1 + noise) if noise else result)
         return tuple(values[-2:])
 
     def is_valid(self):
@@ -86,8 +87,10 @@ def check(program, thorough=False):
     expected = program.run(ORACLE, *inputs)
     cotangents = [np.random.default_rng(2).standard_normal(np.shape(y)) for y in expected]
 
-    def moved(step):
-        return program.run(ORACLE, *(x + step * t for x, t in zip(inputs, tangents, strict=True)))
+    def moved(step, noise=0):
+        return program.run(
+            ORACLE, *(x + step * t for x, t in zip(inputs, tangents, strict=True)), noise=noise
+        )
 
     def derivatives(inputs, tangents, cotangents):
         function = lambda *given: program.run(COMPILED, *given)
@@ -101,9 +104,11 @@ def check(program, thorough=False):
     if program.symbolic:
         assert_same_bits(after_other_sizes(derivatives, program, args), found)
 
-    # Rounding may move a value as far as a small change to the inputs does, across a jump too.
+    # Rounding may move a value as far as a small change to the inputs or to each step does, across a jump too.
     unit = 1e-5 if program.dtype == "f4" else 1e-11
-    for got, wanted, *nearby in zip(values, expected, moved(unit), moved(-unit), strict=True):
+    for got, wanted, *nearby in zip(
+        values, expected, moved(unit), moved(-unit), moved(0, unit / 10), strict=True
+    ):
         assert (got.shape, got.dtype) == (np.shape(wanted), program.dtype)
         spread = 3 * max(np.max(abs(y - wanted), initial=0) for y in nearby)
         np.testing.assert_allclose(got, wanted, rtol=10 * unit, atol=10 * unit + spread)

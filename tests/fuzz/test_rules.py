@@ -86,6 +86,15 @@ def is_undefined(call, complaints):
     is_plain_ufunc = isinstance(call.function, np.ufunc) and not (call.kwargs or call.out)
     if any(type(x) is int and x >= 2**63 for x in values) and not is_plain_ufunc:
         return name not in ("clip", "append", "full")  # The others may make objects of it.
+    has_negative_float = any(
+        np.asarray(x).dtype.kind == "f" and np.any(np.less(x, 0))
+        for x in values
+        if type(x) in (float, np.ndarray)
+    )
+    if has_negative_float and any(
+        isinstance(x, np.dtype) and x.kind == "u" for x in (*values, *(call.out or ()))
+    ):
+        return True  # C leaves that cast undefined.
     if name == "at" and getattr(values[0], "dtype", None) == np.uint64:
         return True  # It may pass through float64.
     return any("in cast" in text or (name == "reciprocal" and "encountered" in text) for text in complaints)

@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import contextvars
+import copy
 import dataclasses
 import enum
 import functools
@@ -92,11 +94,19 @@ CASES = {
     "getenv": "os.environ['ACTC_TEST_K'] = '2'\ndef f(x): return x * int(os.getenv('ACTC_TEST_K')); os.environ['ACTC_TEST_K'] = '3'",
     "SciPy object": "k = scipy.stats.norm(0, scale=2)\ndef f(x): return x * k.std(); k.kwds['scale'] = 3",
     "polynomial": "k = np.polynomial.Polynomial([2.0])\ndef f(x): return x * k(1.0); k.coef[0] = 3",
+    "spline": "k = scipy.interpolate.CubicSpline([0, 1, 2], [2, 2, 2])\ndef f(x): return x * k(0.5); k.c[-1] = 3",
+    "dict's key": "class A: k = 2\na = A()\nd = {a: 1}\ndef f(x): return x * sum(key.k for key in d); a.k = 3",
+    "copy of an object": "class A: pass\na = A()\na.k = 2\ndef f(x): return x * copy.copy(a).k; a.k = 3",
+    "replaced dataclass": "@dataclasses.dataclass\nclass A:\n k: int\n n: int\na = A(2, 0)\ndef f(x): return x * dataclasses.replace(a, n=1).k; a.k = 3",
+    "context variable": "k = contextvars.ContextVar('k', default=2)\ndef f(x): return x * k.get(); k.set(3)",
+    "with on an object": "class A:\n k = 2\n def __enter__(self): return self.k\n def __exit__(self, *_): pass\na = A()\ndef f(x):\n with a as n: return x * n; a.k = 3",
 }  # fmt: skip
 MODULES = (
     actc,
     collections,
     contextlib,
+    contextvars,
+    copy,
     dataclasses,
     enum,
     functools,
@@ -207,6 +217,24 @@ GENERATOR, FROZEN, COUNTER = np.random.default_rng(0), scipy.stats.norm(), itert
 FROZEN.random_state = 1
 
 
+class Noise(enum.Enum):
+    """Its methods cannot be copied, so they reach the real generators."""
+
+    NORMAL = 1
+
+    def from_generator(self):
+        return GENERATOR.normal(size=3)
+
+    def from_global_state(self):
+        return np.random.rand(3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Initialised:
+    def __post_init__(self):
+        object.__setattr__(self, "weights", GENERATOR.normal(size=3))
+
+
 @pytest.mark.parametrize(
     "draw",
     [
@@ -227,6 +255,46 @@ def test_what_differs_at_each_call_is_refused(draw):
     with pytest.raises(actc.TraceError, match="Random|iterator") as caught:
         actc.jit(lambda x: x * draw())(X)
     assert "test_state.py" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "draw", [Noise.NORMAL.from_generator, Noise.NORMAL.from_global_state, lambda: Initialised().weights]
+)
+def test_a_draw_out_of_sight_is_refused_beside_another_thread(draw):
+    stop = threading.Event()
+    waiting = threading.Thread(target=stop.wait)
+    waiting.start()
+    try:
+        with pytest.raises(actc.TraceError, match="Random"):
+            actc.jit(lambda x: x * draw())(X)
+    finally:
+        stop.set()
+        waiting.join()
+
+
+def test_the_message_of_an_error_that_is_not_raised_costs_no_trace():
+    traces = []
+
+    @actc.jit
+    def step(x, rate):
+        traces.append(None)
+        if rate < 0:
+            raise ValueError(f"the rate is {rate}")
+        return x * rate
+
+    step(X, 0.5)
+    count = len(traces)
+    for rate in (0.25, 0.125):
+        np.testing.assert_array_equal(step(X, rate), X * rate)
+    assert len(traces) == count
+    with pytest.raises(ValueError, match="the rate is"):
+        step(X, -1.0)
+
+
+def test_equal_keys_of_other_types_are_told_apart():
+    kernel = actc.jit(lambda a, table: a * next(iter(table))[0])
+    assert kernel(np.int8([50]), {(2,): 1}).dtype == np.int8
+    assert kernel(np.int8([100]), {(2.0,): 1}).tolist() == [200]
 
 
 def test_a_seeded_draw_is_a_constant():

@@ -1,5 +1,7 @@
 """Programs that once gave another answer than NumPy's, or crashed. NumPy is the judge of each."""
 
+import collections
+import dataclasses
 import math
 
 import numpy as np
@@ -68,6 +70,28 @@ def after_a_library(x):
     return y + grid
 
 
+def relu(x):
+    return np.maximum(x, 0)
+
+
+class Scaled(dict):
+    def __init__(self, scale=1.0, **items):
+        super().__init__(**items)
+        self.scale = scale
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    weights: np.ndarray
+
+
+def stored(y, values):
+    y = y.copy()
+    y[0] = values[0]
+    return y
+
+
+GAINS = {relu: 2.0}
 LAYERS = {"layer2": 5.0, "(2, 3)": 7.0}
 CASES = [
     (through_alias, X),
@@ -108,6 +132,20 @@ CASES = [
     (lambda x: (np.diag(x, 1), np.diag(x[0], -1)), X),
     (lambda x: np.einsum(x, [0, 1], x, [2, 1], [0, 2]), X),
     (lambda v: [math.frexp(x) for x in v], np.array([0.3, -48.0, 0.0, 5e-324])),
+    (lambda x, f: x * GAINS.get(f, 1.0) * (relu in set(GAINS)), X, relu),
+    (lambda x, p: x * p["w"] * p.scale, X, Scaled(2.0, w=X)),
+    (lambda x, counts: x * counts["a"] + counts["z"], X, collections.Counter(a=2)),
+    (lambda x, table: x * table["z"], X, collections.defaultdict(lambda: 2.0, a=X)),
+    (lambda x, p: x * p.weights * dataclasses.is_dataclass(p), X, Frozen(X)),
+    (lambda u: np.select([u > 100], [1], 300) + u, U),
+    (lambda u: np.where(u > 100, -1, 1) * u, U),
+    (lambda u, n: (np.clip(n, 0, None) + u, np.divmod(n, 7)[0] * u), U, 300),
+    (lambda u: (u[0] if u[1] < 200 else -1) + np.int64(max(u[0], -1)), U),
+    (lambda x: x * isinstance(x[0, 0], np.float32), X.astype("f")),
+    (lambda x, k: x * (hasattr(k, "__len__") + isinstance(k, collections.abc.Iterable)), X, 2),
+    (lambda x, k: x * (k.bit_length() + pow(k, 5, 3)), X, 5),
+    (lambda i: (2 ** i[i > 0]).sum(), np.array([1, -1])),
+    (lambda i: np.power(i, i, where=i > 0, out=np.ones_like(i)), np.array([2, -1])),
     (eval("lambda x: x * 2", {}), X),
     (sympy.lambdify(sympy.Symbol("x"), sympy.sympify("x**2 + Abs(x) / 4"), "numpy"), X),
 ]
@@ -139,6 +177,8 @@ def added_in_place(u):
         (lambda x: np.average(x[0], weights=x[0] - 1), X, ZeroDivisionError),
         (lambda x: np.sort(x, kind="nonsense"), X, ValueError),
         (lambda x: int(x.sum() * np.nan), X, ValueError),
+        (lambda x: stored(np.arange(2), x[0] * np.nan), X, ValueError),
+        (lambda u: stored(np.zeros(1, "i1"), u), U, OverflowError),
         (lambda x: np.concatenate([np.ones((900, 70)), np.ones((900, 71)) * x[0, 0]]), X, ValueError),
     ],
 )
@@ -147,6 +187,19 @@ def test_numpys_error(function, argument, kind, quick_compiles):
         function(argument)
     with pytest.raises(kind, match="test_wrong_answers.py"):
         actc.jit(function)(argument)
+
+
+def test_what_a_kernel_returns_is_no_python_number():
+    doubled = actc.jit(lambda u: actc.elementwise(lambda t: int(t))(u) + u)(U)
+    assert doubled.tolist() == [400, 200, 6, 510]
+    assert actc.jit(lambda u: actc.vmap(lambda t: 300)(u) + u)(U).tolist() == [500, 400, 303, 555]
+
+
+def test_python_integers_do_not_wrap_in_a_loop_or_as_sizes():
+    with pytest.raises(OverflowError):
+        actc.scan(lambda count, t: (count * 1000, count), 1, np.zeros(8))
+    kernel = actc.jit(lambda a: a[0] * (a.size * a.size * a.size * a.size))
+    assert [kernel(np.ones(size)) for size in (9, 10, 100_000)] == [9.0**4, 1e4, 1e20]
 
 
 def test_an_error_has_the_real_sizes():

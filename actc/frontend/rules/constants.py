@@ -56,6 +56,14 @@ def as_constant(array: np.ndarray) -> Any:
     return Traced.of_constant(dtypes.as_array(array).copy("K")) if dtypes.is_supported(array.dtype) else array
 
 
+def is_plain_container(value: Any) -> bool:
+    """Whether a library's result is a tuple, a list or a named tuple, with nothing more to it."""
+    kind = type(value)
+    return kind in (tuple, list) or (
+        issubclass(kind, tuple) and hasattr(kind, "_make") and not kind.__dictoffset__
+    )
+
+
 def call_on_constants(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a function on private copies, and carry its writes and its views over to the traced arrays."""
     copies: dict[int, tuple[Traced, np.ndarray, bytes]] = {}
@@ -98,8 +106,9 @@ def call_on_constants(function: Callable[..., Any], args: Sequence[Any], kwargs:
             )
         if copy.tobytes() != before:
             x.assign(Traced.of_constant(copy.copy()))
-    is_tree = type(found) in (np.ndarray, tuple, list) or hasattr(found, "_fields")
-    return trees.map_leaves(from_numpy, found) if is_tree else found
+    if not is_plain_container(found):
+        return from_numpy(found)
+    return trees.map_leaves(from_numpy, found, lambda node: not is_plain_container(node))
 
 
 def _is_from_sizes(x: Traced) -> bool | None:

@@ -38,7 +38,7 @@ def where(condition: Operand, x: Operand = None, y: Operand = None) -> Any:
     dtype, weak = common_dtype(sides)
     terms = broadcast([lift(condition).term.cast(BOOL), *(_wrapped_into(side, dtype) for side in sides)])
     made = Traced(select(*terms), dtype, weak=weak)
-    return made if weak else made.as_array()
+    return made if weak and dtypes.is_float(dtype) else made.as_array()
 
 
 @rule(np.select, is_rehearsed=False)
@@ -82,6 +82,7 @@ def _clip(
 ) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
     a = a if type(a) is Selection else lift(a)
+    a = as_array(a) if type(a) is Traced and a.evaluate and a.dtype != FLOAT64 else a
     if a.dtype.kind in "iu" and not getattr(a, "weak", False):  # Python integers may lie outside its range.
         least, most = dtypes.stored(a.dtype).limits
         low, high = None if _is_beyond(low, least, -1) else low, None if _is_beyond(high, most, 1) else high

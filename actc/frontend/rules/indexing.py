@@ -271,6 +271,9 @@ def put(a: Traced, index: Any, value: Any) -> None:
         return None  # `a[i] += v` has already written through the view.
     if are_constants((a, _index_leaves(index), value), any_size=False) and not (a.is_scalar or a.read_only):
         return call_on_constants(operator.setitem, (a, index, value), {})
+    is_number = type(value) is Traced and value.is_scalar and value.dtype != a.dtype and a.dtype.kind == "i"
+    if is_number and (place.is_view or place.is_element) and not np.can_cast(value.dtype, a.dtype):
+        value = value.item()  # NumPy then checks a scalar's range as it would a Python number's.
     values = stored_as(value, a.dtype)
     if place.is_element and values.dims:
         raise ValueError(located("setting an array element with a sequence."))

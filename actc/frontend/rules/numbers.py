@@ -56,11 +56,22 @@ def is_size(x: Any) -> bool:
     return x.size_expr is not None if type(x) is Traced else type(x) in (int, np.int64) and abs(x) < 1 << 32
 
 
+def _fits_64_bits(size: Expr) -> bool:
+    """The product of two sizes always does. A larger one is good only for the sizes at which it does."""
+    trace = current()
+    is_large = any(len(monomial) > 2 or abs(factor) >> 16 for monomial, factor in size.terms if monomial)
+    if not is_large or not size.symbols <= trace.sizes.keys():
+        return True
+    return trace.holds((1 << 62) - size) and trace.holds((1 << 62) + size)
+
+
 def on_sizes(name: str, operands: Sequence[Any]) -> Any:
     """Arithmetic on symbolic sizes stays symbolic. None if it cannot."""
     if name not in _ON_SIZES or not all(map(is_size, operands)):
         return None
     found = _ON_SIZES[name](*map(as_size, operands))
+    if isinstance(found, Expr) and not _fits_64_bits(found):
+        return current().specialize(found)
     return Traced.of_size(found) if isinstance(found, Expr) else found
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from actc.dialects.types import I64
 from actc.frontend import dtypes
 from actc.frontend.dtypes import FLOAT64, INT64
-from actc.frontend.operands import is_traced, lift, stored_as
+from actc.frontend.operands import able_to_meet, is_traced, lift, stored_as
 from actc.frontend.rules import numbers
 from actc.frontend.rules.dispatch import call, call_ufunc
 from actc.frontend.rules.elementwise import astype
@@ -93,7 +93,7 @@ def _extreme(real: Callable[..., Any], pick: Callable[..., Any], on_sizes: str) 
         if (size := numbers.on_sizes(on_sizes, (a, b))) is not None:
             return size
         return numbers.remember(
-            pointwise(pick, (b, a), "any"), real, (a, b)
+            pointwise(pick, able_to_meet(lift(b), lift(a)), "any"), real, (a, b)
         )  # Python keeps the first of equals.
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
@@ -107,8 +107,10 @@ def showing(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that shows text to a person, so that a placeholder for a traced number is harmless."""
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
+        trace = current()
+        pending = None if any(type(x) is str and "Traced(" in x for x in args) else trace.unprinted
         result = function(*args, **kwargs)
-        current().unprinted = None
+        trace.unprinted = pending
         return result
 
     return stand_in

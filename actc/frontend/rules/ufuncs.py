@@ -26,6 +26,7 @@ from actc.frontend.operands import (
     rounded,
     show,
     stored_as,
+    takes_others_type,
 )
 from actc.frontend.rules import numbers
 from actc.frontend.rules.dispatch import as_output
@@ -192,7 +193,7 @@ def loop_types(name: str, operands: Sequence[Traced], dtype: Any = None) -> list
     is_mixed = dtype is not None or not all(x.weak for x in operands)
 
     def given(x: Traced) -> Any:
-        if x.weak and is_mixed and x.dtype != BOOLEAN:
+        if takes_others_type(x, operands) and is_mixed and x.dtype != BOOLEAN:
             return float if dtypes.is_float(x.dtype) else int
         return INT64 if x.weak and x.dtype.kind == "u" else dtypes.for_numpy(x.dtype)
 
@@ -280,6 +281,9 @@ def apply_ufunc(
     count = 2 if name in ("divmod", "frexp", "modf") else 1
     outputs = [x if x is None else as_output(x) for x in out or [None] * count]
     mask = None if where is True else Traced(lift(where).term.cast(BOOL), BOOLEAN)
+    if name == "power" and mask is not None and lifted[1].dtype.kind == "i":  # No check may see the rest.
+        is_kept, exponent = broadcast([mask.term, lifted[1].term])
+        lifted[1] = lifted[1].like(select(is_kept, exponent, 0))
     results = compute(name, lifted, loop_types(name, lifted, dtype))
     if mask is not None or out:
         shape = broadcast_shapes(*(x.dims for x in (results[0], mask, *outputs) if x is not None))
@@ -287,8 +291,10 @@ def apply_ufunc(
         results = [y if x is None else store(x, y, mask) for x, y in zip(outputs, results, strict=True)]
     elif dtype is not None:
         results = [Traced(result.term, result.dtype) for result in results]
-    elif count == 1:
-        results = [numbers.as_numpy_scalar(name, results[0], operands)]
+    else:
+        results = [
+            numbers.as_numpy_scalar(name if count == 1 else "", result, operands) for result in results
+        ]
     return results[0] if count == 1 else tuple(results)
 
 
@@ -300,7 +306,9 @@ def _on_selection(name: str, operands: Sequence[Any], out: Any, where: Any, dtyp
 
     def on_whole(*whole: Any) -> Traced:
         own = None if target is None else (target.whole.snapshot().as_array(),)
-        result = apply_ufunc(name, *whole[: len(operands)], out=own, dtype=dtype)
+        mask = next(x for x in (*operands, target) if type(x) is Selection).spread_mask()
+        chosen = mask if name == "power" else True
+        result = apply_ufunc(name, *whole[: len(operands)], out=own, where=chosen, dtype=dtype)
         return Selection.as_traced() if type(result) is tuple else result
 
     result = Selection.apply(on_whole, [*operands, *(out or ())])
