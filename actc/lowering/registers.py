@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -226,8 +226,13 @@ class Registers:
         return value
 
     def reduce(self, kind: str, value: Value) -> Value:
+        """The upper half of the lanes into the lower, again and again: in a register while it can be."""
         value = self.folded(kind, value)
-        lanes = [Value(value.element, [scalar]) for scalar in self.scalars(value, value.lanes)]
+        left = value.lanes
+        while (key := f"swap_{left // 2}.{value.layout}") in self.target.table:
+            swapped = replace(value, parts=[self.spell(key, value.text)], forms={})
+            value, left = self.combine(kind, value, self.define(swapped)), left // 2
+        lanes = [Value(value.element, [scalar]) for scalar in self.scalars(value, value.lanes)[:left]]
         while (half := len(lanes) // 2) > 0:
             lanes = [
                 self.combine(kind, low, high) for low, high in zip(lanes[:half], lanes[half:], strict=True)

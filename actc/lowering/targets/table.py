@@ -13,7 +13,7 @@ class Target:
     """A register holds `f32`, `f64`, `i32` (narrower types too), `i64`, or a mask for either width.
 
     Keys of `table` are `op.type`, or `op.from.to`. A missing key is done a lane at a time, by the
-    scalar table.
+    scalar table. `swap_n` exchanges lanes that are n apart.
     """
 
     name: str

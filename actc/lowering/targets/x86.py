@@ -60,6 +60,9 @@ def _common(bits: int) -> dict[str, Template]:
         | {
             "shift_right_by.i32": f"{mm}_srai_epi32({{0}}, {{1}})",
             "dot_pairs.i32": f"{mm}_add_epi32({mm}_madd_epi16({{0}}, {{1}}), {{2}})",
+            "swap_2.f32": f"{mm}_shuffle_ps({{0}}, {{0}}, 0x4e)",
+            "swap_1.f32": f"{mm}_shuffle_ps({{0}}, {{0}}, 0xb1)",
+            "swap_1.f64": f"{mm}_shuffle_pd({{0}}, {{0}}, {0x55 >> (8 - bits // 64):#x})",
             "zip_low.f32": f"{mm}_unpacklo_ps({{0}}, {{1}})",
             "zip_high.f32": f"{mm}_unpackhi_ps({{0}}, {{1}})",
             "cast.i32.f32": f"{mm}_cvtepi32_ps({{0}})",
@@ -178,6 +181,8 @@ def _avx2() -> Target:
         "load_every_other.f32": f"_mm256_castpd_ps({in_order})"
         % ("_mm256_loadu_ps({0})", "_mm256_loadu_ps({0} + 7)", "0xd8"),
         "load_quads.f32": "_mm256_set_m128(_mm_loadu_ps({0} + {1}), _mm_loadu_ps({0}))",
+        "swap_4.f32": "_mm256_permute2f128_ps({0}, {0}, 1)",
+        "swap_2.f64": "_mm256_permute2f128_pd({0}, {0}, 1)",
         "gather.f32": f"_mm256_set_m128({high}, {low})",
         "gather.f64": "_mm256_mask_i64gather_pd(_mm256_setzero_pd(), {0}, {2}, _mm256_castsi256_pd({1}), 8)",
         "dot_pairs.i32": "actc_dot_pairs({0}, {1}, {2})",
@@ -227,6 +232,10 @@ def _avx512() -> Target:
     )
     table: dict[str, Template] = {
         "load_quads.f32": f"_mm512_insertf32x8(_mm512_castps256_ps512({low}), {high}, 1)",
+        "swap_8.f32": "_mm512_shuffle_f32x4({0}, {0}, 0x4e)",
+        "swap_4.f32": "_mm512_shuffle_f32x4({0}, {0}, 0xb1)",
+        "swap_4.f64": "_mm512_shuffle_f64x2({0}, {0}, 0x4e)",
+        "swap_2.f64": "_mm512_shuffle_f64x2({0}, {0}, 0xb1)",
         "cast.f32.f64": _widen("_mm512_cvtps_pd", *floats),
         "cast.f64.f32": "_mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps({0})), _mm512_cvtpd_ps({1}), 1)",
         "cast.i32.i64": _widen("_mm512_cvtepi32_epi64", *integers),

@@ -17,6 +17,13 @@ typedef union { simde__m512 ps; simde__m512d pd; simde__m512i si; __m256 half_ps
     __extension__({ lanes a = {0}, r = {0}; __typeof__(x) given = (x); memcpy(&a, &given, sizeof given); \
                     for (int k = 0; k < count; k++) statement; r.out; })
 
+/* actc shuffles a register only with itself. */
+#undef _mm512_shuffle_f32x4
+#define _mm512_shuffle_f32x4(x, same, order) MAP(x, ps, 16, r.f[k] = a.f[(order >> k / 4 * 2 & 3) * 4 + k % 4])
+#undef _mm512_shuffle_f64x2
+#define _mm512_shuffle_f64x2(x, same, order) MAP(x, pd, 8, r.d[k] = a.d[(order >> k / 2 * 2 & 3) * 2 + k % 2])
+#undef _mm512_shuffle_pd
+#define _mm512_shuffle_pd(x, same, order) MAP(x, pd, 8, r.d[k] = a.d[k / 2 * 2 + (order >> k & 1)])
 #undef _mm512_cvtps_pd
 #define _mm512_cvtps_pd(x) MAP(x, pd, 8, r.d[k] = a.f[k])
 #undef _mm512_cvtpd_ps
