@@ -19,7 +19,19 @@ from actc.dialects import act, arr
 from actc.dialects.builder import Builder
 from actc.dialects.index_map import NEVER, IndexMap
 from actc.dialects.ranges import SIZES, Ranges
-from actc.dialects.symbolic import ZERO, Call, Expr, Shape, axes, expr, is_size, operand, product, symbol
+from actc.dialects.symbolic import (
+    ZERO,
+    Call,
+    Expr,
+    Shape,
+    axes,
+    expr,
+    is_operand,
+    is_size,
+    operand,
+    product,
+    symbol,
+)
 from actc.dialects.types import BOOL, I64
 from actc.passes.differentiate import Differentiate
 from actc.passes.rewriter import FunctionPass, Rewriter, contains, reapply, rebuild
@@ -93,10 +105,10 @@ def _adds_few(index_map: IndexMap, updates: Term, target: Term) -> bool:
     """
     if not updates.element.is_float or IndexMap(index_map.results).inverse(updates.shape, target.shape):
         return True
-    if index_map.operand_count:
-        return False
-    collisions = product(size for at, size in enumerate(updates.shape) if at not in index_map.used_axes)
-    for result in index_map.results:
+    # An index that data chooses may be the same for all updates, so only the others keep them apart.
+    known = IndexMap(tuple(e for e in index_map.results if not any(map(is_operand, e.symbols))))
+    collisions = product(size for at, size in enumerate(updates.shape) if at not in known.used_axes)
+    for result in known.results:
         call = (result - result.offset).atom
         if isinstance(call, Call) and call.kind == "floordiv":
             collisions, result = collisions * call.right, call.left

@@ -184,3 +184,9 @@ def test_a_sum_of_products_through_build_is_a_matrix_product(rng):
     product = actc.jit(lambda a, b: actc.build((32, 32), lambda i, j: np.sum(a[i] * b[:, j])))
     assert "arr.matmul" in product.lower(a, b).mlir("form-products")
     np.testing.assert_allclose(product(a, b), a @ b, atol=1e-4)
+
+
+def test_a_scatter_of_one_element_a_row_joins_the_dense_gradient():
+    logits, labels = np.zeros((256, 1024), np.float32), np.zeros(256, int)
+    lowered = actc.value_and_grad(actc.nn.cross_entropy).lower(logits, labels)
+    assert lowered.cost.temporary_bytes < 1.5 * logits.nbytes  # The exponentials alone.
