@@ -8,6 +8,7 @@ import operator
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from actc.frontend.trace import ESCAPED, refuse
 from actc.frontend.traced import Operators, Order
 
 _NUMBERS = (int, float, complex, np.generic)
+_EQUAL_ONLY_IF_ALIKE = {str, int, bool, type(None), FunctionType}
 _SEQUENCES = (list, tuple, range, complex, memoryview)
 
 
@@ -60,12 +62,14 @@ class Static:
     def _key(self, value: Any, outer: tuple[int, ...]) -> Hashable:
         """Equal only for values that no function tells apart, as it would 2 from 2.0, or 0.0 from -0.0."""
         kind, inner = type(value), (*outer, id(value))
-        if issubclass(kind, numbers.Number | np.generic | range):
+        if kind in _EQUAL_ONLY_IF_ALIKE:
+            return kind, value
+        if issubclass(kind, (numbers.Number, np.generic, range)):
             return kind, repr(value)
         if id(value) in outer:
             return outer.index(id(value))
-        if issubclass(kind, tuple | list | dict | set | frozenset):
-            self.may_change |= not issubclass(kind, tuple | frozenset)
+        if issubclass(kind, (tuple, list, dict, set, frozenset)):
+            self.may_change |= not issubclass(kind, (tuple, frozenset))
             return kind, *(self._key(x, inner) for x in (value.items() if issubclass(kind, dict) else value))
         try:
             hash(value)

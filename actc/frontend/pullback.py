@@ -42,7 +42,10 @@ class Pullback:
             return self._inline(cotangent)
         values, structure = trees.flatten(self._value)
         seeds = map(_as_seed, seed_leaves(structure, cotangent, "cotangent"), values)
-        arguments = self._reverse._read((*self._primals, trees.unflatten(structure, seeds)), {})
+        given = (*self._primals, trees.unflatten(structure, seeds))
+        if not self._program.captured and self._program.is_current():  # The kernel's own path is quicker.
+            return self._reverse(*given)
+        arguments = self._reverse._read(given, {})
         bound = self._as_traced.bind(choose_target(), arguments.leaves, self._sizes, guarded=False)
         return bound(*plain_values(arguments))
 
