@@ -144,6 +144,7 @@ CASES = [
     (lambda x: x * isinstance(x[0, 0], np.float32), X.astype("f")),
     (lambda x, k: x * (hasattr(k, "__len__") + isinstance(k, collections.abc.Iterable)), X, 2),
     (lambda x, k: x * (k.bit_length() + pow(k, 5, 3)), X, 5),
+    (lambda u: (np.float32([1, 2, 4, 8])[u % 4], stored(np.uint8((1, 2)), u), np.int16([u[0], 3])), U),
     (lambda i: (2 ** i[i > 0]).sum(), np.array([1, -1])),
     (lambda i: np.power(i, i, where=i > 0, out=np.ones_like(i)), np.array([2, -1])),
     (eval("lambda x: x * 2", {}), X),

@@ -146,6 +146,18 @@ def stand_for_type(real: type, convert: Callable[..., Any], **members: Any) -> N
     STAND_INS[id(real)] = _TypeStandIn(real.__name__, (real,) if real is not np.bool_ else (), members)
 
 
+def _numpy_type(dtype: np.dtype) -> Callable[..., Any]:
+    """Such as `np.float32`, which makes an array of a list and a scalar of a number."""
+    of_number = _when_traced(dtype.type, partial(_numpy_scalar, dtype))
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and isinstance(args[0], list | tuple | range) and not kwargs:
+            return call(np.array, (args[0], dtype), {})
+        return of_number(*args, **kwargs)
+
+    return stand_in
+
+
 def _on_floats(name: str, *args: Any) -> Any:
     """A function of `math`. Unlike the ufunc, it takes a narrow integer as a float64."""
     floats = [x if type(x) in (int, float) or lift(x).dims else _as_float(x) for x in args]
@@ -211,5 +223,5 @@ stand_for_type(int, _when_traced(int, _as_int), dtype=np.dtype(int))
 stand_for_type(np.ndarray, lambda *args, **kwargs: call(np.ndarray, args, kwargs))
 for _name in "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool_".split():
     _dtype = np.dtype(getattr(np, _name))
-    stand_for_type(_dtype.type, _when_traced(_dtype.type, partial(_numpy_scalar, _dtype)), dtype=_dtype)
+    stand_for_type(_dtype.type, _numpy_type(_dtype), dtype=_dtype)
 HOOKS.update(item=_item, round=_round)
