@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import os
 import pickle
@@ -37,12 +38,17 @@ def is_source(value: Any) -> bool:
     )
 
 
+def _tensor_bytes(tensor: Any) -> bytes:
+    """Not by `.numpy()`, which PyTorch's tracing modes would take for a step of their own graph."""
+    return ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
+
+
 def global_states() -> dict[str, bytes]:
     """The states of the generators that libraries draw from when they are given none."""
     readers: dict[str, Callable[[Any], Any]] = {
         "random": lambda module: module.getstate(),
         "numpy.random": lambda module: module.get_state(legacy=False),
-        "torch.random": lambda module: module.get_rng_state().numpy(),
+        "torch.random": lambda module: _tensor_bytes(module.get_rng_state()),
     }
     states: dict[str, bytes] = {}
     for name, read in readers.items():
