@@ -50,7 +50,7 @@ class Program:
         except (
             ValueError,
             IndexError,
-            FloatingPointError,
+            ArithmeticError,
             TypeError,
             AttributeError,
             MemoryError,
