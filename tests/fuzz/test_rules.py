@@ -84,6 +84,7 @@ def is_undefined(call, complaints):
     name = call.function.__name__
     values = [getattr(x, "value", x) for x in trees.flatten((call.args, call.kwargs))[0]]
     is_plain_ufunc = isinstance(call.function, np.ufunc) and not (call.kwargs or call.out)
+    is_plain_ufunc = is_plain_ufunc and not name.startswith("logical")
     if any(type(x) is int and x >= 2**63 for x in values) and not is_plain_ufunc:
         return name not in ("clip", "append", "full")  # The others may make objects of it.
     has_negative_float = any(
@@ -104,6 +105,9 @@ def has_arbitrary_values(call):
     name, first = call.function.__name__, getattr(call.args[0], "value", None) if call.args else None
     if call.out and call.out[0] and not isinstance(call.function, np.ufunc) and hasattr(first, "dtype"):
         if not np.can_cast(first.dtype, call.out[0]):  # NumPy casts its partial results.
+            return True
+    if name == "argsort" and not (call.kwargs.get("stable") or call.kwargs.get("kind") == "stable"):
+        if np.size(first) > np.unique(first).size:  # Equal elements may come in any order.
             return True
     is_unset = isinstance(call.function, np.ufunc) or name == "clip"
     return name in UNINITIALISED or (is_unset and "where" in call.kwargs and not call.out)

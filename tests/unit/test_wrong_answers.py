@@ -147,6 +147,9 @@ CASES = [
     (lambda u: (np.float32([1, 2, 4, 8])[u % 4], stored(np.uint8((1, 2)), u), np.int16([u[0], 3])), U),
     (lambda i: (2 ** i[i > 0]).sum(), np.array([1, -1])),
     (lambda i: np.power(i, i, where=i > 0, out=np.ones_like(i)), np.array([2, -1])),
+    (lambda u: np.power(u, 2, where=u > 0, out=None), U),
+    (lambda x: x * np.nan_to_num(1, nan=0.25), X),
+    (lambda x: np.asarray(x, order="F", copy=False), np.ones((5, 2, 0))),
     (eval("lambda x: x * 2", {}), X),
     (sympy.lambdify(sympy.Symbol("x"), sympy.sympify("x**2 + Abs(x) / 4"), "numpy"), X),
 ]
@@ -178,6 +181,8 @@ def added_in_place(u):
         (lambda x: np.average(x[0], weights=x[0] - 1), X, ZeroDivisionError),
         (lambda x: np.sort(x, kind="nonsense"), X, ValueError),
         (lambda x: int(x.sum() * np.nan), X, ValueError),
+        (lambda x: np.arange(1500, dtype=bool), X, TypeError),
+        (lambda x: np.pad(x[0, 0], 0, constant_values=(1, 2, 3)), X, ValueError),
         (lambda x: stored(np.arange(2), x[0] * np.nan), X, ValueError),
         (lambda u: stored(np.zeros(1, "i1"), u), U, OverflowError),
         (lambda x: np.concatenate([np.ones((900, 70)), np.ones((900, 71)) * x[0, 0]]), X, ValueError),

@@ -85,7 +85,7 @@ def _is_index(value: Any) -> bool:
 def arange(start: Operand = None, stop: Operand = None, step: Any = 1, dtype: DType = None) -> Traced:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     step = 1 if step is None else step
-    if stop is not None and all(map(_is_index, (start, stop, step))) and step:
+    if stop is not None and all(map(_is_index, (start, stop, step))) and step and dtype != np.bool_:
         first, step = as_size(start), int(step)
         count = SIZES.ceildiv((as_size(stop) - first) * (1 if step > 0 else -1), abs(step))
         count = count if current().holds(count) else count * 0

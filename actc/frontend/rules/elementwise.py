@@ -125,7 +125,7 @@ def _nan_to_num(
     is_in_place = not copy and type(x) is Traced and not x.is_scalar
     x = x if type(x) is Selection else lift(x)
     if not dtypes.is_float(x.dtype):
-        return x if is_in_place else x.astype(x.dtype)
+        return x if is_in_place or type(x) is Selection else astype(x, x.dtype)
     largest = float.fromhex("0x1.fep127") if x.dtype.name == "bfloat16" else float(np.finfo(x.dtype).max)
     result = x
     for is_special, value in (

@@ -163,7 +163,8 @@ def _for_each_side(value: Any, rank: int) -> list[list[Any]]:
         value = [spread(by_axis.get(at, 0), 2) for at in range(rank)]
     is_nested = type(value) in (tuple, list) and all(type(x) in (tuple, list) for x in value)
     is_nested = is_nested or getattr(value, "ndim", 0) == 2
-    return [spread(pair, 2) for pair in spread(value if is_nested else [value], rank)] if rank else []
+    pairs = [spread(pair, 2) for pair in (value if is_nested else [value])]
+    return spread(pairs, rank) if rank else []
 
 
 def _border(a: Traced, at: int, width: Expr, value: Any) -> Traced:

@@ -18,7 +18,8 @@ def _letter(order: Any, default: str) -> str:
 
 
 def _is_line(x: Traced) -> bool:
-    return sum(size != 1 for size in x.dims) < 2
+    """Whether it has at most one long axis, or no elements, so that all layouts are alike."""
+    return sum(size != 1 for size in x.dims) < 2 or any(size == 0 for size in x.dims)
 
 
 def new_order(order: Any, like: Traced) -> Order | None:

@@ -281,9 +281,9 @@ def apply_ufunc(
     count = 2 if name in ("divmod", "frexp", "modf") else 1
     outputs = [x if x is None else as_output(x) for x in out or [None] * count]
     mask = None if where is True else Traced(lift(where).term.cast(BOOL), BOOLEAN)
-    if name == "power" and mask is not None and lifted[1].dtype.kind == "i":  # No check may see the rest.
+    if name == "power" and mask is not None and lifted[1].dtype.kind == "i" and lifted[1].dims:
         is_kept, exponent = broadcast([mask.term, lifted[1].term])
-        lifted[1] = lifted[1].like(select(is_kept, exponent, 0))
+        lifted[1] = lifted[1].like(select(is_kept, exponent, 0))  # A negative one is an error only if kept.
     results = compute(name, lifted, loop_types(name, lifted, dtype))
     if mask is not None or out:
         shape = broadcast_shapes(*(x.dims for x in (results[0], mask, *outputs) if x is not None))
