@@ -15,7 +15,7 @@ from typing import TypeVar
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
-from actc.dialects import act, arr
+from actc.dialects import act, arr, kernel
 from actc.dialects.builder import Builder
 from actc.dialects.index_map import NEVER, IndexMap
 from actc.dialects.ranges import SIZES, Ranges
@@ -98,27 +98,23 @@ def expands(index_map: IndexMap, domain: Shape, shape: Shape) -> bool:
     )
 
 
-def _adds_few(index_map: IndexMap, updates: Term, target: Term) -> bool:
-    """Whether a scatter adds so few floats to any one element that they may join a longer serial sum.
-
-    A scatter adds one at a time, so its error grows with its collisions, and fusing multiplies those.
-    """
-    if not updates.element.is_float or IndexMap(index_map.results).inverse(updates.shape, target.shape):
-        return True
+def _collisions(index_map: IndexMap, domain: Shape) -> list[Expr] | None:
+    """Factors of the most updates that a scatter may send to one element, if that is known."""
     # An index that data chooses may be the same for all updates, so only the others keep them apart.
     known = IndexMap(tuple(e for e in index_map.results if not any(map(is_operand, e.symbols))))
-    collisions = product(size for at, size in enumerate(updates.shape) if at not in known.used_axes)
+    factors = [size for at, size in enumerate(domain) if at not in known.used_axes]
     for result in known.results:
         call = (result - result.offset).atom
         if isinstance(call, Call) and call.kind == "floordiv":
-            collisions, result = collisions * call.right, call.left
+            factors.append(call.right)
+            result = call.left
         if any(
             isinstance(atom, Call) and not all(map(is_size, symbol(atom).symbols)) for atom in result.atoms()
         ):
-            return False
+            return None
         _, *window = sorted(IndexMap((result,)).used_axes) or [0]
-        collisions = collisions * product(updates.shape[at] for at in window)
-    return SIZES.nonnegative(_FEW_COLLISIONS - collisions)
+        factors += [domain[at] for at in window]
+    return factors
 
 
 def _sums_whole_axes(index_map: IndexMap, kept: Sequence[int]) -> bool:
@@ -131,6 +127,7 @@ def _sums_whole_axes(index_map: IndexMap, kept: Sequence[int]) -> bool:
 class Fuser(Rewriter):
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
+        self.assumed: list[Expr] = []
         self.shared: set[SSAValue] = set()
         self.depth = 0
 
@@ -185,7 +182,8 @@ class Fuser(Rewriter):
                     and found[1][0].constant == 0
                     and found[0].result.type == op.result.type
                     and (
-                        _adds_few(found[0].map, found[1][1], added) or self.chain_onto_zero(base) is not None
+                        self.adds_few(found[0].map, found[1][1], added)
+                        or self.chain_onto_zero(base) is not None
                     )
                 ):
                     return arrays.scatter(splat(base, shape), found[1][1], found[0].map, found[1][2:])
@@ -318,8 +316,8 @@ class Fuser(Rewriter):
             return self.scatter(base, summed, index_map.simplify(summed.shape, renamed), (), kind)
         chain = self.chain_onto_zero(updates) if kind == "add" else None
         if chain and (
-            _adds_few(index_map, updates, base)
-            or all(_adds_few(op.map, inner, updates) for op, inner in chain)
+            self.adds_few(index_map, updates, base)
+            or all(self.adds_few(op.map, inner, updates) for op, inner in chain)
         ):
             return self.scatter_chain(base, updates, index_map, indices)
         back = index_map.inverse(domain, base.shape)
@@ -329,6 +327,20 @@ class Fuser(Rewriter):
                 moved if kind == "set" or (kind == "add" and base.constant == 0) else apply(kind, base, moved)
             )
         return arrays.scatter(base, updates, index_map, indices, kind)
+
+    def adds_few(self, index_map: IndexMap, updates: Term, target: Term) -> bool:
+        """Whether a scatter adds so few floats to any one element that they may join a longer serial sum.
+
+        A scatter adds one at a time, so its error grows with its collisions, and fusing multiplies those.
+        """
+        if not updates.element.is_float or IndexMap(index_map.results).inverse(updates.shape, target.shape):
+            return True
+        factors = _collisions(index_map, updates.shape)
+        many = 2 if index_map.operand_count else kernel.SHORT_AXIS
+        if factors is None or any(size.is_constant and size.offset >= many for size in factors):
+            return False
+        self.assumed += [claim for size in factors for claim in kernel.at_least(size, many)]
+        return all(size.is_constant for size in factors) and product(factors).offset <= _FEW_COLLISIONS
 
     def scatter_chain(self, base: Term, sums: Term, index_map: IndexMap, indices: Sequence[Term]) -> Term:
         """Add what each scatter of a chain adds straight into the base."""
@@ -383,4 +395,4 @@ class FuseGatherScatter(FunctionPass):
     def run(self, function: func.FuncOp) -> None:
         if contains(function, arr.VmapOp):  # Index functions are traced as vmaps, which hide their maps.
             Differentiate().run(function)
-        rebuild(function, Fuser)
+        kernel.assume(function, rebuild(function, Fuser).assumed)

@@ -61,7 +61,6 @@ class _ProductFormer(Fuser):
     def __init__(self, builder: Builder, width: int) -> None:
         super().__init__(builder)
         self.width = width
-        self.assumed: list[Expr] = []
 
     def is_invariant(self, term: Term) -> bool:
         return block_of(term.value) is not self.builder.block

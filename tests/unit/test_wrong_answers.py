@@ -303,6 +303,12 @@ def test_fusion_makes_no_sum_serial(function):
     np.testing.assert_allclose(actc.jit(function)(ids, weights), 400_000, rtol=1e-4)
 
 
+def rows_onto_dense(x):
+    spread = np.zeros_like(x)
+    np.add.at(spread, (x[:, 0] > 0).astype(int), x)
+    return np.tanh(x) + spread
+
+
 def layer_gradient(x, w):
     return actc.value_and_grad(lambda w, b: np.mean(np.tanh(x @ w + b) ** 2), (0, 1))(w, w[0])
 
@@ -314,6 +320,8 @@ def layer_gradient(x, w):
         (np.matmul, [(5, 16), (16, 8)], [(3, 16), (16, 8)]),
         (np.matmul, [(5, 16), (16, 8)], [(1, 16), (16, 8)]),
         (layer_gradient, [(40, 16), (16, 3)], [(20, 16), (16, 3)]),
+        (rows_onto_dense, [(40, 17)], [(9, 17)]),
+        (rows_onto_dense, [(40, 17)], [(5, 17)]),
         (lambda x: x.sum(0), [(300, 20)], [(300, 3)]),
         (lambda x: x.sum(0), [(300, 3)], [(30, 3)]),
         (lambda x: (x.sum(), x / x.sum(-1, keepdims=True)), [(90, 33)], [(200, 5)]),
