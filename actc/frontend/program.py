@@ -306,7 +306,9 @@ class Program:
 
     def with_copied_captures(self) -> Program:
         """This program, reading its captured arrays as they are now."""
-        made = copy.copy(self) if self.captured else self
+        if not self.captured:
+            return self
+        made = copy.copy(self)
         made.captured = [(np.array(array), shape, dtype) for array, shape, dtype in self.captured]
         return made
 

@@ -87,8 +87,8 @@ def _container(kind: Any, keys: tuple[Any, ...] | None, items: list[Any]) -> Any
         return made
     if kind is tuple or kind is list:
         return kind(items)
-    if issubclass(kind, tuple):  # A subclass's constructor may take anything.
-        return tuple.__new__(kind, items) if hasattr(kind, "_fields") else kind(items)
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):  # Its constructor may take anything.
+        return tuple.__new__(kind, items)
     return None if kind is _NONE[0] else kind(items)
 
 

@@ -13,10 +13,16 @@ from actc.primitives.term import Term, apply
 from actc.primitives.unbounded import Unbounded
 
 
-def balance(a: Term, b: Term) -> Term:
+def _balance(a: Term, b: Term) -> Term:
     """A power of two that brings float64's a^2 + b^2 well inside the normal range."""
     size = maximum(abs(a), abs(b))
     return select(size > 2.0**300, 2.0**-600, select(size < 2.0**-300, a.like(2.0**600), 1))
+
+
+def balanced(a: Term, b: Term) -> tuple[Term, Term, Term]:
+    """The pair in float64, each times a factor that keeps their squares in range, and that factor."""
+    factor = wide(a).like(1) if a.element is F32 else _balance(a, b)
+    return wide(a) * factor, wide(b) * factor, factor
 
 
 @function(
@@ -28,16 +34,14 @@ def balance(a: Term, b: Term) -> Term:
 )
 def hypot(a: Term, b: Term) -> Term:
     """sqrt(a^2 + b^2)"""
-    factor = wide(a).like(1) if a.element is F32 else balance(a, b)
-    first, second = wide(a) * factor, wide(b) * factor
+    first, second, factor = balanced(a, b)
     length = (sqrt(fma(first, first, second * second)) / factor).cast(a.element)
     return select(abs(a).equals(math.inf) | abs(b).equals(math.inf), math.inf, length)
 
 
 def over_length(numerator: Unbounded, a: Term, b: Term, count: int) -> Term:
     """numerator / hypot(a, b)^count, for a count of 3 or 4. It is 0 at the origin and at infinity."""
-    factor = wide(a).like(1) if a.element is F32 else balance(a, b)
-    first, second = wide(a) * factor, wide(b) * factor
+    first, second, factor = balanced(a, b)
     total = fma(first, first, second * second)
     unit = Unbounded.of(1 / factor, a.element)
     square = Unbounded.of(total, a.element) * unit * unit
@@ -62,8 +66,7 @@ def hypot_mixed_curvature(a: Term, b: Term) -> Term:
 @primitive(hypot_curvature, hypot_mixed_curvature, cost=36)
 def cosine(a: Term, b: Term) -> Term:
     """a / hypot(a, b), and 0 at the origin"""
-    factor = wide(a).like(1) if a.element is F32 else balance(a, b)
-    first, second = wide(a) * factor, wide(b) * factor
+    first, second, _ = balanced(a, b)
     ratio = (first / sqrt(fma(first, first, second * second))).cast(a.element)
     ratio = select(abs(a).equals(math.inf) & (abs(b) < math.inf), copysign(a.like(1), a), ratio)
     return select(a.equals(0) & b.equals(0), 0, ratio)

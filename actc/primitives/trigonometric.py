@@ -25,7 +25,7 @@ from actc.primitives.arithmetic import (
 )
 from actc.primitives.coefficients import PI
 from actc.primitives.floats import by_width, odd_polynomial, polynomial, rounder, two_sum, wide
-from actc.primitives.length import balance, over_length
+from actc.primitives.length import balanced, over_length
 from actc.primitives.piecewise import clip
 from actc.primitives.record import function, primitive, refines
 from actc.primitives.term import Term, apply, lookup, rarely
@@ -175,8 +175,7 @@ def arctan2_mixed_curvature(y: Term, x: Term) -> Term:
 @primitive(arctan2_curvature, arctan2_mixed_curvature, cost=25)
 def arctan2_slope(y: Term, x: Term) -> Term:
     """x / (x^2 + y^2), and 0 at the origin"""
-    factor = wide(x).like(1) if x.element is F32 else balance(x, y)
-    run, rise = wide(x) * factor, wide(y) * factor
+    run, rise, factor = balanced(x, y)
     total = fma(run, run, rise * rise)
     vanishes = total.equals(0) | total.equals(math.inf)
     return select(vanishes, 0, run / total * factor).cast(x.element)

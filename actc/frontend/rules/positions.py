@@ -18,6 +18,7 @@ from actc.frontend.rules.creation import indices as positions_along
 from actc.frontend.rules.elementwise import astype
 from actc.frontend.rules.elementwise import where as select
 from actc.frontend.rules.indexing import as_mask, locate
+from actc.frontend.rules.reductions import combiner
 from actc.frontend.rules.table import Array, Indices, Operand, Sizes, rule
 from actc.frontend.rules.ufuncs import loop_types
 from actc.frontend.rules.views import ravel
@@ -44,8 +45,8 @@ def _combine_at(name: str, a: Operand, indices: Operand, b: Operand) -> None:
         raise ValueError(located("array is not broadcastable to correct shape"))
     updates = fitted(values, place.shape).term
     updates = -updates if name == "subtract" else updates
-    kinds = {"add": "maximum", "multiply": "minimum"} if a.dtype == bool else {"subtract": "add"}
-    a.assign(a.like(arrays.scatter(a.term, updates, place.map, place.operands, kinds.get(name, name))))
+    kind = combiner("add" if name == "subtract" else name, a.dtype)
+    a.assign(a.like(arrays.scatter(a.term, updates, place.map, place.operands, kind)))
 
 
 for _name in ("add", "subtract", "multiply", "maximum", "minimum"):

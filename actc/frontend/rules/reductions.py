@@ -34,7 +34,7 @@ def _total_type(a: Traced, dtype: Any) -> np.dtype:
     return a.dtype if dtypes.is_float(a.dtype) else np.dtype(np.uint64) if a.dtype.kind == "u" else INT64
 
 
-def _combiner(kind: str, dtype: np.dtype) -> str:
+def combiner(kind: str, dtype: np.dtype) -> str:
     return {"add": "maximum", "multiply": "minimum"}.get(kind, kind) if dtype == BOOLEAN else kind
 
 
@@ -46,7 +46,7 @@ def _reduced_axes(axis: Any, a: Traced) -> tuple[int, ...]:
 def _reduce(
     kind: str, a: Traced, axis: Any, dtype: np.dtype, keepdims: bool, initial: Any = None, where: Any = True
 ) -> Traced:
-    kind, reduced = _combiner(kind, dtype), _reduced_axes(axis, a)
+    kind, reduced = combiner(kind, dtype), _reduced_axes(axis, a)
     term = rounded(Traced(a.term, a.dtype), dtype)
     if where is not True:
         neutral = term.like(arrays.neutral(kind, term.element))
@@ -181,7 +181,7 @@ def _running(kind: str, a: Array, axis: Any = None, dtype: DType = None) -> Trac
     a = ravel(a) if axis is None or not a.dims else a
     dtype = _total_type(a, dtype) if kind in ("add", "multiply") or dtype is not None else a.dtype
     (at,) = as_axes(axis or 0, a.ndim)
-    return Traced(arrays.accumulate(rounded(a, dtype), _combiner(kind, dtype), at), dtype)
+    return Traced(arrays.accumulate(rounded(a, dtype), combiner(kind, dtype), at), dtype)
 
 
 @sum_rule(np.linalg.norm)

@@ -103,12 +103,10 @@ def rehearse(call: Call) -> None:
     error = _objection(call, lambda size: smaller.get(trace.hint(size), trace.hint(size)))
     if error is None:
         return
-    if all(size.symbols <= trace.sizes.keys() for size in sizes):
-        error = _objection(call, trace.hint)  # For a message with the real sizes.
-    else:
+    if not all(size.symbols <= trace.sizes.keys() for size in sizes):
         arrays = [x for x in trees.flatten(call.arguments)[0] if type(x) is Traced and x.dims]
         error = relocated(error)
         error.add_note(f"Small sizes stand in for the shapes {' '.join(show(x.dims) for x in arrays)}.")
         raise error
-    if error is not None:
+    if (error := _objection(call, trace.hint)) is not None:  # For a message with the real sizes.
         raise relocated(error)
