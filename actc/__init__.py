@@ -5,7 +5,7 @@ from types import ModuleType
 
 from actc import math, nn, rnn
 from actc.errors import ActcError, CompileError, LimitError, TraceError
-from actc.frontend.arguments import Spec
+from actc.frontend.calls.arguments import Spec
 from actc.frontend.elementwise import elementwise
 from actc.frontend.index_programs import build, gather, scan, scatter
 from actc.frontend.kernel import jit

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from actc.frontend.elementwise import builtin
-from actc.frontend.rules.ufuncs import pointwise
+from actc.frontend.numpy.ufuncs import pointwise
 from actc.primitives import arithmetic, gaussian, piecewise
 
 __all__ = ["bump", "clip_abs", "erf", "erfc", "fma", "round_half_away", "rsqrt"]

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from actc.frontend import dtypes
 from actc.frontend.elementwise import elementwise
 from actc.frontend.kernel import Kernel
+from actc.frontend.tracing import dtypes
 from actc.frontend.transforms import derivative
+from actc.plotting import new_figure
 from actc.runtime.threads import get_num_threads
 
 _FORMATS = {"float16": (10, 15), "bfloat16": (7, 127), "float32": (23, 127), "float64": (52, 1023)}
@@ -104,11 +105,7 @@ class Report:
 
 
 def plot(reports: list[Report], path: str | os.PathLike[str]) -> None:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise ImportError("plotting needs matplotlib; install actc with its extra `actc[plot]`") from None
-    figure = Figure(figsize=(9, 3.2 * len(reports)), layout="constrained")
+    figure = new_figure(9, 3.2 * len(reports))
     for report, axes in zip(reports, figure.subplots(len(reports), squeeze=False)[:, 0], strict=True):
         points = np.array([(x, e) for x, e in report._points if abs(x) < 1e300 and np.isfinite(e)]).reshape(
             -1, 2

@@ -18,7 +18,7 @@ import workloads
 
 import actc
 from actc import nn
-from actc.frontend import trees
+from actc.frontend.tracing import trees
 
 FLAGS = "-O2 -mavx2 -mfma -mf16c -ffp-contract=off -DACTC_FLAGS_ARE_SET -shared -fPIC".split()
 ON_THE_FMA_PORTS = r"_mm256_(?:fmadd|mul|div|sqrt|min|max|cmp|blendv)_p[sd]\("

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 _CACHE = tempfile.TemporaryDirectory(prefix="actc-tests-")
 os.environ.setdefault("ACTC_CACHE_DIR", _CACHE.name)
+os.environ.setdefault("ACTC_TRACEBACK", "full")
 
 # Property tests are seeded and quick, unless ACTC_FUZZ_EXAMPLES asks for many fresh examples.
 _EXAMPLES = os.environ.get("ACTC_FUZZ_EXAMPLES")

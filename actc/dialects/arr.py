@@ -104,20 +104,19 @@ class ReduceOp(Op):
         require_types(self.results, [array_type(element_of(type), kept)], "the result")
 
 
-class MatmulOp(Op):
-    """`arr.matmul %left, %panels`: `[batch, m, k...]` times `[batch, panel, k..., width]` gives
-    `[batch, m, n]`, where column `n` is lane `n % width` of panel `n // width`. With `pairs`,
-    each i32 holds two i16 terms."""
+class ContractOp(Op):
+    """`arr.contract %left, %right`: `[batch, m, k...]` times `[batch, k..., n]` gives `[batch, m, n]`.
+    The gathers that make its operands are its index maps. With `pairs`, each i32 holds two i16 terms."""
 
-    name = "arr.matmul"
+    name = "arr.contract"
     operand_count = (2, 2)
     pairs = base.flag()
 
     def check(self) -> None:
-        left, panels, result = map(shape_of, (*self.operand_types, self.result.type))
-        require(len(left) > 2 and len(panels) == len(left) + 1 and len(result) == 3, "wrong ranks")
-        agree = left[:2] == result[:2] and left[:1] == panels[:1] and left[2:] == panels[2:-1]
-        require(agree and panels[-1].is_constant, "the shapes do not agree")
+        left, right, result = map(shape_of, (*self.operand_types, self.result.type))
+        require(len(left) > 2 and len(right) == len(left) and len(result) == 3, "wrong ranks")
+        agree = left[:2] == result[:2] and right == left[:1] + left[2:] + result[2:]
+        require(agree, "the shapes do not agree")
         elements = {element_of(type) for type in (*self.operand_types, self.result.type)}
         require(len(elements) == 1, "element types must match")
 
@@ -140,7 +139,7 @@ class CheckOp(Op):
         require(0 < self.code < 1 << 30, "the code must be a positive 30-bit integer")
 
 
-class LoopOp(Op):
+class SteppingOp(Op):
     """The base of ops that run a region once for each slice of their operands' first axis."""
 
     result_count = None
@@ -159,7 +158,7 @@ class LoopOp(Op):
         require_types(self.results, carried + outputs, "the results")
 
 
-class ScanOp(LoopOp):
+class ScanOp(SteppingOp):
     """A loop. The first `carries` operands pass from step to step, and the rest are sliced.
     The results are the last carries, then the region's other values, stacked."""
 
@@ -171,7 +170,7 @@ class ScanOp(LoopOp):
         self.check_loop(self.carries)
 
 
-class VmapOp(LoopOp):
+class VmapOp(SteppingOp):
     """Independent steps, with their values stacked. `batch` turns it into whole-array ops."""
 
     name = "arr.vmap"
@@ -182,5 +181,5 @@ class VmapOp(LoopOp):
 
 def dialect() -> Dialect:
     return Dialect(
-        "arr", [IotaOp, GatherOp, ScatterOp, ReduceOp, MatmulOp, CheckOp, ScanOp, VmapOp], [ArrayType]
+        "arr", [IotaOp, GatherOp, ScatterOp, ReduceOp, ContractOp, CheckOp, ScanOp, VmapOp], [ArrayType]
     )

@@ -8,6 +8,7 @@ Operands are defined before they are used, so their types need not be repeated.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
@@ -17,9 +18,11 @@ from xdsl.irdl import irdl_attr_definition, traits_def
 from xdsl.utils.exceptions import VerifyException
 
 from actc.dialects import syntax
+from actc.dialects.directives import parse_directive
 from actc.dialects.index_map import IndexMap
 from actc.dialects.symbolic import Expr
 from actc.dialects.syntax import join, parse_list
+from actc.errors import CompileError
 
 if TYPE_CHECKING:
     from xdsl.parser import AttrParser, Parser
@@ -31,6 +34,14 @@ T = TypeVar("T")
 def require(condition: object, message: str) -> None:
     if not condition:
         raise VerifyException(message)
+
+
+class OpError(CompileError):
+    """A pass cannot handle one op, which `actc-opt` points at."""
+
+    def __init__(self, op: Operation, message: str) -> None:
+        super().__init__(message)
+        self.op = op
 
 
 class ClauseValue(Data[Any]):
@@ -83,6 +94,7 @@ NUMBERS = _clause_value("numbers", syntax.parse_number, many=True)
 EXPR = _clause_value("expr", syntax.parse_expr)
 EXPRS = _clause_value("exprs", syntax.parse_expr, many=True)
 MAP = _clause_value("map", syntax.parse_map, syntax.format_map)
+SCHEDULE = _clause_value("schedule", parse_directive, many=True)
 _UNIT = UnitAttr()
 
 
@@ -128,6 +140,16 @@ def _attribute(holder: type[ClauseValue], value: Any) -> Attribute:
     return holder.new(value)
 
 
+class Hoisting(Enum):
+    """Which pure ops a builder may move out of a region."""
+
+    ALL = "all"
+    SCALARS = "scalars"
+    """A vector cannot be passed to another thread."""
+    NONE = "none"
+    """The region may not run, or its ops depend on more than their operands."""
+
+
 class Op(Operation):
     """The base of actc's ops. A subclass declares its clauses and overrides `check`."""
 
@@ -138,6 +160,7 @@ class Op(Operation):
     region_count: ClassVar[int] = 0
     is_pure: ClassVar[bool] = True
     """Whether the op may be shared, moved out of a loop, or dropped when unused."""
+    hoisting: ClassVar[Hoisting] = Hoisting.ALL
 
     @classmethod
     def encode(cls, **values: Any) -> dict[str, Attribute]:
@@ -155,6 +178,12 @@ class Op(Operation):
     @property
     def body(self) -> Block:
         return self.regions[0].block
+
+    def set(self, **values: Any) -> None:
+        """Change clauses in place."""
+        for name in values:
+            self.properties.pop(name, None)
+        self.properties.update(self.encode(**values))
 
     def check(self) -> None:
         """Raise `VerifyException` unless the op is well formed."""

@@ -21,7 +21,19 @@ from actc.dialects import act, arr, kernel
 from actc.dialects.examples import find_example
 from actc.dialects.index_map import in_bounds
 from actc.dialects.ranges import Ranges
-from actc.dialects.symbolic import Call, Expr, Shape, axes, expr, is_axis, is_size, operand, symbol
+from actc.dialects.symbolic import (
+    Axis,
+    Call,
+    Expr,
+    Shape,
+    axes,
+    by_axis,
+    by_operand,
+    expr,
+    is_size,
+    operand,
+    symbol,
+)
 from actc.dialects.types import element_of, shape_of
 
 _ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -56,7 +68,7 @@ class _Indices:
         """Whether a symbol stands for a result that is not followed, and so may not be any number."""
 
     def element(self, value: SSAValue, point: Shape, depth: int = _DEEPEST_INDEX) -> Expr:
-        op, at_point = value.owner, dict(zip(map(str, axes(len(point))), point, strict=True))
+        op, at_point = value.owner, by_axis(point)
         if isinstance(op, act.ConstantOp):
             return expr(int(op.value))
         if isinstance(op, arr.IotaOp):
@@ -84,7 +96,7 @@ def _is_callers_data(value: SSAValue) -> bool:
     if not isinstance(value, BlockArgument):
         return _is_cast(op := value.owner) and _is_callers_data(op.operands[0])
     holder = value.block.parent_op()
-    if isinstance(holder, arr.LoopOp):
+    if isinstance(holder, arr.SteppingOp):
         return _is_callers_data(holder.operands[value.index])
     return isinstance(holder, func.FuncOp)
 
@@ -95,7 +107,7 @@ def _map_claims(
     """A map must bound every index operand that is not a plain expression, however it was computed."""
     point = axes(len(domain))
     indices = _Indices(operands, point)
-    values = {str(operand(at)): indices.element(value, point) for at, value in enumerate(operands)}
+    values = by_operand(indices.element(value, point) for value in operands)
     conditions = tuple(condition.substitute(values) for condition in op.map.conditions)
     for at, (index, size) in enumerate(zip(op.map.results, shape_of(op.operands[0].type), strict=True)):
         for bound in in_bounds(index, size):
@@ -123,12 +135,6 @@ def _claims(op: Operation) -> Iterator[_Claim]:
         yield from _map_claims(op, shape_of(op.operands[1].type), op.operands[2:])
     elif isinstance(op, act.LookupOp) and op.operands[0].type.name != "vector":
         yield from _lookup_claims(op)
-    elif isinstance(op, arr.MatmulOp):
-        panels, columns = shape_of(op.operands[1].type), shape_of(op.result.type)[2]
-        held = panels[1] * panels[-1]
-        yield _Claim(
-            held - columns, f"goes out of bounds of its panels, which hold {held} of {columns} columns"
-        )
 
 
 def _assumptions(op: Operation) -> Shape:
@@ -137,7 +143,7 @@ def _assumptions(op: Operation) -> Shape:
     if isinstance(parent, func.FuncOp):
         return _assumptions_of_function(parent)
     around = _assumptions(parent) if parent else ()
-    return (*around, parent.length - 1) if isinstance(parent, arr.LoopOp) else around
+    return (*around, parent.length - 1) if isinstance(parent, arr.SteppingOp) else around
 
 
 def _assumptions_of_function(function: func.FuncOp) -> Shape:
@@ -171,7 +177,7 @@ def _counterexample(claim: _Claim, assumptions: Shape) -> dict[str, int] | None:
     ]
     facts = _connected([-1 - claim.value, *claim.conditions, *inside], assumptions)
     symbols = {name for fact in facts for name in fact.symbols}
-    names = sorted(symbols, key=lambda name: (not is_size(name), not is_axis(name), name))
+    names = sorted(symbols, key=lambda name: (not is_size(name), not isinstance(name, Axis), name))
     return find_example([*facts, *(symbol(name) for name in names if is_size(name))], names)
 
 

@@ -1,19 +1,21 @@
 """Builds IR in which no pure op is repeated, and each stands as far out as its operands allow.
 
 The tracer and every pass build through this class, so common subexpressions are shared and
-loop-invariant work is hoisted without passes of their own.
+loop-invariant work is hoisted without passes of their own. Each region says what may leave it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from actc.dialects.act import YieldOp
-from actc.dialects.base import Op
+from actc.dialects.base import Hoisting, Op
 
 Values = Sequence[SSAValue]
 
@@ -23,26 +25,40 @@ def block_of(value: SSAValue) -> Block | None:
     return owner if isinstance(owner, Block) else owner.parent
 
 
+@dataclass
+class _Scope:
+    """An open block. A floor is the least depth to which a new op may be hoisted from it."""
+
+    block: Block
+    scalar_floor: int = 0
+    vector_floor: int = 0
+    known: dict[Hashable, Operation] = field(default_factory=dict[Hashable, Operation])
+
+
 class Builder:
     def __init__(self, block: Block) -> None:
-        self._blocks = [block]
+        self._scopes = [_Scope(block)]
         self._depths: dict[Block | None, int] = {block: 0}
-        self._known: list[dict[Hashable, Operation]] = [{}]
         self.count = 0
+        self.location: LocationAttr = UNKNOWN_LOC
+        """The user's line that new ops come from."""
         self.exact = False
-        """Whether new elementwise ops are shielded from `stabilize`."""
-        self.vector_floor = 0
-        """The least depth for a vector, which cannot be passed into a parallel region."""
-        self.expand: Callable[..., Any] | None = None
-        """While math is expanded, what replaces a primitive that targets lack."""
+        """Whether that line's elementwise ops are shielded from `stabilize`."""
+
+    def locate(self) -> LocationAttr:
+        return self.location
+
+    def expand(self, primitive: str, operands: list[Any], element: Any) -> Any:
+        """What to build in place of a primitive, or None for the op itself."""
+        return None
 
     @property
     def depth(self) -> int:
-        return len(self._blocks) - 1
+        return len(self._scopes) - 1
 
     @property
     def block(self) -> Block:
-        return self._blocks[-1]
+        return self._scopes[-1].block
 
     def is_open(self, block: Block | None) -> bool:
         return block in self._depths
@@ -71,43 +87,54 @@ class Builder:
         the same inside that depth, for all ops with that token, so the op counts as pure there.
         """
         properties = properties or {}
-        depth, key = self.depth, None
-        if unchanged or (getattr(kind, "is_pure", False) and not regions):
-            floor, token = unchanged or (0, None)
-            if types and types[0].name == "vector":
-                floor = self.vector_floor
-            depth = max([floor, *(self._depths[block_of(value)] for value in operands)])
+        scope, key = self._scopes[-1], None
+        if unchanged or (not regions and getattr(kind, "is_pure", False)):
+            least, token = unchanged or (0, None)
+            for value in operands:
+                least = max(least, self._depths[block_of(value)])
+            is_vector = types and types[0].name == "vector"
+            depth = max(least, scope.vector_floor if is_vector else scope.scalar_floor)
             key = (kind, *operands, *types, *properties.items(), token)
-            if twin := self._known[depth].get(key):
-                for region in regions:
-                    region.drop_all_references()
-                return twin.results
-        op = kind.create(operands=operands, result_types=types, properties=properties, regions=regions)
-        self._blocks[depth].add_op(op)
+            for outer in self._scopes[least : depth + 1]:
+                if twin := outer.known.get(key):
+                    for region in regions:
+                        region.drop_all_references()
+                    return twin.results
+            scope = self._scopes[depth]
+        op = kind.create(
+            operands=operands,
+            result_types=types,
+            properties=properties,
+            regions=regions,
+            location=self.locate(),
+        )
+        scope.block.add_op(op)
         self.count += 1
         if key:
-            self._known[depth][key] = op
+            scope.known[key] = op
         return op.results
 
     @contextmanager
-    def _inside(self, block: Block) -> Iterator[None]:
-        self._depths[block] = len(self._blocks)
-        self._blocks.append(block)
-        self._known.append({})
+    def _inside(self, block: Block, hoisting: Hoisting) -> Iterator[None]:
+        outer, depth = self._scopes[-1], len(self._scopes)
+        scalar_floor = depth if hoisting is Hoisting.NONE else outer.scalar_floor
+        vector_floor = outer.vector_floor if hoisting is Hoisting.ALL else depth
+        self._depths[block] = depth
+        self._scopes.append(_Scope(block, scalar_floor, vector_floor))
         try:
             yield
         finally:
-            del self._depths[self._blocks.pop()]
-            self._known.pop()
+            del self._depths[self._scopes.pop().block]
 
     def region(
         self,
         types: Sequence[Attribute],
         body: Callable[[Values], Values],
         terminator: type[Operation] = YieldOp,
+        hoisting: Hoisting = Hoisting.ALL,
     ) -> Region:
         """A region with arguments of these types, which yields what `body` returns."""
         block = Block(arg_types=types)
-        with self._inside(block):
-            self.insert(terminator, body(block.args))
+        with self._inside(block, hoisting):
+            block.add_op(terminator.create(operands=body(block.args)))
         return Region(block)

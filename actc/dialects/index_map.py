@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from actc.dialects.ranges import SIZES, Ranges
-from actc.dialects.symbolic import Expr, Shape, axes, expr, is_axis, is_operand, is_size, linearize, product
+from actc.dialects.symbolic import Axis, Call, Expr, Operand, Shape, axes, expr, is_size, linearize, product
 
 NEVER = (expr(-1),)
 
@@ -19,6 +20,12 @@ def simplify_conditions(conditions: Iterable[Expr], ranges: Ranges) -> Shape:
     """The conditions that interval analysis cannot prove; `NEVER` if it refutes one."""
     kept = tuple(c for c in dict.fromkeys(conditions) if not ranges.nonnegative(c))
     return NEVER if any(ranges.nonnegative(-1 - c) for c in kept) else kept
+
+
+@lru_cache(maxsize=4096)
+def _divisions(value: Expr) -> int:
+    calls = (atom for atom in value.atoms() if isinstance(atom, Call))
+    return sum((call.kind == "floordiv") + _divisions(call.left) + _divisions(call.right) for call in calls)
 
 
 @dataclass(frozen=True)
@@ -77,11 +84,16 @@ class IndexMap:
 
     @property
     def operand_count(self) -> int:
-        return max((int(name[1:]) + 1 for name in self.symbols if is_operand(name)), default=0)
+        return max((name.position + 1 for name in self.symbols if isinstance(name, Operand)), default=0)
 
     @property
     def used_axes(self) -> set[int]:
-        return {int(name[1:]) for name in self.symbols if is_axis(name)}
+        return {name.position for name in self.symbols if isinstance(name, Axis)}
+
+    @property
+    def divisions(self) -> int:
+        """How many divisions its text has. Composing two maps may multiply these."""
+        return sum(_divisions(value) for value in self.results)
 
     def simplify(self, domain: Shape, values: Mapping[str, Expr] | None = None) -> IndexMap:
         """The same map over `domain` in its simplest form, after replacing symbols."""
@@ -125,9 +137,9 @@ class IndexMap:
                 sides.append(Progression(result, 1, expr(1), None))
                 continue
             step = result.stride(names[0])
-            if len(names) > 1 or not is_axis(names[0]) or step is None or not step.is_constant:
+            if len(names) > 1 or not isinstance(names[0], Axis) or step is None or not step.is_constant:
                 return None
-            source = int(names[0][1:])
+            source = names[0].position
             sides.append(Progression(result.split(names[0])[1], step.offset, domain[source], source))
         sources = sorted(side.source for side in sides if side.source is not None)
         return sides if sources == [at for at, size in enumerate(domain) if size != 1] else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from enum import IntEnum
 from io import StringIO
 from typing import Any
 
@@ -12,6 +13,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from actc.dialects import base
+from actc.dialects.locations import format_location
 from actc.dialects.symbolic import Expr, is_size
 from actc.dialects.types import shape_of
 
@@ -20,12 +22,30 @@ FORMAT_VERSION = 1
 SHORT_AXIS = 8
 """An axis shorter than this is not worth a vector. No order of a sum depends on a longer one's size."""
 
+
+class Level(IntEnum):
+    """How far a function has been lowered. A pass leaves alone the functions that are past it."""
+
+    ARRAYS = 0
+    STAGES = 1
+    KERNELS = 2
+    BUFFERS = 3
+    PLANNED = 4
+    LOOPS = 5
+
+
 _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "format": (base.INTEGER, FORMAT_VERSION),
     "arguments": (base.WORDS, ()),  # Names for the C.
     "requires": (base.EXPRS, ()),  # Expressions over sizes that the trace took to be at least 0.
     "target": (base.WORD, None),
     # The rest are set by lowering.
+    "level": (base.WORD, "arrays"),
+    "role": (base.WORD, "driver"),  # Or `kernel`, for a function that `outline-kernels` made.
+    "step": (base.WORD, None),  # Of the innermost loop that calls a kernel with a product.
+    "panel": (base.INTEGER, None),  # The width that `form-products` asked for.
+    "schedule": (base.SCHEDULE, None),
+    "crowded": (base.INTEGER, 0),  # Whether the C compiler should schedule for few registers.
     "assumes": (base.EXPRS, ()),  # Where all are at least 0, plain sizes would give the same bits.
     "sizes": (base.WORDS, ()),
     "outputs": (base.INTEGER, 0),
@@ -47,6 +67,20 @@ def annotate(function: func.FuncOp, **values: Any) -> None:
         function.attributes[f"act.{name}"] = _ATTRIBUTES[name][0].new(value)
 
 
+def level_of(function: func.FuncOp) -> Level:
+    name = attribute(function, "level").upper()
+    base.require(name in Level.__members__, f"there is no level {name.lower()}")
+    return Level[name]
+
+
+def set_level(function: func.FuncOp, level: Level) -> None:
+    annotate(function, level=level.name.lower())
+
+
+def is_outlined(function: func.FuncOp) -> bool:
+    return attribute(function, "role") == "kernel"
+
+
 def at_least(size: Expr, least: int) -> list[Expr]:
     """For `assume`: a symbolic size is at least so much, or there are no elements to sum."""
     return [] if size.is_constant else [size * (size - least)]
@@ -61,6 +95,7 @@ def assume(function: func.FuncOp, claims: Iterable[Expr]) -> None:
 def check(function: func.FuncOp) -> None:
     for name in _ATTRIBUTES:
         attribute(function, name)
+    level_of(function)
     version = attribute(function, "format")
     base.require(version >= 1, f"there is no format {version}; act.format starts at 1")
     base.require(version <= FORMAT_VERSION, f"format {version} needs a newer actc")
@@ -76,7 +111,15 @@ def size_names(function: func.FuncOp) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for size in sizes for name in sorted(size.symbols) if is_size(name)))
 
 
-def to_text(op: Operation, generic: bool = False) -> str:
+class _LinePrinter(Printer):
+    def print_op(self, op: Operation) -> None:
+        super().print_op(op)
+        if text := format_location(op.location):
+            self.print_string(f" {text}")
+
+
+def to_text(op: Operation, generic: bool = False, lines: bool = True) -> str:
+    """The op's text. Without the user's `lines`, it stays the same when a function moves in its file."""
     stream = StringIO()
-    Printer(stream, print_generic_format=generic).print_op(op)
+    (_LinePrinter if lines else Printer)(stream, print_generic_format=generic).print_op(op)
     return stream.getvalue() + "\n"

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import gcd
 
-from actc.dialects.symbolic import ONE, ZERO, Call, Expr, Shape, expr, is_operand, product, symbol
+from actc.dialects.symbolic import ONE, ZERO, Call, Expr, Operand, Shape, by_axis, expr, product, symbol
 
 _PROOF_DEPTH = 12
 
@@ -25,7 +25,7 @@ class Ranges:
 
     @staticmethod
     def of(shape: Sequence[Expr]) -> Ranges:
-        return Ranges(tuple((f"i{position}", size) for position, size in enumerate(shape)))
+        return Ranges(tuple(by_axis(shape).items()))
 
     def extended(self, name: str, extent: Expr) -> Ranges:
         return Ranges((*self.extents, (name, extent)))
@@ -149,7 +149,7 @@ def _prove(value: Expr, ranges: Ranges, depth: int) -> bool:
 
     atom = max(value.atoms(), key=urgency)
     if not isinstance(atom, Call) and atom not in extents:
-        if any(is_operand(name) for name in value.symbols):
+        if value.positions(Operand):
             return False
         least = {
             name: symbol(name) + max(0, 1 - extent.offset)

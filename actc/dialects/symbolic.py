@@ -6,12 +6,42 @@ An expression is a polynomial whose atoms are symbols or `Call`s. There is no re
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar, Self
 
 Monomial = tuple[str, ...]
 Shape = tuple["Expr", ...]
+
+
+class Variable(str):
+    """An index variable. Its class is its kind, and it sorts and hashes as its own text.
+
+    Any other symbol is a plain `str`, and names a size.
+    """
+
+    letter: ClassVar[str]
+    position: int
+
+    @classmethod
+    @cache
+    def at(cls, position: int) -> Self:
+        made = cls(f"{cls.letter}{position}")
+        made.position = position
+        return made
+
+
+class Axis(Variable):
+    """`i0`, `i1`, ...: the index along one axis of an op's domain."""
+
+    letter = "i"
+
+
+class Operand(Variable):
+    """`v0`, `v1`, ...: the value of one of an op's index operands."""
+
+    letter = "v"
 
 
 class Call(str):
@@ -112,6 +142,10 @@ class Expr:
             self._symbols = frozenset(found)
         return self._symbols
 
+    def positions(self, kind: type[Variable]) -> set[int]:
+        """Which axes, or which operands, this uses."""
+        return {name.position for name in self.symbols if isinstance(name, kind)}
+
     def split(self, atom: str) -> tuple[Expr, Expr]:
         """`(coefficient, rest)` such that this is `coefficient * atom + rest`."""
         coefficient: dict[Monomial, int] = {}
@@ -186,28 +220,35 @@ def symbol(name: str) -> Expr:
 ZERO, ONE = expr(0), expr(1)
 
 
+def read_symbol(text: str) -> str:
+    """The symbol that a name stands for in IR text. Nothing else looks at how one is spelt."""
+    for kind in (Axis, Operand):
+        if re.fullmatch(rf"{kind.letter}\d+", text):
+            return kind.at(int(text[1:]))
+    return text
+
+
 @cache
 def axis(position: int) -> Expr:
-    """`i0`, `i1`, ...: the index along one axis of an op's domain."""
-    return symbol(f"i{position}")
+    return symbol(Axis.at(position))
 
 
 @cache
 def operand(position: int) -> Expr:
-    """`v0`, `v1`, ...: the value of one of an op's index operands."""
-    return symbol(f"v{position}")
-
-
-def is_axis(name: str) -> bool:
-    return name[0] == "i" and name[1:].isdigit()
-
-
-def is_operand(name: str) -> bool:
-    return name[0] == "v" and name[1:].isdigit()
+    return symbol(Operand.at(position))
 
 
 def is_size(name: str) -> bool:
-    return not is_axis(name) and not is_operand(name)
+    return not isinstance(name, Variable)
+
+
+def by_axis(values: Iterable[Expr]) -> dict[str, Expr]:
+    """For `substitute`: a value for each axis, from the first on."""
+    return {Axis.at(position): value for position, value in enumerate(values)}
+
+
+def by_operand(values: Iterable[Expr]) -> dict[str, Expr]:
+    return {Operand.at(position): value for position, value in enumerate(values)}
 
 
 def axes(rank: int) -> Shape:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from actc.dialects.index_map import IndexMap
-from actc.dialects.symbolic import EVALUATORS, Call, Expr, Shape, expr, symbol
+from actc.dialects.symbolic import EVALUATORS, Call, Expr, Shape, expr, read_symbol, symbol
 
 if TYPE_CHECKING:
     from xdsl.parser import AttrParser
@@ -58,7 +58,7 @@ def _parse_factor(parser: AttrParser) -> Expr:
             parser.raise_error("a size or an index must fit in 64 bits")
         return expr(value)
     if name not in EVALUATORS:
-        return symbol(name)
+        return symbol(read_symbol(name))
     parser.parse_punctuation("(")
     arguments = parse_list(parser, parse_expr, ")")
     if len(arguments) != 2:

@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Data, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.utils.exceptions import VerifyException
 
-from actc.dialects.symbolic import Shape, is_size
+from actc.dialects.symbolic import Expr, Shape, is_size, product
 from actc.dialects.syntax import join, parse_shape
 
 if TYPE_CHECKING:
@@ -100,6 +100,26 @@ class ArrayType(Data[tuple[Element, Shape]], TypeAttribute):
         printer.print_string(f"<{self.data[0]}[{join(self.data[1])}]>")
 
 
+@irdl_attr_definition
+class StorageType(Data[tuple[Element, Expr]], TypeAttribute):
+    """`!stage.buffer<f32[768 * n]>`: memory for so many elements."""
+
+    name = "stage.buffer"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Element, Expr]:
+        with parser.in_angle_brackets():
+            return ELEMENTS[parser.parse_keyword_in(ELEMENTS)], product(parse_shape(parser))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data[0]}[{self.data[1]}]>")
+
+
+@lru_cache(maxsize=1024)
+def storage_type(element: Element, count: Expr) -> Attribute:
+    return StorageType((element, count))
+
+
 @lru_cache(maxsize=1024)
 def array_type(element: Element, shape: Shape) -> Attribute:
     return ArrayType((element, shape)) if shape else element.type
@@ -119,7 +139,7 @@ def element_of(type: Attribute) -> Element:
     """The element type of a scalar, an array, a vector or a buffer."""
     if element := _BY_IDENTITY.get(id(type)):
         return element
-    if type.__class__ is ArrayType:
+    if type.__class__ in (ArrayType, StorageType):
         return cast(ArrayType, type).data[0]
     if isinstance(type, builtin.VectorType | builtin.MemRefType):
         return element_of(cast(Any, type).element_type)
@@ -130,6 +150,18 @@ def element_of(type: Attribute) -> Element:
 
 def shape_of(type: Attribute) -> Shape:
     return cast(ArrayType, type).data[1] if type.__class__ is ArrayType else ()
+
+
+def is_storage(type: Attribute) -> bool:
+    return type.__class__ is StorageType
+
+
+def count_of(type: Attribute) -> Expr:
+    """How many elements a scalar, an array or a stage's buffer holds."""
+    return cast(StorageType, type).data[1] if is_storage(type) else _count(shape_of(type))
+
+
+_count = lru_cache(maxsize=1024)(product)
 
 
 def lanes_of(type: Attribute) -> int:

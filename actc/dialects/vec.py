@@ -13,13 +13,13 @@ from xdsl.ir import Dialect, SSAValue
 
 from actc.dialects import base
 from actc.dialects.arr import COMBINERS
-from actc.dialects.base import Clause, Op, require, require_types, yielded
-from actc.dialects.symbolic import ONE, Expr, operand
+from actc.dialects.base import Clause, Hoisting, Op, require, require_types, yielded
+from actc.dialects.symbolic import ONE, Expr, Operand, operand
 from actc.dialects.types import BOOL, F32, F64, I64, element_of, is_buffer, lanes_of
 
 
 def _check_indices(indices: Sequence[SSAValue], *values: Expr) -> None:
-    names = {str(operand(at)) for at in range(len(indices))}
+    names = {Operand.at(at) for at in range(len(indices))}
     require(all(value.symbols <= names for value in values), "the expression uses an unknown operand")
     require(all(element_of(index.type) is I64 for index in indices), "indices must be i64")
 
@@ -38,7 +38,7 @@ class IndexOp(Op):
 
 
 class ViewOp(Op):
-    """`vec.view %bytes, %offset`: the buffer that starts `offset` bytes into another."""
+    """`vec.view %buffer, %offset`: the buffer that starts so many of its elements into another."""
 
     name = "vec.view"
     operand_count = (2, 2)
@@ -161,6 +161,7 @@ class ParallelOp(Op):
     result_count = 0
     region_count = 1
     is_pure = False
+    hoisting = Hoisting.SCALARS
     grain = base.integer(1)
 
     def check(self) -> None:
@@ -192,7 +193,7 @@ class FirstLanesOp(Op):
         require(lanes_of(self.result.type) and element_of(self.result.type) is BOOL, "makes a mask")
 
 
-class ReduceOp(Op):
+class CombineLanesOp(Op):
     """Combines a vector's lanes: the upper half into the lower, until one is left."""
 
     name = "vec.reduce"
@@ -220,6 +221,6 @@ def dialect() -> Dialect:
             ParallelOp,
             SplatOp,
             FirstLanesOp,
-            ReduceOp,
+            CombineLanesOp,
         ],
     )

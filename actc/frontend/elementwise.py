@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from actc.dialects.symbolic import symbol
-from actc.frontend import dtypes, trees
-from actc.frontend.arguments import Arguments, Static
-from actc.frontend.kernel import Family, Kernel, array_shapes
-from actc.frontend.loops import map_first_axis
-from actc.frontend.operands import broadcast_shapes, lift
-from actc.frontend.program import Program, choose_target
-from actc.frontend.regions import as_scalars, inline, is_numeric
-from actc.frontend.selection import Selection
-from actc.frontend.trace import located, refuse
-from actc.frontend.traced import Traced
+from actc.frontend.calls.arguments import Arguments, Static
+from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.functions.loops import map_first_axis
+from actc.frontend.functions.regions import as_scalars, inline, is_numeric
+from actc.frontend.kernel import Family, Kernel, TimedCall, array_shapes
+from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing.operands import broadcast_shapes, lift
+from actc.frontend.tracing.selection import Selection
+from actc.frontend.tracing.trace import located, refuse
+from actc.frontend.tracing.traced import Traced
 from actc.primitives import arrays
 from actc.runtime import strided
 
@@ -100,48 +101,79 @@ class Elementwise(Kernel):
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         out = kwargs.pop("out", None)
         arguments = self._read(args, kwargs)
-        shapes, given = array_shapes(arguments), list(arguments.arrays.values())
         targets = None if out is None else _checked_outputs(out)
-        try:
-            shape = np.broadcast_shapes(*shapes.values(), *(y.shape for y in targets or ()))
-        except ValueError:
-            shown = " ".join(str(x.shape).replace(" ", "") for x in (*given, *(targets or ())))
-            raise ValueError(
-                located(f"operands could not be broadcast together with shapes {shown}")
-            ) from None
-        signature, flat = arguments.signature(ranks=False), dict.fromkeys(shapes, (math.prod(shape),))
-        if targets is None and all(
-            x.shape == shape and x.flags.c_contiguous and x.flags.aligned for x in given
-        ):
+        shape = _common_shape(arguments, targets or ())
+        signature, flat = arguments.signature(ranks=False), _flat_shapes(arguments, shape)
+        if targets is None and _lie_alike(arguments, shape):
             return self._run(arguments, signature, flat, shape)
-
         program, _ = self._find(arguments, signature, flat)
-        if targets is not None:
-            _check_outputs(targets, [dtype for dtype, _ in program.outputs], shape)
-        captured = program.captured_arrays()
-        direct = [
-            targets
-            and targets[at].dtype == dtype
-            and not program.failures
-            and not any(np.may_share_memory(targets[at], x) for x in captured)
-            for at, (dtype, _) in enumerate(program.outputs)
-        ]
-        outputs = [
-            targets[at] if targets and direct[at] else strided.empty_like(dtype, shape, given)
-            for at, (dtype, _) in enumerate(program.outputs)
-        ]
-        passed = [leaf for leaf in arguments.leaves if type(leaf) is not Static]
-        inputs = [
-            *map(np.asarray, passed),
-            *(x.reshape(-1)[:1].reshape(()) if x.size else np.zeros(()) for x in captured),
-        ]
-        scalars = [*(type(leaf) is not np.ndarray for leaf in passed), *[True] * len(captured)]
-        if status := strided.run(program.code(choose_target()), inputs, scalars, outputs):
-            program.fail(status)
-        for target, output in zip(targets or (), outputs, strict=False):
-            if target is not output:
-                target[...] = output
-        return program.finish(targets or outputs)
+        return _run_strided(program, arguments, shape, targets)
+
+    def _timed_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> TimedCall:
+        arguments = self._read(args, {name: value for name, value in kwargs.items() if name != "out"})
+        shape = _common_shape(arguments, ())
+        program, sizes = self._find(
+            arguments, arguments.signature(ranks=False), _flat_shapes(arguments, shape)
+        )
+        if _lie_alike(arguments, shape):
+            return TimedCall.bound(arguments, program, sizes, shape)
+        run = partial(_run_strided, program, arguments, shape, None, is_timed=True)
+        return TimedCall(arguments, program, sizes, arguments.leaves, run)
+
+
+def _common_shape(arguments: Arguments, targets: Sequence[np.ndarray]) -> tuple[int, ...]:
+    shapes = [*array_shapes(arguments).values(), *(target.shape for target in targets)]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        shown = " ".join(str(shape).replace(" ", "") for shape in shapes)
+        raise ValueError(located(f"operands could not be broadcast together with shapes {shown}")) from None
+
+
+def _flat_shapes(arguments: Arguments, shape: tuple[int, ...]) -> dict[int, tuple[int, ...]]:
+    return dict.fromkeys(arguments.arrays, (math.prod(shape),))
+
+
+def _lie_alike(arguments: Arguments, shape: tuple[int, ...]) -> bool:
+    return all(
+        x.shape == shape and x.flags.c_contiguous and x.flags.aligned for x in arguments.arrays.values()
+    )
+
+
+def _run_strided(
+    program: Program,
+    arguments: Arguments,
+    shape: tuple[int, ...],
+    targets: list[np.ndarray] | None,
+    is_timed: bool = False,
+) -> Any:
+    given = list(arguments.arrays.values())
+    if targets is not None:
+        _check_outputs(targets, [dtype for dtype, _ in program.outputs], shape)
+    captured = program.captured_arrays()
+    direct = [
+        targets
+        and targets[at].dtype == dtype
+        and not program.failures
+        and not any(np.may_share_memory(targets[at], x) for x in captured)
+        for at, (dtype, _) in enumerate(program.outputs)
+    ]
+    outputs = [
+        targets[at] if targets and direct[at] else strided.empty_like(dtype, shape, given)
+        for at, (dtype, _) in enumerate(program.outputs)
+    ]
+    passed = [leaf for leaf in arguments.leaves if type(leaf) is not Static]
+    inputs = [
+        *map(np.asarray, passed),
+        *(x.reshape(-1)[:1].reshape(()) if x.size else np.zeros(()) for x in captured),
+    ]
+    scalars = [*(type(leaf) is not np.ndarray for leaf in passed), *[True] * len(captured)]
+    if status := strided.run(program.code(choose_target(), is_timed), inputs, scalars, outputs):
+        program.fail(status)
+    for target, output in zip(targets or (), outputs, strict=False):
+        if target is not output:
+            target[...] = output
+    return program.finish(targets or outputs)
 
 
 def _write(out: Any, result: Any) -> Any:

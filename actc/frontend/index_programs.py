@@ -10,13 +10,14 @@ from typing import Any
 from actc.dialects.index_map import IndexMap, in_bounds
 from actc.dialects.symbolic import Shape, axis, operand
 from actc.dialects.types import I64
+from actc.frontend.functions.loops import map_first_axis, trace_scan
+from actc.frontend.functions.regions import inline
 from actc.frontend.kernel import Kernel
-from actc.frontend.loops import map_first_axis, trace_scan
-from actc.frontend.operands import as_shape, as_size, lift, same_shape, show
-from actc.frontend.regions import inline
-from actc.frontend.rules.creation import indices
-from actc.frontend.trace import located, state
-from actc.frontend.traced import Traced
+from actc.frontend.numpy.creation import indices
+from actc.frontend.tracing.operands import as_shape, as_size, lift, same_shape, show
+from actc.frontend.tracing.trace import located, state
+from actc.frontend.tracing.tracebacks import with_short_tracebacks
+from actc.frontend.tracing.traced import Traced
 from actc.primitives import arrays
 from actc.primitives.term import Term, splat
 
@@ -25,6 +26,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Outside a trace, the function runs as a kernel of its own."""
     kernel = Kernel(function)
 
+    @with_short_tracebacks
     @wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
         if state.trace is not None:

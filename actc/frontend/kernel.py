@@ -5,30 +5,33 @@ from __future__ import annotations
 import copy
 import pickle
 import sys
-import warnings
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import reduce, update_wrapper
+from functools import partial, reduce, update_wrapper
 from types import MethodType
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from actc.dialects.kernel import SHORT_AXIS
 from actc.dialects.symbolic import Shape, expr, symbol
-from actc.frontend.arguments import Arguments, Spec
-from actc.frontend.lowered import Lowered, plain_values
-from actc.frontend.program import Program, choose_target
-from actc.frontend.regions import inline
-from actc.frontend.trace import refuse, state
+from actc.frontend.calls.arguments import Arguments, Spec
+from actc.frontend.calls.causes import TraceHistory
+from actc.frontend.calls.lowered import Lowered, plain_values
+from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.functions.regions import inline
+from actc.frontend.tracing.trace import refuse, state
+from actc.frontend.tracing.tracebacks import cut_traceback, with_short_tracebacks
 from actc.runtime import shim
 from actc.runtime.forking import fork_must_wait
+from actc.runtime.reporting import log
+
+if TYPE_CHECKING:
+    from actc.frontend.calls.reports import Profile
 
 _KEPT = 64
 """Programs for one signature, signatures, and bound calls."""
-_TRACES_BEFORE_WARNING = 8
 
 
 def _no_plan(*args: Any) -> Any:
@@ -49,6 +52,24 @@ class Family:
     shapes: dict[int, tuple[int, ...]]
     programs: list[Program] = field(default_factory=list[Program])
     varying: set[tuple[int, int]] = field(default_factory=set[tuple[int, int]])
+
+
+class TimedCall(NamedTuple):
+    arguments: Arguments
+    program: Program
+    sizes: dict[str, int]
+    passed: list[Any]
+    """What the compiled code is given for each argument."""
+    run: Callable[[], Any]
+    """Calls the timed code, and writes to no argument."""
+
+    @staticmethod
+    def bound(
+        arguments: Arguments, program: Program, sizes: dict[str, int], shape: tuple[int, ...] | None = None
+    ) -> TimedCall:
+        bound = program.bind(choose_target(), arguments.leaves, sizes, shape, guarded=False, is_timed=True)
+        passed = plain_values(arguments)
+        return TimedCall(arguments, program, sizes, passed, partial(bound, *passed))
 
 
 class Kernel:
@@ -73,23 +94,45 @@ class Kernel:
         self._last: Callable[..., Any] = _no_plan
         self._bound: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
         self._families: OrderedDict[Hashable, Family] = OrderedDict()
-        self._traces: list[tuple[Any, str]] = []
+        self._history = TraceHistory()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if state.trace is not None:
             return self._inline(args, kwargs)
-        result = NotImplemented if kwargs else self._last(*args)
-        return self._call(args, kwargs) if result is NotImplemented else result
+        try:
+            result = NotImplemented if kwargs else self._last(*args)
+            return self._call(args, kwargs) if result is NotImplemented else result
+        except Exception as error:
+            cut_traceback(error)
+            raise
 
+    @with_short_tracebacks
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """Run on these arguments, which stay as they are, and report on each generated kernel."""
+        with fork_must_wait():
+            from actc.frontend.calls import profiling
+
+        if state.trace is not None:
+            raise refuse("A kernel cannot be profiled inside another.", "Profile the outer one.")
+        arguments, program, sizes, passed, run = self._timed_call(args, kwargs)
+        copies = profiling.copied_arguments(arguments.names(self.__wrapped__), arguments, passed)
+        return profiling.profile(program, sizes, choose_target(), run, copies)
+
+    @with_short_tracebacks
     def lower(self, *args: Any, target: str | None = None, **kwargs: Any) -> Lowered:
         """Trace for arguments like these, which may be `Spec`s, without compiling."""
         arguments = self._read(args, kwargs)
         dims = {
             at: x.dims if type(x) is Spec else tuple(map(expr, x.shape)) for at, x in arguments.arrays.items()
         }
-        return Lowered(
-            lambda given: self._program(given, dims, {}), arguments, self._read, choose_target(target)
-        )
+
+        def trace(given: Arguments) -> Program:
+            start = time.perf_counter()
+            program = self._program(given, dims, {})
+            log.info("traced %s in %.2f s, because it is lowered", program.name, time.perf_counter() - start)
+            return program
+
+        return Lowered(trace, arguments, self._read, choose_target(target))
 
     def _inline(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return inline(self._function, args, kwargs, self._stabilize)
@@ -106,6 +149,11 @@ class Kernel:
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         arguments = self._read(args, kwargs)
         return self._run(arguments, arguments.signature(), array_shapes(arguments))
+
+    def _timed_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> TimedCall:
+        arguments = self._read(args, kwargs)
+        program, sizes = self._find(arguments, arguments.signature(), array_shapes(arguments))
+        return TimedCall.bound(arguments, program, sizes)
 
     def _run(
         self,
@@ -141,13 +189,14 @@ class Kernel:
     ) -> tuple[Program, dict[str, int]]:
         signature = signature, *arguments.layouts.items()
         family = self._families.get(signature) or _remember(self._families, signature, Family(shapes))
-        stale = len(family.programs)
-        family.programs = [program for program in family.programs if program.is_current()]
+        stale = [program for program in family.programs if not program.is_current()]
+        family.programs = [program for program in family.programs if program not in stale]
         for program in family.programs:
             if (sizes := program.match(arguments, shapes)) is not None and program.gives_plain_bits(sizes):
                 return program, sizes
+        start = time.perf_counter()
         program = self._new_program(arguments, family, shapes)
-        self._count_trace(arguments, stale > len(family.programs))
+        self._history.record(self, arguments, stale, time.perf_counter() - start)
         family.programs = [*family.programs[-_KEPT:], program]
         return program, program.match(arguments, shapes) or {}
 
@@ -169,24 +218,6 @@ class Kernel:
                 if program.gives_plain_bits(sizes):
                     return program
         return self._program(arguments, _with_names(shapes, {})[0], {})
-
-    def _count_trace(self, arguments: Arguments, stale: bool) -> None:
-        if len(self._traces) >= _TRACES_BEFORE_WARNING or str(self.__module__).startswith("actc."):
-            return
-        now = [(x.shape, x.dtype) if type(x) is np.ndarray else x for x in arguments.leaves]
-        before = self._traces[-1][0] if self._traces else now
-        changed = [
-            name for name, a, b in zip(arguments.names(self.__wrapped__), now, before, strict=False) if a != b
-        ]
-        cause = (
-            "a variable that it captures keeps"
-            if stale
-            else f"its argument {', '.join(map(repr, changed))} keeps"
-        )
-        self._traces.append((now, cause))
-        if len(self._traces) == _TRACES_BEFORE_WARNING:
-            message = f"{self!r} has been traced {len(self._traces)} times, because {cause} changing in a way that it depends on."
-            warnings.warn(message, RuntimeWarning, stacklevel=6)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)

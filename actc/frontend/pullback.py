@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from actc.frontend import dtypes, trees
-from actc.frontend.derivatives import seed_leaves, wrong_shape
-from actc.frontend.guards import guard
+from actc.frontend.calls.lowered import plain_values
+from actc.frontend.calls.program import choose_target
+from actc.frontend.functions.derivatives import seed_leaves, wrong_shape
 from actc.frontend.kernel import Kernel, array_shapes
-from actc.frontend.lowered import plain_values
-from actc.frontend.program import choose_target
-from actc.frontend.trace import refuse, state
+from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing.guards import guard
+from actc.frontend.tracing.trace import refuse, state
+from actc.frontend.tracing.tracebacks import with_short_tracebacks
 from actc.runtime.shim import PREDICATE
 
 
@@ -35,6 +36,7 @@ class Pullback:
         else:
             self._as_traced = self._program.with_copied_captures()
 
+    @with_short_tracebacks
     def __call__(self, cotangent: Any) -> Any:
         if self._error:
             raise self._error

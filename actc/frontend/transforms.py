@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from actc.frontend import dtypes, trees
-from actc.frontend.arguments import Static
-from actc.frontend.derivatives import trace_custom, trace_jvp, trace_vjp
+from actc.frontend.calls.arguments import Static
 from actc.frontend.elementwise import Elementwise
-from actc.frontend.guards import guard_item
+from actc.frontend.functions.derivatives import trace_custom, trace_jvp, trace_vjp
+from actc.frontend.functions.loops import map_first_axis
+from actc.frontend.functions.regions import Results, as_scalars, inline, is_numeric
+from actc.frontend.functions.substitution import substitute
 from actc.frontend.kernel import Kernel
-from actc.frontend.loops import map_first_axis
-from actc.frontend.operands import broadcast_shapes, lift, show
+from actc.frontend.numpy.views import moveaxis
 from actc.frontend.pullback import Pullback
-from actc.frontend.regions import Results, as_scalars, inline, is_numeric
-from actc.frontend.rules.views import moveaxis
-from actc.frontend.substitution import substitute
-from actc.frontend.trace import current, located, state
+from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing.guards import guard_item
+from actc.frontend.tracing.operands import broadcast_shapes, lift, show
+from actc.frontend.tracing.trace import current, located, state
+from actc.frontend.tracing.tracebacks import with_short_tracebacks
 from actc.primitives import arithmetic, arrays
 
 Function = Callable[..., Any]
@@ -158,6 +159,7 @@ def _compiled(fn: Function, name: str, body: Function, **options: Any) -> Kernel
     return kernel
 
 
+@with_short_tracebacks
 def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
     """`fn`'s value, and a function from its cotangent to a tuple of the primals' cotangents."""
     if state.trace is not None:
@@ -173,6 +175,7 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
     return (value, Pullback(reverse, primals, value), aux)[: 2 + has_aux]
 
 
+@with_short_tracebacks
 def jvp(fn: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """`fn`'s value at the primals, and its derivative along the tangents."""
     if type(primals) not in (tuple, list) or type(tangents) not in (tuple, list):

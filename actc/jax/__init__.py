@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from actc.frontend import trees
-from actc.frontend.arguments import Spec, Static
-from actc.frontend.bridge import as_kernel, find_program, positional, reverse_kernel
+from actc.frontend.calls.arguments import Spec, Static
+from actc.frontend.calls.program import Program, choose_target
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.kernel import Kernel
-from actc.frontend.operands import lift
-from actc.frontend.program import Program, choose_target
+from actc.frontend.tracing import trees
+from actc.frontend.tracing.operands import lift
+from actc.frontend.wrapping.bridge import as_kernel, find_program, positional, reverse_kernel
 from actc.runtime import library, shim, threads
 
 __all__ = ["wrap"]

@@ -1,30 +1,51 @@
-"""The passes by name, and the two pipelines that are made of them."""
+"""The passes by name, and the pipelines that are made of them. docs/stages.md shows what each leaves."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from actc.dialects import kernel
-from actc.lowering.expand import ExpandMath
-from actc.lowering.loops import MakeLoops
-from actc.lowering.targets import find_target
-from actc.lowering.vectorize import Vectorize
+from actc.dialects import arr, kernel
+from actc.lowering.buffers.bufferizing import Bufferize
+from actc.lowering.buffers.planning import PlanMemory
+from actc.lowering.loops.applying import ApplySchedule
+from actc.lowering.schedule.choosing import ChooseSchedule
+from actc.lowering.schedule.packing import PackOperands
+from actc.lowering.stages.copies import InsertCopies
+from actc.lowering.stages.forming import FormStages
+from actc.lowering.stages.fusion import FuseStages
+from actc.lowering.stages.outlining import OutlineKernels
+from actc.lowering.targets import Target, find_target
+from actc.lowering.vector.expand import ExpandMath
+from actc.lowering.vector.hints import AdviseCompiler
+from actc.lowering.vector.vectorize import Vectorize
 from actc.passes.cleanup import Cse, Dce, Inline
+from actc.passes.contractions import FormContractions, FormProducts
 from actc.passes.differentiate import Differentiate, InlineSuffixPasses
 from actc.passes.fuse import FuseGatherScatter
-from actc.passes.products import FormProducts
-from actc.passes.rewriter import functions
+from actc.passes.rewriter import FunctionPass, contains, functions
 from actc.passes.scans import HoistFromScans, SinkFromScans
 from actc.passes.stabilize import Stabilize
 
 
+def run_passes(passes: Sequence[ModulePass], module: ModuleOp) -> Iterator[ModulePass]:
+    """Run the passes, and yield each as it finishes: those inside a pipeline too."""
+    for step in passes:
+        if isinstance(step, Pipeline):
+            yield from step.steps(module)
+        else:
+            step.apply(Context(), module)
+            yield step
+
+
 @dataclass(frozen=True)
 class Pipeline(ModulePass):
+    """A name for a list of passes."""
+
     target: str = ""
     """By default, the one that the function names, or else avx2."""
 
@@ -32,17 +53,13 @@ class Pipeline(ModulePass):
         raise NotImplementedError
 
     def steps(self, module: ModuleOp) -> Iterator[ModulePass]:
-        """Run the passes, and yield each as it finishes: those in an inner pipeline too."""
         named = [kernel.attribute(function, "target") for function in functions(module)]
         chosen = replace(self, target=self.target or next(filter(None, named), "avx2"))
-        for step in chosen.passes():
-            if isinstance(step, Pipeline):
-                yield from step.steps(module)
-            else:
-                step.apply(Context(), module)
-                yield step
+        find_target(chosen.target)
+        yield from run_passes(chosen.passes(), module)
         for function in functions(module):
-            kernel.annotate(function, target=chosen.target)
+            if not kernel.is_outlined(function):
+                kernel.annotate(function, target=chosen.target)
         yield self
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
@@ -51,15 +68,49 @@ class Pipeline(ModulePass):
 
 
 @dataclass(frozen=True)
+class MakeLoops(Pipeline):
+    """From arrays to scalar loops: the passes from form-stages to apply-schedule."""
+
+    name = "make-loops"
+
+    def passes(self) -> list[ModulePass]:
+        return [
+            FormStages(),
+            InsertCopies(),
+            FuseStages(),
+            OutlineKernels(),
+            ChooseSchedule(self.target),
+            PackOperands(),
+            ChooseSchedule(self.target),  # For the kernels that pack.
+            Bufferize(),
+            PlanMemory(),
+            ApplySchedule(),
+        ]
+
+
+def _vector_passes(target: Target) -> list[FunctionPass]:
+    return [ExpandMath(), Vectorize(target.lanes), AdviseCompiler()]
+
+
+def loop_passes(target: Target) -> list[FunctionPass]:
+    """Those that follow `plan-memory`. They take each function by itself."""
+    return [ApplySchedule(), *_vector_passes(target)]
+
+
+@dataclass(frozen=True)
 class LowerToVector(Pipeline):
-    """From arrays to vector loops: form-products, make-loops, expand-math and vectorize."""
+    """From arrays to vector loops: form-contractions, make-loops, expand-math, vectorize, advise-compiler."""
 
     name = "lower-to-vector"
 
     def passes(self) -> list[ModulePass]:
-        lanes = find_target(self.target).lanes
-        pending = [Differentiate(), InlineSuffixPasses()]  # They do nothing if they have already run.
-        return [*pending, FormProducts(max(4, 2 * lanes)), MakeLoops(), ExpandMath(), Vectorize(lanes)]
+        pending = [Inline(), Differentiate(), InlineSuffixPasses()]  # They do nothing if they have run.
+        return [
+            *pending,
+            FormContractions(),
+            MakeLoops(self.target),
+            *_vector_passes(find_target(self.target)),
+        ]
 
 
 @dataclass(frozen=True)
@@ -69,7 +120,6 @@ class Compile(Pipeline):
     name = "compile"
 
     def passes(self) -> list[ModulePass]:
-        find_target(self.target)
         return [
             Inline(),
             Stabilize(),
@@ -82,20 +132,25 @@ class Compile(Pipeline):
         ]
 
 
+def preparations(step: ModulePass, module: ModuleOp) -> list[ModulePass]:
+    """What must run before a pass that `actc-opt` is asked for, so that it takes any traced IR."""
+    has_vmap = any(contains(function, arr.VmapOp) for function in functions(module))
+    if isinstance(step, FuseGatherScatter) and has_vmap:  # An index function's vmap hides its map.
+        return [Inline(), Differentiate()]
+    return [Inline()] if isinstance(step, Differentiate) else []
+
+
+FORMER_NAMES = {FormProducts.name: FormContractions.name}
+"""For `mlir(after=...)`: released names of steps of the pipeline."""
+
 PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
     for kind in (
         *(Inline, Stabilize, HoistFromScans, Differentiate, InlineSuffixPasses, SinkFromScans),
-        *(
-            FuseGatherScatter,
-            FormProducts,
-            MakeLoops,
-            ExpandMath,
-            Vectorize,
-            LowerToVector,
-            Compile,
-            Cse,
-            Dce,
-        ),
+        *(FuseGatherScatter, FormContractions, FormProducts),
+        *(FormStages, InsertCopies, FuseStages, OutlineKernels),
+        *(ChooseSchedule, PackOperands, Bufferize, PlanMemory, ApplySchedule),
+        *(ExpandMath, Vectorize, AdviseCompiler),
+        *(MakeLoops, LowerToVector, Compile, Cse, Dce),
     )
 }

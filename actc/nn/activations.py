@@ -6,7 +6,7 @@ from typing import Any
 
 from actc.dialects.act import OPERATIONS
 from actc.frontend.elementwise import Elementwise, builtin
-from actc.frontend.rules.ufuncs import pointwise
+from actc.frontend.numpy.ufuncs import pointwise
 from actc.primitives import activations, piecewise
 from actc.primitives.arithmetic import select
 from actc.primitives.exponential import expm1

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.kernel import jit
-from actc.frontend.operands import floating, lift
-from actc.frontend.rules.indexing import checked
-from actc.frontend.trace import located
+from actc.frontend.numpy.indexing import checked
+from actc.frontend.tracing.operands import floating, lift
+from actc.frontend.tracing.trace import located
 from actc.frontend.transforms import stop_gradient
 
 

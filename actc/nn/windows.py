@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.kernel import Kernel, jit
-from actc.frontend.operands import lift
-from actc.frontend.trace import located
+from actc.frontend.tracing.operands import lift
+from actc.frontend.tracing.trace import located
 
 
 def _pair(value: Any, name: str, least: int) -> tuple[int, int]:

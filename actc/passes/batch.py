@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from actc.dialects import act, ad, arr
 from actc.dialects.builder import Builder
 from actc.dialects.index_map import IndexMap
-from actc.dialects.symbolic import Expr, Shape, axis
+from actc.dialects.symbolic import Expr, Shape, axis, by_axis
 from actc.dialects.types import BOOL, shape_of
 from actc.errors import CompileError
 from actc.passes.rewriter import Rewriter, inputs_of, reapply
@@ -94,7 +94,7 @@ class Batcher(Rewriter):
 
 
 def _shifted(index_map: IndexMap, rank: int, into_batch: bool) -> IndexMap:
-    later = {f"i{at}": axis(at + 1) for at in range(rank)}
+    later = by_axis(axis(at + 1) for at in range(rank))
     results = tuple(result.substitute(later) for result in index_map.results)
     conditions = tuple(condition.substitute(later) for condition in index_map.conditions)
     return IndexMap((axis(0), *results) if into_batch else results, conditions)

@@ -9,6 +9,7 @@ from xdsl.dialects import func
 from xdsl.ir import Operation
 from xdsl.traits import SymbolTable
 
+from actc.dialects.kernel import Level
 from actc.errors import CompileError
 from actc.passes.rewriter import FunctionPass, Rewriter, contains, rebuild, remove_unused
 from actc.primitives.term import Term
@@ -49,6 +50,7 @@ class Cse(FunctionPass):
     """
 
     name = "cse"
+    levels = tuple(Level)
 
     def run(self, function: func.FuncOp) -> None:
         rebuild(function, Rewriter)
@@ -59,6 +61,7 @@ class Dce(FunctionPass):
     """Drop the ops whose results are unused. Bounds checks and stores stay."""
 
     name = "dce"
+    levels = tuple(Level)
 
     def run(self, function: func.FuncOp) -> None:
         remove_unused(function.body.block)

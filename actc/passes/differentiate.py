@@ -23,7 +23,6 @@ from actc.dialects.symbolic import Expr
 from actc.dialects.types import element_of
 from actc.errors import CompileError
 from actc.passes.batch import Batcher
-from actc.passes.cleanup import Inline
 from actc.passes.pullbacks import ARRAY_PULLBACKS, primitive_pullback
 from actc.passes.rewriter import (
     FunctionPass,
@@ -146,10 +145,13 @@ class _Differentiator(Rewriter):
                     totals[value] = totals[value] + term if value in totals else term
 
         add(roots)
+        request = self.builder.location
         for op in reversed(ops):
             if any(result in totals and result not in sources for result in op.results):
                 found = [totals.get(result) if result not in sources else None for result in op.results]
+                self.builder.location = op.location  # A derivative belongs to its value's line.
                 add(self.pull(op, found, active, resolve))
+        self.builder.location = request
         return [totals[v] if v in totals else arrays.zeros_like(resolve(v)) for v in sources]
 
     def pull(
@@ -296,7 +298,6 @@ class Differentiate(FunctionPass):
     name = "differentiate"
 
     def run(self, function: func.FuncOp) -> None:
-        Inline().run(function)
         if contains(function, ad.ForwardOp, ad.JvpOp, ad.CustomOp, arr.VmapOp):
             rebuild(function, _Differentiator)
             rebuild(function, _Finisher)

@@ -21,20 +21,22 @@ from actc.dialects.index_map import NEVER, IndexMap
 from actc.dialects.ranges import SIZES, Ranges
 from actc.dialects.symbolic import (
     ZERO,
+    Axis,
     Call,
     Expr,
+    Operand,
     Shape,
     axes,
+    by_axis,
+    by_operand,
     expr,
-    is_operand,
     is_size,
     operand,
     product,
     symbol,
 )
 from actc.dialects.types import BOOL, I64
-from actc.passes.differentiate import Differentiate
-from actc.passes.rewriter import FunctionPass, Rewriter, contains, reapply, rebuild
+from actc.passes.rewriter import FunctionPass, Rewriter, reapply, rebuild
 from actc.primitives import arrays
 from actc.primitives.arithmetic import select
 from actc.primitives.term import Term, apply, constant, splat, terms
@@ -44,6 +46,8 @@ _LONGEST_CHAIN = 4
 """A gather looks through at most this many slices of a concatenation; each costs it a select."""
 _DEEPEST_PUSH = 16
 _FEW_COLLISIONS = 16
+_MOST_DIVISIONS = 16
+"""Maps whose divisions do not cancel stay apart beyond this, or a chain would grow exponentially."""
 _Piece = tuple[arr.ScatterOp, Term, IndexMap]
 """A scatter, its updates, and the map into those from the domain of a gather that reads it."""
 
@@ -83,8 +87,8 @@ def _as_expr(term: Term) -> Expr | None:
 
 def _compose(first: IndexMap, domain: Shape, count: int, second: IndexMap) -> IndexMap:
     """`second` after `first`, whose `count` index operands come before the second's."""
-    values = {f"i{at}": result for at, result in enumerate(first.results)}
-    values |= {f"v{at}": operand(count + at) for at in range(second.operand_count)}
+    values = by_axis(first.results)
+    values |= by_operand(operand(count + at) for at in range(second.operand_count))
     moved = second.simplify(domain, values)
     return IndexMap(moved.results, first.conditions + moved.conditions)
 
@@ -101,7 +105,7 @@ def expands(index_map: IndexMap, domain: Shape, shape: Shape) -> bool:
 def _collisions(index_map: IndexMap, domain: Shape) -> list[Expr] | None:
     """Factors of the most updates that a scatter may send to one element, if that is known."""
     # An index that data chooses may be the same for all updates, so only the others keep them apart.
-    known = IndexMap(tuple(e for e in index_map.results if not any(map(is_operand, e.symbols))))
+    known = IndexMap(tuple(e for e in index_map.results if not e.positions(Operand)))
     factors = [size for at, size in enumerate(domain) if at not in known.used_axes]
     for result in known.results:
         call = (result - result.offset).atom
@@ -196,9 +200,9 @@ class Fuser(Rewriter):
         kept: dict[SSAValue, Expr] = {}
         values: dict[str, Expr] = {}
         for at, index in enumerate(indices):
-            if f"v{at}" in index_map.symbols:
+            if Operand.at(at) in index_map.symbols:
                 known = _as_expr(index)
-                values[f"v{at}"] = (
+                values[Operand.at(at)] = (
                     kept.setdefault(index.value, operand(len(kept))) if known is None else known
                 )
         return index_map.simplify(domain, values), terms(self.builder, list(kept))
@@ -212,6 +216,8 @@ class Fuser(Rewriter):
         if found := self.made_by(x, arr.GatherOp, sole=False):
             inner, (source, *inner_indices) = found
             composed = _compose(index_map, domain, len(indices), inner.map)
+            if composed.divisions > max(_MOST_DIVISIONS, index_map.divisions + inner.map.divisions):
+                return arrays.gather(x, domain, index_map, indices)
             return self.gather(source, domain, composed, [*indices, *map(read, inner_indices)])
         if x.constant == 0 and str(x.constant) != "-0.0":
             return splat(x.unbroadcast(), domain)
@@ -311,7 +317,9 @@ class Fuser(Rewriter):
         unused = [at for at, size in enumerate(domain) if at not in index_map.used_axes and size != 1]
         if unused and kind != "set" and not indices:
             kept = [at for at in range(len(domain)) if at not in unused]
-            renamed = {f"i{at}": new for at, new in zip(kept, axes(len(kept)), strict=True)}
+            renamed: dict[str, Expr] = {
+                Axis.at(at): new for at, new in zip(kept, axes(len(kept)), strict=True)
+            }
             summed = self.reduce(updates, kind, unused)
             return self.scatter(base, summed, index_map.simplify(summed.shape, renamed), (), kind)
         chain = self.chain_onto_zero(updates) if kind == "add" else None
@@ -393,6 +401,4 @@ class FuseGatherScatter(FunctionPass):
     name = "fuse-gather-scatter"
 
     def run(self, function: func.FuncOp) -> None:
-        if contains(function, arr.VmapOp):  # Index functions are traced as vmaps, which hide their maps.
-            Differentiate().run(function)
         kernel.assume(function, rebuild(function, Fuser).assumed)

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from xdsl.context import Context
-from xdsl.dialects import func
+from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
-from actc.dialects import act, arr, vec
-from actc.dialects.base import yielded
+from actc.dialects import act, arr, kernel, stage, vec
+from actc.dialects.base import Hoisting, OpError, yielded
 from actc.dialects.builder import Builder, block_of
+from actc.dialects.kernel import Level
 from actc.primitives.term import Term, apply, terms, values_of
 
 
 class Rewriter:
     """Copies a block through a builder. Subclasses override `rewrite` for the ops they change."""
+
+    builder_type: ClassVar[type[Builder]] = Builder
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -33,8 +36,11 @@ class Rewriter:
         return self.copy(op, operands)
 
     def visit(self, op: Operation) -> None:
-        self.builder.exact = "exact" in op.properties
+        builder = self.builder
+        outer = builder.location  # Of the op that holds this one, which is built after its regions.
+        builder.location, builder.exact = op.location, "exact" in op.properties
         results = self.rewrite(op, [self.term(value) for value in op.operands])
+        builder.location = outer
         self.values.update(zip(op.results, results, strict=True))
 
     def inline(self, block: Block, arguments: Sequence[Term]) -> list[Term]:
@@ -49,16 +55,19 @@ class Rewriter:
             block.arg_types,
             lambda inner: values_of(self.inline(block, terms(self.builder, inner))),
             type(block.last_op),  # pyright: ignore[reportArgumentType]
+            hoisting_of(block.parent_op()),
         )
 
     def copy(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
         if isinstance(op, act.ElementwiseOp):
             return [reapply(op, operands)]
-        if isinstance(op, vec.ParallelOp):
-            self.builder.vector_floor = self.builder.depth + 1
-        regions = [self.copy_region(region.block) for region in op.regions]
+        regions = [self.copy_region(region.block) if region.blocks else Region() for region in op.regions]
         results = self.builder.insert(type(op), values_of(operands), op.result_types, op.properties, regions)
         return terms(self.builder, results)
+
+
+def hoisting_of(op: Operation | None) -> Hoisting:
+    return Hoisting.NONE if isinstance(op, scf.IfOp) else getattr(op, "hoisting", Hoisting.ALL)
 
 
 def reapply(op: act.ElementwiseOp, operands: Sequence[Term]) -> Term:
@@ -72,6 +81,11 @@ R = TypeVar("R", bound=Rewriter)
 
 def body_ops(block: Block) -> list[Operation]:
     return list(block.ops)[:-1]
+
+
+def blocks_of(op: Operation) -> list[Block]:
+    """One for each region, except that an `scf.if` may have none for its `else`."""
+    return [block for region in op.regions for block in region.blocks]
 
 
 def inputs_of(op: Operation) -> list[SSAValue]:
@@ -105,8 +119,10 @@ def ancestors(roots: Sequence[SSAValue], stop: object = ()) -> list[Operation]:
 
 
 def has_effect(op: Operation) -> bool:
+    if isinstance(op, stage.StageOp):
+        return not op.results
     if op.regions:
-        return any(has_effect(inner) for region in op.regions for inner in body_ops(region.block))
+        return any(has_effect(inner) for block in blocks_of(op) for inner in body_ops(block))
     return isinstance(op, arr.CheckOp | vec.StoreOp | vec.PrefetchOp | vec.LeaveOp | func.CallOp)
 
 
@@ -115,12 +131,17 @@ def remove_unused(block: Block) -> None:
         if all(result.first_use is None for result in op.results) and not has_effect(op):
             block.erase_op(op, safe_erase=False)
         else:
-            for region in op.regions:
-                remove_unused(region.block)
+            for inner in blocks_of(op):
+                remove_unused(inner)
 
 
 def functions(module: ModuleOp) -> list[func.FuncOp]:
     return [op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks]
+
+
+def main_function(module: ModuleOp) -> func.FuncOp:
+    """Of a module that holds one program: the function that is not among its kernels."""
+    return next(function for function in functions(module) if not kernel.is_outlined(function))
 
 
 def replace_body(function: func.FuncOp, block: Block) -> None:
@@ -135,7 +156,7 @@ def rebuild(function: func.FuncOp, rewriter: type[R], *options: object) -> R:
     block = Block(arg_types=old.arg_types)
     for new, argument in zip(block.args, old.args, strict=True):
         new.name_hint = argument.name_hint
-    made = rewriter(Builder(block), *options)
+    made = rewriter(rewriter.builder_type(block), *options)
     results = made.inline(old, terms(made.builder, block.args))
     block.add_op(func.ReturnOp(*values_of(results)))
     replace_body(function, block)
@@ -146,11 +167,31 @@ def contains(function: func.FuncOp, *kinds: type[Operation]) -> bool:
     return any(isinstance(op, kinds) for op in function.walk())
 
 
+_REACHED_BY = {
+    Level.STAGES: "form-stages",
+    Level.KERNELS: "outline-kernels",
+    Level.BUFFERS: "bufferize",
+    Level.PLANNED: "plan-memory",
+    Level.LOOPS: "apply-schedule",
+}
+
+
 @dataclass(frozen=True)
 class FunctionPass(ModulePass):
+    levels: ClassVar[tuple[Level, ...]] = (Level.ARRAYS,)
+    """Those of the functions that the pass works on."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
+            self.run_if_due(function)
+
+    def run_if_due(self, function: func.FuncOp) -> None:
+        level = kernel.level_of(function)
+        if level in self.levels:
             self.run(function)
+        elif level < max(self.levels):
+            needed = min(later for later in self.levels if later > level)
+            raise OpError(function, f"{self.name} needs {_REACHED_BY[needed]} to run first")
 
     def run(self, function: func.FuncOp) -> None:
         raise NotImplementedError

@@ -21,7 +21,7 @@ from actc.dialects import act, arr
 from actc.dialects.base import yielded
 from actc.dialects.builder import Builder
 from actc.dialects.index_map import IndexMap
-from actc.dialects.symbolic import axes
+from actc.dialects.symbolic import axes, by_axis
 from actc.dialects.types import F32, F64, Element
 from actc.passes.batch import Batcher
 from actc.passes.formulas import operands
@@ -97,7 +97,7 @@ class _Node:
         view = IndexMap(axes(len(shape))).simplify(shape)
         for op in self.views:
             if len(op.operands) == 1 and not op.map.conditions:
-                view = op.map.simplify(shape, {f"i{at}": index for at, index in enumerate(view.results)})
+                view = op.map.simplify(shape, by_axis(view.results))
             else:
                 lookups.append((view, op.map, *op.operands[1:]))
                 shape = Term(product.builder, op.operands[0]).shape

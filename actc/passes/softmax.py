@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from actc.dialects import arr
 from actc.dialects.index_map import IndexMap
-from actc.dialects.symbolic import axes
+from actc.dialects.symbolic import axes, by_axis
 from actc.passes.formulas import argument, operands
 from actc.primitives import arrays
 from actc.primitives.arithmetic import select, stop_gradient
@@ -30,7 +30,7 @@ class _Reduction:
     def under(term: Term, kind: str) -> _Reduction | None:
         view, op = IndexMap(axes(len(term.shape))), term.value.owner
         while isinstance(op, arr.GatherOp) and len(op.operands) == 1 and not op.map.conditions:
-            view = op.map.simplify(term.shape, {f"i{at}": e for at, e in enumerate(view.results)})
+            view = op.map.simplify(term.shape, by_axis(view.results))
             op = op.operands[0].owner
         if not isinstance(op, arr.ReduceOp) or op.kind != kind:
             return None

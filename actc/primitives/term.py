@@ -143,7 +143,7 @@ def apply(name: str, *operands: Operand, to: Element | None = None, **clauses: A
     arguments = [example.like(operand).unbroadcast() for operand in operands]
     element = to or act.result_element(kind.signature, [term.element for term in arguments])
     result = FOLDS[name](*arguments) if name in FOLDS else None
-    if result is None and builder.expand:
+    if result is None:
         result = builder.expand(name, arguments, element)
     if result is None:
         type = with_element(act.widest_type([term.value.type for term in arguments]), element)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from actc.dialects.symbolic import expr, symbol
-from actc.frontend import dtypes, trees
-from actc.frontend.arguments import Arguments
+from actc.frontend.calls.arguments import Arguments
+from actc.frontend.calls.program import Program
+from actc.frontend.functions.regions import inline
 from actc.frontend.index_programs import scan
 from actc.frontend.kernel import Kernel
-from actc.frontend.operands import lift
-from actc.frontend.program import Program
-from actc.frontend.regions import inline
-from actc.frontend.rules import call
-from actc.frontend.trace import current
+from actc.frontend.numpy import call
+from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing.operands import lift
+from actc.frontend.tracing.trace import current
 from actc.rnn.cells import Cell
 
 REVERSALS = {

@@ -7,23 +7,19 @@ import operator
 import os
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from actc.frontend import dtypes, trees
-from actc.frontend.substitution import substitute
-from actc.frontend.trace import located
-from actc.frontend.trace import state as tracing
-from actc.frontend.traced import Traced
+from actc.frontend.functions.substitution import substitute
+from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing.trace import located
+from actc.frontend.tracing.trace import state as tracing
+from actc.frontend.tracing.traced import Traced
+from actc.rnn import quantized, storage
 from actc.rnn.cells import CELLS, Cell, Params
 from actc.rnn.layers import REVERSALS, Layout, layers_kernel
-
-if TYPE_CHECKING:
-    from actc.rnn.quantized import QuantizedNetwork
-
-_SPAN_ELEMENTS = 1 << 20
-"""A longer sequence runs in spans of about this many hidden values, to bound its temporaries."""
+from actc.rnn.spans import SPAN_ELEMENTS, in_spans
 
 
 def as_array(value: Any) -> Any:
@@ -164,8 +160,8 @@ class Network:
         """As calling the network, but pure in its weights, so that `grad` and `jit` work on it."""
         params = params if self._fits(params) else self._checked_params(params)
         x, state, lengths = self._checked_inputs(x, state, lengths)
-        if tracing.trace is None and x.shape[0] * x.shape[1] * self.hidden_size > _SPAN_ELEMENTS:
-            y, state = _in_spans(
+        if tracing.trace is None and x.shape[0] * x.shape[1] * self.hidden_size > SPAN_ELEMENTS:
+            y, state = in_spans(
                 replace(self._layout, batch_first=False),
                 params,
                 x.swapaxes(0, int(self.batch_first)),
@@ -181,55 +177,108 @@ class Network:
         self, calibration_x: Any, per_channel: bool = True, rounding: str = "nearest"
     ) -> QuantizedNetwork:
         """An int8 copy of an LSTM, for inference, with its scales taken from sample input."""
-        from actc.rnn.quantized import calibrate
+        if self.cell != "lstm":
+            raise ValueError(f"only an lstm network can be quantised, not {self!r}")
 
-        return calibrate(self, calibration_x, per_channel, rounding)
+        def run_one(weights: Params, x: np.ndarray, way: str) -> np.ndarray:
+            alone = Network("lstm", x.shape[2], self.hidden_size, 1, way, batch_first=self.batch_first)
+            return alone.apply([[weights]], x)[0]
+
+        sample = quantized.checked_sample(
+            as_array(calibration_x), self.input_size, self.hidden_size, rounding
+        )
+        params, output = quantized.calibrate(
+            self.params, self.direction, sample, self(sample)[0], run_one, per_channel, rounding
+        )
+        made = QuantizedNetwork._of_weights(params, "lstm", **self._description())
+        made.output_quantization = output
+        return made
+
+    def _description(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in storage.FIELDS}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the network to an .npz file, atomically."""
-        from actc.rnn.storage import save
-
-        save(self, path)
+        name, custom = (self.cell, None) if isinstance(self.cell, str) else (None, self.cell)
+        quantization = getattr(self, "output_quantization", None)
+        header = self._description() | {"cell": name, "output_quantization": quantization}
+        contents = storage.Contents.of(header, self.params)
+        with storage.refusing_misfits(f"{self!r} cannot be saved"):
+            _of_contents(contents, custom)
+        storage.write(contents, path)
 
     def __repr__(self) -> str:
         cell = self.cell if isinstance(self.cell, str) else "custom"
         return f"{type(self).__name__}({cell!r}, {self.input_size}, {self.hidden_size}, {self.num_layers}, {self.direction!r})"
 
 
-def _in_spans(
-    layout: Layout, params: Any, x: np.ndarray, state: Any, lengths: Any
-) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-    """Run each one-way stack of layers over one span of time after another."""
-    steps, batch = x.shape[:2]
-    if lengths is not None and not ((lengths >= 0) & (lengths <= steps)).all():
-        raise ValueError(located("lengths must be from 0 to the number of time steps"))
-    span, ways = max(1, _SPAN_ELEMENTS // (batch * layout.hidden_size)), REVERSALS[layout.direction]
-    stacks = (
-        [[at] for at in range(len(params))]
-        if layout.direction == "bidirectional"
-        else [list(range(len(params)))]
-    )
-    finals: dict[int, tuple[np.ndarray, ...]] = {}
-    for layers in stacks:
-        y: Any = None
-        for way, reverse in enumerate(ways):
-            rows = [layer * len(ways) + way for layer in layers]
-            one_way, weights = (
-                replace(layout, direction="reverse" if reverse else "forward"),
-                [[params[at][way]] for at in layers],
-            )
-            carried = state and tuple(part[rows] for part in state)
-            for start in range(0, steps, span)[:: -1 if reverse else 1]:
-                part = x[start : start + span]
-                left = None if lengths is None else np.clip(lengths.astype(np.int64) - start, 0, len(part))
-                found, carried = layers_kernel(one_way, weights, part, carried, left)
-                width, joined = found.shape[2], layout.direction != "sum"
-                y = (
-                    np.zeros((steps, batch, width * (len(ways) if joined else 1)), found.dtype)
-                    if y is None
-                    else y
+class QuantizedNetwork(Network):
+    """What `Network.quantize` gives. `input_quantization` and `output_quantization` are each a
+    scale and a shift."""
+
+    output_quantization: tuple[float, float]
+
+    def _describe(self, *args: Any, **kwargs: Any) -> None:
+        super()._describe(*args, **kwargs)
+        self._layout = replace(self._layout, cell=quantized.CELL)
+
+    def _stored_type(self, name: str) -> str | None:
+        return {"w": "int8", "u": "int8", "round_down": "bool"}.get(name, "float")
+
+    @property
+    def input_quantization(self) -> tuple[float, float]:
+        scale, shift = self._params[0][0]["x_quantization"].tolist()
+        return scale, shift
+
+    def __call__(
+        self, x: Any, state: Any = None, lengths: Any = None, dequantize: bool = True
+    ) -> tuple[Any, Any]:
+        """Takes float32, or uint8 in `input_quantization`. Without `dequantize`, gives uint8."""
+        y, state = self.apply(self.params, x, state, lengths)
+        return y if dequantize else quantized.to_bytes(y, *self.output_quantization), state
+
+    def apply(self, params: Any, x: Any, state: Any = None, lengths: Any = None) -> tuple[Any, Any]:
+        x = as_array(x)
+        if x.dtype == np.uint8:
+            x, keep = quantized.to_float(x, *self.input_quantization), np.array([False, True])
+            params = [[{**p, "round_down": p["round_down"] & keep} for p in params[0]], *params[1:]]
+        return super().apply(params, x.astype(np.float32, copy=False), state, lengths)
+
+    def quantize(
+        self, calibration_x: Any, per_channel: bool = True, rounding: str = "nearest"
+    ) -> QuantizedNetwork:
+        raise ValueError("the network is already quantised")
+
+
+def _check_types(net: Network) -> None:
+    for depth, layer in enumerate(net._params):
+        for way, weights in enumerate(layer):
+            for name, weight in weights.items():
+                wanted = net._stored_type(name)
+                fits = (
+                    dtypes.is_float(weight.dtype)
+                    if wanted == "float"
+                    else wanted in (None, weight.dtype.name)
                 )
-                y[start : start + span, :, way * width * joined :][:, :, :width] += found
-            finals |= {row: tuple(part[at] for part in carried) for at, row in enumerate(rows)}
-        x = y
-    return x, tuple(np.stack(parts) for parts in zip(*(finals[row] for row in sorted(finals)), strict=True))
+                if not fits:
+                    raise ValueError(f"the weight {depth}/{way}/{name} must be {wanted}, not {weight.dtype}")
+
+
+def _of_contents(contents: storage.Contents, cell: Cell | None) -> Network:
+    """The network that a file's contents describe. `save` asks too, so it writes only what loads."""
+    header = contents.checked_header(cell)
+    quantization = header["output_quantization"]
+    net = (QuantizedNetwork if quantization else Network)._of_weights(
+        contents.params(), cell or header["cell"], **{name: header[name] for name in storage.FIELDS}
+    )
+    _check_types(net)
+    if isinstance(net, QuantizedNetwork):
+        net.output_quantization = tuple(quantization)
+    return net
+
+
+def load(path: str | os.PathLike[str], cell: Cell | None = None) -> Network:
+    """Read a network that `save` wrote. One with a cell of your own needs that `cell`."""
+    contents = storage.read(path)
+    with storage.refusing_misfits(f"{path} cannot be loaded"):
+        return _of_contents(contents, cell)

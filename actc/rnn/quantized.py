@@ -6,14 +6,13 @@ Data is `q = saturate_u8(round(scale * x + shift))`, weights are s8, and a gate 
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from actc.frontend.elementwise import elementwise
 from actc.rnn.cells import CELLS, Cell, Params, lstm_gates
-from actc.rnn.network import Network, as_array
 
 _LONGEST_SUM = 2**31 // (255 * 128)
 
@@ -50,47 +49,9 @@ def _shapes(inputs: int, hidden: int) -> dict[str, tuple[int, ...]]:
     return CELLS["lstm"].shapes(inputs, hidden) | extra
 
 
-_CELL = Cell(_step, _shapes, states=2)
-_to_float = elementwise(lambda q, scale, shift: (q.astype(np.float32) - shift) / scale)
-_to_bytes = elementwise(lambda y, scale, shift: (_centred(y, (scale, shift)) + shift).astype(np.uint8))
-
-
-class QuantizedNetwork(Network):
-    """What `Network.quantize` gives. `input_quantization` and `output_quantization` are each a
-    scale and a shift."""
-
-    output_quantization: tuple[float, float]
-
-    def _describe(self, *args: Any, **kwargs: Any) -> None:
-        super()._describe(*args, **kwargs)
-        self._layout = replace(self._layout, cell=_CELL)
-
-    def _stored_type(self, name: str) -> str | None:
-        return {"w": "int8", "u": "int8", "round_down": "bool"}.get(name, "float")
-
-    @property
-    def input_quantization(self) -> tuple[float, float]:
-        scale, shift = self._params[0][0]["x_quantization"].tolist()
-        return scale, shift
-
-    def __call__(
-        self, x: Any, state: Any = None, lengths: Any = None, dequantize: bool = True
-    ) -> tuple[Any, Any]:
-        """Takes float32, or uint8 in `input_quantization`. Without `dequantize`, gives uint8."""
-        y, state = self.apply(self.params, x, state, lengths)
-        return y if dequantize else _to_bytes(y, *self.output_quantization), state
-
-    def apply(self, params: Any, x: Any, state: Any = None, lengths: Any = None) -> tuple[Any, Any]:
-        x = as_array(x)
-        if x.dtype == np.uint8:
-            x, keep = _to_float(x, *self.input_quantization), np.array([False, True])
-            params = [[{**p, "round_down": p["round_down"] & keep} for p in params[0]], *params[1:]]
-        return super().apply(params, x.astype(np.float32, copy=False), state, lengths)
-
-    def quantize(
-        self, calibration_x: Any, per_channel: bool = True, rounding: str = "nearest"
-    ) -> QuantizedNetwork:
-        raise ValueError("the network is already quantised")
+CELL = Cell(_step, _shapes, states=2)
+to_float = elementwise(lambda q, scale, shift: (q.astype(np.float32) - shift) / scale)
+to_bytes = elementwise(lambda y, scale, shift: (_centred(y, (scale, shift)) + shift).astype(np.uint8))
 
 
 def _quantization(*samples: np.ndarray) -> np.ndarray:
@@ -100,30 +61,34 @@ def _quantization(*samples: np.ndarray) -> np.ndarray:
     return np.array([scale, round(-low * scale)], np.float32)
 
 
-def calibrate(net: Network, sample: Any, per_channel: bool, rounding: str) -> QuantizedNetwork:
-    if net.cell != "lstm":
-        raise ValueError(f"only an lstm network can be quantised, not {net!r}")
+def checked_sample(sample: np.ndarray, input_size: int, hidden_size: int, rounding: str) -> np.ndarray:
     if rounding not in ("nearest", "down"):
         raise ValueError(f"rounding must be 'nearest' or 'down', not {rounding!r}")
-    sample = as_array(sample).astype(np.float32)
+    sample = sample.astype(np.float32)
     if not sample.size or not np.isfinite(sample).all():
         raise ValueError("the calibration input must be finite, and not empty")
-    if max(net.input_size, 2 * net.hidden_size) > _LONGEST_SUM:
+    if max(input_size, 2 * hidden_size) > _LONGEST_SUM:
         raise ValueError(f"sums of more than {_LONGEST_SUM} terms could overflow int32")
-    final = net(sample)[0]
-    inputs, source, params = [sample] * len(net.params[0]), _quantization(sample), list[list[Params]]()
-    for depth, layer in enumerate(net.params):
-        outputs = [
-            Network("lstm", x.shape[2], net.hidden_size, 1, way, batch_first=net.batch_first).apply(
-                [[weights]], x
-            )[0]
-            for x, weights, way in zip(
-                inputs,
-                layer,
-                ["reverse"] if net.direction == "reverse" else ["forward", "reverse"],
-                strict=False,
-            )
-        ]
+    return sample
+
+
+def calibrate(
+    layers: list[list[Params]],
+    direction: str,
+    sample: np.ndarray,
+    final: np.ndarray,
+    run_one: Callable[[Params, np.ndarray, str], np.ndarray],
+    per_channel: bool,
+    rounding: str,
+) -> tuple[list[list[Params]], tuple[float, float]]:
+    """The int8 weights, and the output's scale and shift.
+
+    `final` is the float network's output on the sample, and `run_one` runs one direction of a layer.
+    """
+    ways = ["reverse"] if direction == "reverse" else ["forward", "reverse"]
+    inputs, source, params = [sample] * len(layers[0]), _quantization(sample), list[list[Params]]()
+    for depth, layer in enumerate(layers):
+        outputs = [run_one(weights, x, way) for weights, x, way in zip(layer, inputs, ways, strict=False)]
         hidden, down = (
             _quantization(*outputs),
             np.array([rounding == "down" and depth == 0, rounding == "down"]),
@@ -136,21 +101,11 @@ def calibrate(net: Network, sample: Any, per_channel: bool, rounding: str) -> Qu
             ]
         )
         inputs, source = (
-            [np.concatenate(outputs, -1)] * 2 if net.direction == "bidirectional" else outputs,
+            [np.concatenate(outputs, -1)] * 2 if direction == "bidirectional" else outputs,
             hidden,
         )
-    made = QuantizedNetwork._of_weights(
-        params,
-        "lstm",
-        input_size=net.input_size,
-        hidden_size=net.hidden_size,
-        num_layers=net.num_layers,
-        direction=net.direction,
-        batch_first=net.batch_first,
-    )
-    scale, shift = (_quantization(final) if net.direction == "sum" else source).tolist()
-    made.output_quantization = scale, shift
-    return made
+    scale, shift = (_quantization(final) if direction == "sum" else source).tolist()
+    return params, (scale, shift)
 
 
 def _weights(p: Params, per_channel: bool) -> Params:

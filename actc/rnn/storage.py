@@ -9,20 +9,21 @@ from __future__ import annotations
 import json
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from actc.errors import ActcError
-from actc.frontend import dtypes
+from actc.frontend.tracing import dtypes
 from actc.rnn.cells import Cell, Params
 from actc.rnn.layers import REVERSALS
-from actc.rnn.network import Network
-from actc.rnn.quantized import QuantizedNetwork
 
 FORMAT_VERSION = 1
-_FIELDS = {"input_size": int, "hidden_size": int, "num_layers": int, "direction": str, "batch_first": bool}
+FIELDS = {"input_size": int, "hidden_size": int, "num_layers": int, "direction": str, "batch_first": bool}
 _MOST_WEIGHTLESS_LAYERS = 10_000
 """A custom cell may have no weights, and then nothing in the file bounds its layers."""
 _MISFITS = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
@@ -32,31 +33,54 @@ class FormatError(ActcError, ValueError):
     """A file is not a network that this actc can read."""
 
 
-def save(net: Network, path: str | os.PathLike[str]) -> None:
-    weights = {
-        f"{i}/{j}/{name}": dtypes.as_array(w)
-        for i, layer in enumerate(net.params)
-        for j, p in enumerate(layer)
-        for name, w in p.items()
-    }
-    header = {name: getattr(net, name) for name in _FIELDS} | {
-        "cell": net.cell if isinstance(net.cell, str) else None,
-        "output_quantization": getattr(net, "output_quantization", None),
-        "bfloat16": [key for key, w in weights.items() if w.dtype.name == "bfloat16"],
-    }
-    entries: dict[str, Any] = {
-        key: w.view(np.uint16) if key in header["bfloat16"] else w for key, w in weights.items()
-    }
-    header_text = json.dumps(header)
+@dataclass
+class Contents:
+    """What a file holds, unchecked."""
+
+    header_text: str
+    entries: dict[str, Any]
+
+    @staticmethod
+    def of(header: dict[str, Any], params: list[list[Params]]) -> Contents:
+        weights = {
+            f"{i}/{j}/{name}": dtypes.as_array(w)
+            for i, layer in enumerate(params)
+            for j, p in enumerate(layer)
+            for name, w in p.items()
+        }
+        narrow = [key for key, w in weights.items() if w.dtype.name == "bfloat16"]
+        entries = {key: w.view(np.uint16) if key in narrow else w for key, w in weights.items()}
+        return Contents(json.dumps(header | {"bfloat16": narrow}), entries)
+
+    def checked_header(self, cell: Cell | None) -> dict[str, Any]:
+        header = json.loads(self.header_text)
+        _check_header(header, cell)
+        return header
+
+    def params(self) -> list[list[Params]]:
+        return _params(json.loads(self.header_text), self.entries)
+
+
+@contextmanager
+def refusing_misfits(what_fails: str) -> Iterator[None]:
     try:
-        _network(json.loads(header_text), entries, None if isinstance(net.cell, str) else net.cell)
+        yield
     except _MISFITS as error:
-        raise FormatError(f"{net!r} cannot be saved: {_cause(error)}") from None
+        raise FormatError(f"{what_fails}: {_cause(error)}") from None
+
+
+def write(contents: Contents, path: str | os.PathLike[str]) -> None:
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:
-            np.savez(file, format="actc.rnn", format_version=FORMAT_VERSION, header=header_text, **entries)
+            np.savez(
+                file,
+                format="actc.rnn",
+                format_version=FORMAT_VERSION,
+                header=contents.header_text,
+                **contents.entries,
+            )
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
@@ -67,7 +91,7 @@ def save(net: Network, path: str | os.PathLike[str]) -> None:
             partial.unlink()
 
 
-def _read(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+def read(path: str | os.PathLike[str]) -> Contents:
     with open(path, "rb") as file:
         try:
             with np.load(file, allow_pickle=False) as archive:
@@ -81,7 +105,8 @@ def _read(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
         raise FormatError(
             f"{path} has format version {version}, which needs a newer actc; this one reads up to {FORMAT_VERSION}"
         )
-    return entries
+    with refusing_misfits(f"{path} cannot be loaded"):
+        return Contents(str(entries["header"]), entries)
 
 
 def _cause(error: Exception) -> str:
@@ -91,7 +116,7 @@ def _cause(error: Exception) -> str:
 def _check_header(header: Any, cell: Cell | None) -> None:
     if not isinstance(header, dict):
         raise ValueError("its header is not a JSON object")
-    for name, kind in _FIELDS.items():
+    for name, kind in FIELDS.items():
         if type(header[name]) is not kind:
             raise ValueError(f"its {name} must be of type {kind.__name__}, not {header[name]!r}")
     if header["direction"] not in REVERSALS:
@@ -127,39 +152,3 @@ def _params(header: dict[str, Any], entries: dict[str, np.ndarray]) -> list[list
             f"its num_layers, {layers}, needs {layers * ways} sets of weights, but it has {len(groups)}"
         )
     return [[groups[f"{layer}/{way}"] for way in range(ways)] for layer in range(layers)]
-
-
-def _check_types(net: Network) -> None:
-    for depth, layer in enumerate(net._params):
-        for way, weights in enumerate(layer):
-            for name, weight in weights.items():
-                wanted = net._stored_type(name)
-                fits = (
-                    dtypes.is_float(weight.dtype)
-                    if wanted == "float"
-                    else wanted in (None, weight.dtype.name)
-                )
-                if not fits:
-                    raise ValueError(f"the weight {depth}/{way}/{name} must be {wanted}, not {weight.dtype}")
-
-
-def _network(header: Any, entries: dict[str, np.ndarray], cell: Cell | None) -> Network:
-    """The network that a file's contents describe. `save` asks too, so it writes only what loads."""
-    _check_header(header, cell)
-    quantization = header["output_quantization"]
-    net = (QuantizedNetwork if quantization else Network)._of_weights(
-        _params(header, entries), cell or header["cell"], **{name: header[name] for name in _FIELDS}
-    )
-    _check_types(net)
-    if isinstance(net, QuantizedNetwork):
-        net.output_quantization = tuple(quantization)
-    return net
-
-
-def load(path: str | os.PathLike[str], cell: Cell | None = None) -> Network:
-    """Read a network that `save` wrote. One with a cell of your own needs that `cell`."""
-    entries = _read(path)
-    try:
-        return _network(json.loads(str(entries["header"])), entries, cell)
-    except _MISFITS as error:
-        raise FormatError(f"{path} cannot be loaded: {_cause(error)}") from None

@@ -1,6 +1,6 @@
-"""The disk cache of compiled libraries.
+"""The disk cache of compiled code.
 
-An entry is one file, a library followed by a checksum, published by rename. The checksum is
+An entry is one file, its data followed by a checksum, published by rename. The checksum is
 verified on every read, since loading a truncated library kills the process.
 """
 
@@ -15,7 +15,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-_ENTRY = re.compile(r"[0-9a-f]{64}\.so(\.[0-9a-f]+\.partial)?")
+LIBRARY, OBJECT, REFERENCE = "so", "o", "ref"
+"""The kinds of entry: a program, a batch of kernels, and the key of the batch that holds a kernel."""
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(so|o|ref)(\.[0-9a-f]+\.partial)?")
 _DEFAULT_MEGABYTES = 512
 _ABANDONED_SECONDS = 3600
 
@@ -46,12 +48,12 @@ def key_for(*parts: str) -> str:
     return hashlib.sha256(_own_source() + repr(parts).encode(errors="backslashreplace")).hexdigest()
 
 
-def _checksum(key: str, library: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + library).digest()
+def _checksum(key: str, data: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + data).digest()
 
 
-def read(key: str) -> bytes | None:
-    path = folder() / f"{key}.so"
+def read(key: str, kind: str = LIBRARY) -> bytes | None:
+    path = folder() / f"{key}.{kind}"
     with suppress(OSError), path.open("rb") as file:
         status = os.fstat(file.fileno())
         if status.st_uid != os.geteuid() or status.st_mode & 0o022:  # Others could have written it.
@@ -74,16 +76,26 @@ def scratch_name(key: str) -> str:
 
 
 def write(key: str, library: bytes) -> None:
+    write_all({(key, LIBRARY): library})
+
+
+def write_all(entries: dict[tuple[str, str], bytes]) -> None:
+    """Each is given by its key and its kind."""
     home = folder()
-    partial = home / scratch_name(key)
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_private(partial, library + _checksum(key, library))
-        partial.replace(home / f"{key}.so")
+        for (key, kind), data in entries.items():
+            _publish(home / scratch_name(key), home / f"{key}.{kind}", data + _checksum(key, data))
         _trim(size_limit())
     except OSError as error:
         message = f"actc cannot write to its cache in {home} ({error.strerror}), so each process compiles afresh. Set ACTC_CACHE_DIR."
         warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _publish(partial: Path, path: Path, data: bytes) -> None:
+    try:
+        write_private(partial, data)
+        partial.replace(path)
     finally:
         with suppress(OSError):
             partial.unlink()

@@ -12,8 +12,11 @@ from pathlib import Path
 
 from actc.errors import CompileError
 from actc.runtime import cache
+from actc.runtime.collector import collector_paused
 from actc.runtime.compiler import FLAGS, find_compiler
 from actc.runtime.forking import fork_must_wait
+from actc.runtime.linking import Linker, Parts
+from actc.runtime.reporting import Progress, log
 
 
 def _folders() -> Iterator[Path]:
@@ -63,22 +66,39 @@ _recent: deque[Library] = deque(maxlen=32)
 def load(
     program: str,
     flags: Sequence[str],
-    make_source: Callable[[], str],
+    make_source: Callable[[], str | Parts],
     meanwhile: Callable[[], AbstractContextManager[None]] = nullcontext,
+    name: str = "",
 ) -> Library:
     """The library for `program`, a text that determines what `make_source` would return.
 
-    If it has to be compiled, that happens inside `meanwhile()`.
+    If it has to be compiled, that happens inside `meanwhile()`. One with a `name` is reported.
     """
     compiler = find_compiler()
-    key = cache.key_for(program, *FLAGS, *flags, compiler.identity)
+    settings = (*FLAGS, *flags, compiler.identity)
+    key = cache.key_for(program, *settings)
     library = _loaded.get(key)
-    if library is None:
-        cached = cache.read(key)
-        with nullcontext() if cached else meanwhile():
-            code = cached or compiler.build(make_source(), flags)
-        library = _loaded[key] = Library(key, code)
-        if not cached:
-            cache.write(key, code)
-        _recent.append(library)
+    code = None if library else cache.read(key)
+    if library or code:
+        if name:
+            log.info("cache hit for %s, %s", name, "in memory" if library else "on disk")
+        return library or _keep(key, code or b"")
+
+    with Progress(name) as progress, collector_paused(), meanwhile():
+        source = make_source()
+        with compiler.workshop(flags) as workshop:
+            if isinstance(source, str):
+                code = workshop.library(source)
+            else:
+                code = Linker(workshop, source, lambda part: cache.key_for(part, *settings), progress).build()
+    library = _keep(key, code)
+    cache.write(key, code)
+    if name:
+        log.info("compiled %s in %.2f s", name, progress.seconds)
+    return library
+
+
+def _keep(key: str, code: bytes) -> Library:
+    library = _loaded[key] = Library(key, code)
+    _recent.append(library)
     return library

@@ -122,7 +122,7 @@ Object *actc_bind(Object *plan) {
     return PyCFunction_NewEx(&method, plan, NULL);
 }
 
-/* Takes a reference to each leaf of a tree that has this structure, as frontend/trees.py has it. */
+/* Takes a reference to each leaf of a tree that has this structure, as frontend/tracing/trees.py has it. */
 static int unpack(Object *structure, Object *tree, Object **leaves, intptr_t *count) {
     if (structure == &_Py_NoneStruct) return Py_IncRef(leaves[(*count)++] = tree), 1;
     if (tree->type != PyTuple_GetItem(structure, 0)) return 0;

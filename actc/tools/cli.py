@@ -18,8 +18,8 @@ import numpy as np
 import actc
 from actc import sweep
 from actc.dialects.types import ELEMENTS
+from actc.frontend.calls.program import choose_target
 from actc.frontend.kernel import Kernel
-from actc.frontend.program import choose_target
 from actc.runtime import cache
 from actc.runtime.compiler import find_compiler
 

@@ -15,11 +15,12 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from actc.dialects import kernel
+from actc.dialects.base import OpError
 from actc.errors import ActcError
-from actc.lowering.c_files import CKernel
-from actc.lowering.pipeline import PASSES, Pipeline
+from actc.lowering.c.files import WholeProgram
+from actc.lowering.pipeline import PASSES, preparations, run_passes
 from actc.passes.rewriter import functions
-from actc.tools.reader import Diagnostic, first_line, parse, verify
+from actc.reader import Diagnostic, first_line, parse, verify
 
 _SEPARATOR = re.compile(r"^// -----[ \t]*$", re.MULTILINE)
 _EXPECTED = re.compile(r"expected-error\s*(?:@([+-]\d+|below|above))?\s*\{\{(.*?)\}\}")
@@ -47,16 +48,14 @@ def read_pipeline(text: str) -> list[ModulePass]:
 
 def _steps(passes: Sequence[ModulePass], module: ModuleOp) -> Iterator[ModulePass]:
     for step in passes:
-        if isinstance(step, Pipeline):
-            yield from step.steps(module)
-        else:
-            step.apply(Context(), module)
-            yield step
+        for needed in preparations(step, module):
+            needed.apply(Context(), module)
+        yield from run_passes([step], module)
 
 
 def process(text: str, passes: Sequence[ModulePass], options: argparse.Namespace) -> str:
     module, positions = parse(text)
-    start = min((positions.get(function, 0) for function in functions(module)), default=0)
+    start = min((positions.get(f, 0) for f in functions(module) if not kernel.is_outlined(f)), default=0)
     try:
         for step in _steps(passes, module):
             verify(module, positions)
@@ -70,9 +69,11 @@ def process(text: str, passes: Sequence[ModulePass], options: argparse.Namespace
         public = list(filter(kernel.is_public, functions(module)))
         if len(public) != 1:
             raise Diagnostic(f"C is printed for one public function, but there are {len(public)}", start)
-        return CKernel(public[0]).source()
+        return WholeProgram(public[0]).source()
     except Diagnostic as error:
         raise Diagnostic(error.message, error.position or start) from None
+    except OpError as error:
+        raise Diagnostic(first_line(error), positions.get(error.op, start)) from None
     except Exception as error:  # IR that verifies may still be at the wrong stage for a pass.
         cause = (
             first_line(error)

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import torch
 from torch.autograd import forward_ad
 
-from actc.frontend.bridge import run_as_traced
-from actc.frontend.tape import Taped
+from actc.frontend.wrapping.bridge import run_as_traced
+from actc.frontend.wrapping.tape import Taped
 from actc.torch.calls import Call, Tensor, as_array, as_guest, as_tensor, resolve
 from actc.torch.numbers import as_floats, from_floats
 

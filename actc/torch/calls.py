@@ -22,15 +22,15 @@ import numpy as np
 import torch
 
 from actc.errors import ActcError
-from actc.frontend import dtypes, trees
-from actc.frontend.arguments import Spec
-from actc.frontend.bridge import find_program, reverse_kernel, symbolic_results
+from actc.frontend.calls.arguments import Spec
+from actc.frontend.calls.program import Program
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.kernel import Kernel
-from actc.frontend.layouts import as_view, viewing
-from actc.frontend.program import Program
-from actc.frontend.tape import Taped
+from actc.frontend.tracing import dtypes, trees
 from actc.frontend.transforms import vmap
+from actc.frontend.wrapping.bridge import find_program, reverse_kernel, symbolic_results
+from actc.frontend.wrapping.layouts import as_view, viewing
+from actc.frontend.wrapping.tape import Taped
 from actc.runtime import shim, threads
 
 Tensor = torch.Tensor

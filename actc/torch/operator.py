@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from actc.frontend import trees
-from actc.frontend.bridge import as_kernel, positional
+from actc.frontend.tracing import trees
+from actc.frontend.wrapping.bridge import as_kernel, positional
 from actc.torch.autograd import PLAIN_TENSORS, dispatch, operator
 from actc.torch.calls import Call, Calls, Tensor, portable, resolve
 from actc.torch.numbers import as_floats

@@ -13,8 +13,8 @@ import numpy as np
 from operations import COMPILED, OPERATIONS, ORACLE, Choices
 
 import actc
-from actc.frontend import trees
-from actc.frontend.program import choose_target
+from actc.frontend.calls.program import choose_target
+from actc.frontend.tracing import trees
 from actc.tools import opt
 
 
@@ -79,6 +79,14 @@ def generate(seed, most_steps=60):
 
 def dot(xs, ys):
     return sum(np.sum(np.multiply(x, y, dtype=float)) for x, y in zip(xs, ys, strict=True))
+
+
+def single_passes(step):
+    return (
+        [each for inner in step.passes() for each in single_passes(inner)]
+        if hasattr(step, "passes")
+        else [step]
+    )
 
 
 def check(program, thorough=False):
@@ -162,8 +170,7 @@ def check_thoroughly(kernel, args):
         lowered.mlir(),
         argparse.Namespace(target="mlir", print_between_passes=False, print_op_generic=False),
     )
-    *passes, last = opt.PASSES["compile"](choose_target().name).passes()
-    for step in [*passes, *last.passes()]:
+    for step in single_passes(opt.PASSES["compile"](choose_target().name)):
         text = opt.process(text, [step], options)
     options.target = "c"
     assert (

@@ -16,14 +16,14 @@ from hypothesis import strategies as st
 
 from actc.dialects.index_map import NEVER, IndexMap, Progression, are_disjoint
 from actc.dialects.ranges import SIZES, Ranges, divide
-from actc.dialects.symbolic import Call, axes, expr, linearize, symbol
+from actc.dialects.symbolic import Axis, Call, axes, expr, linearize, operand, read_symbol, symbol
 
 SIZE_VALUES = [{"m": m, "n": n} for m in (0, 1, 2, 3) for n in (0, 1, 2, 5)]
 OPERAND_VALUES = (-7, 0, 9)
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 CALLS = {"floordiv": lambda a, b: a // b if b > 0 else 0, "min": min, "max": max}
 
-m, n, v0 = map(symbol, ("m", "n", "v0"))
+m, n, v0 = symbol("m"), symbol("n"), operand(0)
 i0, i1, i2 = axes(3)
 
 
@@ -44,7 +44,7 @@ def is_defined(point, *trees):
 
 def build(tree, call=Call.of):
     if not isinstance(tree, tuple):
-        return symbol(tree) if isinstance(tree, str) else expr(tree)
+        return symbol(read_symbol(tree)) if isinstance(tree, str) else expr(tree)
     kind, left, right = tree[0], build(tree[1], call), build(tree[2], call)
     return ARITHMETIC[kind](left, right) if kind in ARITHMETIC else call(kind, left, right)
 
@@ -61,10 +61,10 @@ def points(shape, *trees):
     """Every point of a domain, at each value of the sizes and of the operand."""
     operands = OPERAND_VALUES if "v0" in str(trees) else (0,)
     return [
-        at(index, sizes) | {"v0": operand}
+        at(index, sizes) | {"v0": chosen}
         for sizes in SIZE_VALUES
         for index in indices(shape, sizes)
-        for operand in operands
+        for chosen in operands
     ]
 
 
@@ -157,15 +157,15 @@ def test_split_and_stride(tree):
     for atom in value.atoms():
         coefficient, rest = value.split(atom)
         assert coefficient * symbol(atom) + rest == value and atom not in rest.atoms()
-    if (stride := value.stride("i0")) is not None:
+    if (stride := value.stride(Axis.at(0))) is not None:
         for point in points((3, 2), tree):
             step = value_of(tree, point | {"i0": point["i0"] + 1}) - value_of(tree, point)
             assert step == stride.evaluate(point)
 
 
 def test_strides():
-    assert (3 * n * i0 - i1).stride("i0") == 3 * n and (i1 + n).stride("i0") == 0
-    assert (i0 * i0).stride("i0") is None and Call.of("min", i0, n).stride("i0") is None
+    assert (3 * n * i0 - i1).stride(Axis.at(0)) == 3 * n and (i1 + n).stride(Axis.at(0)) == 0
+    assert (i0 * i0).stride(Axis.at(0)) is None and Call.of("min", i0, n).stride(Axis.at(0)) is None
 
 
 @given(index_trees, divisors.filter(bool))
@@ -220,7 +220,7 @@ def test_deeper_trees(seed):
 
 @given(extents, st.sampled_from(INNER_EXTENTS), index_trees)
 def test_an_extent_that_depends_on_an_outer_index(outer, inner, tree):
-    ranges = Ranges.of((build(outer),)).extended("i1", build(inner))
+    ranges = Ranges.of((build(outer),)).extended(Axis.at(1), build(inner))
     inside = [point | {"i1": k} for point in points((outer,), tree) for k in range(value_of(inner, point))]
     if inside:
         assert not ranges.nonnegative(build(tree) - min(value_of(tree, point) for point in inside) - 1)

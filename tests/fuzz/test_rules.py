@@ -9,8 +9,8 @@ from calls import Given, calls, function_of
 from hypothesis import given, settings
 
 import actc
-from actc.frontend import trees
-from actc.frontend.rules.table import RULES
+from actc.frontend.numpy.table import RULES
+from actc.frontend.tracing import trees
 
 IS_LONG = "ACTC_FUZZ_EXAMPLES" in os.environ
 UNINITIALISED = ("empty", "empty_like", "ndarray")

@@ -3,7 +3,7 @@
 import numpy as np
 
 import actc
-from actc.frontend import trees
+from actc.frontend.tracing import trees
 
 
 def floats(rng, *shape, scale=1.0, dtype=np.float32):

@@ -10,7 +10,7 @@ import scipy.special
 import torch
 
 import actc
-from actc.frontend import trees
+from actc.frontend.tracing import trees
 
 X = np.array([[3.0, -1, 2], [0.5, 4, -2]])
 TABLE, STATE, ARRAYS = np.ones(3), types.SimpleNamespace(), [np.ones(3)]

@@ -200,4 +200,5 @@ def test_gradients_end_with_no_tape_and_no_call():
         lowered = actc.derivative(function).lower(actc.Spec(("n",), "float32"), target="avx2")
         assert "ad." in lowered.mlir("differentiate")
         assert not any(word in lowered.mlir("inline-suffix-passes") for word in ("ad.", "call"))
-        assert "_mm256_" in lowered.c_source and "expf" not in lowered.c_source
+        vectors = lowered.mlir("vectorize")
+        assert "vector<" in vectors and not any(word in vectors for word in ("act.exp", "act.gelu"))

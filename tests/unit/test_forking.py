@@ -7,9 +7,9 @@ import pytest
 # `stall()` stops the compiling thread until the fork is over. Where the fork has to wait for that
 # thread instead, `go` lets it on as the fork begins.
 FORK = """
-import os, signal, sys, threading, time
+import gc, os, signal, sys, threading, time
 from pathlib import Path
-import actc.lowering.c_files, actc.lowering.pipeline  # Each case stops at one place only.
+import actc.lowering.parts  # Each case stops at one place only.
 
 parent, stalled, go = os.getpid(), threading.Event(), threading.Event()
 def stall():
@@ -32,7 +32,7 @@ if (child := os.fork()) == 0:
     os.environ["IN_CHILD"] = "1"
     if {child_outlives_compile}:
         os.read(parent_is_done, 1)
-    sys.exit(actc.jit(lambda x: x * 3)(np.float32([-1, 2])).tolist() != [-3, 6])
+    sys.exit(actc.jit(lambda x: x * 3)(np.float32([-1, 2])).tolist() != [-3, 6] or not gc.isenabled())
 status = None if {child_outlives_compile} else os.waitpid(child, 0)[1]
 resume()
 thread.join()
@@ -50,7 +50,7 @@ IN_THE_C_COMPILER = """
 IN_A_CACHED_PROPERTY = """
     from actc.dialects import kernel
     to_text = kernel.to_text
-    kernel.to_text = lambda *args: stall() or to_text(*args)
+    kernel.to_text = lambda *args, **kwargs: stall() or to_text(*args, **kwargs)
 """
 STARTING_THE_COMPILER = """
     pipe = os.pipe

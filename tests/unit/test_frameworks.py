@@ -191,7 +191,7 @@ def test_a_deep_copy_reads_its_own_attributes():
 
 
 def test_a_jit_kernel_reads_strided_tensors_in_place(monkeypatch):
-    from actc.frontend import dtypes
+    from actc.frontend.tracing import dtypes
 
     def uncopied(array):
         assert array.flags.c_contiguous or array.size < 4096

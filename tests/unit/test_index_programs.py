@@ -182,7 +182,7 @@ def test_message_passing_stores_nothing_for_each_edge():
 def test_a_sum_of_products_through_build_is_a_matrix_product(rng):
     a, b = floats(rng, 2, 32, 32)
     product = actc.jit(lambda a, b: actc.build((32, 32), lambda i, j: np.sum(a[i] * b[:, j])))
-    assert "arr.matmul" in product.lower(a, b).mlir("form-products")
+    assert "arr.contract" in product.lower(a, b).mlir("form-products")
     np.testing.assert_allclose(product(a, b), a @ b, atol=1e-4)
 
 

@@ -104,8 +104,9 @@ def test_what_the_fuzzer_found():
 
 
 def test_a_small_reduction_does_not_keep_its_rows_on_one_thread(rng):
-    source = nn.cross_entropy.lower(floats(rng, 256, 1024), np.zeros(256, int)).c_source
-    assert "&frame, 256, " in source.partition("if (threads)")[2].partition("\n")[0]
+    text = nn.cross_entropy.lower(floats(rng, 256, 1024), np.zeros(256, int)).mlir("choose-schedule")
+    (over_rows,) = [kernel for kernel in text.split("func.func private")[1:] if "act.exp" in kernel.split()]
+    assert "threads" in over_rows and "stage.partials" not in over_rows
 
 
 def test_a_constant_table_is_never_read_outside_itself(python):
@@ -118,6 +119,6 @@ def test_a_constant_table_is_never_read_outside_itself(python):
 
 def test_a_product_beside_crowded_gates_keeps_its_sums_in_registers(rng):
     cell = actc.jit(lambda h, u: (lambda a: (nn.sigmoid(a) * a * a + a, np.tanh(a)))(h @ u))
-    source = cell.lower(floats(rng, 32, 64), floats(rng, 64, 64), target="avx2").c_source
-    (function,) = [part for part in source.split("\nstatic ") if "#pragma GCC unroll" in part]
-    assert "_mm256_div_ps" in function and not function.startswith("ACTC_CROWDED")
+    text = cell.lower(floats(rng, 32, 64), floats(rng, 64, 64), target="avx2").mlir("advise-compiler")
+    (kernel,) = [kernel for kernel in text.split("func.func private") if "act.unroll" in kernel]
+    assert "act.divide" in kernel and "act.crowded" not in kernel

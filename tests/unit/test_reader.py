@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from actc.tools import opt, reader
+from actc import reader
+from actc.tools import opt
 
 TEXT = "// größe\nfunc.func @f(%x: f32) -> f32 {\n  func.return %x : f32\n}\n"
 

@@ -10,8 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy.special import expit
 
 import actc
-from actc.frontend import dtypes, trees
-from actc.rnn import Cell, Network, network
+from actc.frontend.tracing import dtypes, trees
+from actc.rnn import Cell, Network, network, spans
 from actc.rnn.conversion import convert_weights
 from actc.runtime.compiler import Compiler
 
@@ -111,14 +111,15 @@ def test_custom_cells_and_directions(cell, direction, rng):
 def test_long_sequences_run_in_spans(direction, rng, monkeypatch):
     net, x, lengths = Network("tanh", 5, 9, 2, direction), floats(rng, 11, 3, 5), np.array([11, 0, 5])
     whole = net(x, lengths=lengths)
-    monkeypatch.setattr(network, "_SPAN_ELEMENTS", 100)
+    for module in (network, spans):
+        monkeypatch.setattr(module, "SPAN_ELEMENTS", 100)
     close(net(x, lengths=lengths), whole)
 
 
 def test_new_lengths_and_batches_compile_nothing(rng, monkeypatch):
     net = Network("sigmoid", 4, 6)
     net(floats(rng, 1, 1, 4))
-    monkeypatch.setattr(Compiler, "build", None)
+    monkeypatch.setattr(Compiler, "workshop", None)
     for shape in [(9, 4), (0, 3), (3, 0), (1000, 1)]:
         y, state = net(floats(rng, *shape, 4))
         assert y.shape == (*shape, 6) and state.shape == (1, shape[1], 6)

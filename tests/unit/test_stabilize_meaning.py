@@ -19,7 +19,7 @@ from scipy import special
 import actc
 from actc.passes import roots, softmax, stabilize
 from actc.passes.rewriter import functions
-from actc.tools.reader import parse
+from actc.reader import parse
 
 # Each formula, and an op that it must become.
 SAMPLES = {

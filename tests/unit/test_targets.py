@@ -12,8 +12,8 @@ from compare import floats, same_bits
 
 import actc
 from actc import nn
-from actc.frontend import trees
-from actc.frontend.program import choose_target
+from actc.frontend.calls.program import choose_target
+from actc.frontend.tracing import trees
 from actc.tools.cli import main
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the tool chains here are x86's")

@@ -23,12 +23,12 @@ def helper(x):
 
 @pytest.fixture
 def builds(monkeypatch, tmp_path):
-    """The sources that reach the C compiler, from an empty cache."""
+    """An entry for each library that is compiled, from an empty cache."""
     actc.nn.relu(X)
-    found, build = [], Compiler.build
+    found, workshop = [], Compiler.workshop
     monkeypatch.setenv("ACTC_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(
-        Compiler, "build", lambda self, source, flags: found.append(source) or build(self, source, flags)
+        Compiler, "workshop", lambda self, flags: found.append(flags) or workshop(self, flags)
     )
     return found
 

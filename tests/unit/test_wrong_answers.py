@@ -11,7 +11,7 @@ from compare import floats, same_bits
 
 import actc
 from actc import nn
-from actc.frontend import trees
+from actc.frontend.tracing import trees
 
 U = np.uint8([200, 100, 3, 255])
 X = np.arange(6.0).reshape(2, 3)

@@ -82,15 +82,6 @@ func.func @negative_size(%x: !arr.array<f32[n]>) {
 
 // -----
 
-func.func @panels(%left: !arr.array<f32[1, 2, 3]>, %panels: !arr.array<f32[1, 2, 3, 16]>) {
-  %fine = arr.matmul %left, %panels : !arr.array<f32[1, 2, 32]>
-  // expected-error @+1 {{its panels, which hold 32 of 33 columns}}
-  %y = arr.matmul %left, %panels : !arr.array<f32[1, 2, 33]>
-  func.return
-}
-
-// -----
-
 func.func @lookup() {
   %positions = arr.iota value(i0) : !arr.array<i64[3]>
   %fine = act.lookup %positions table(1.0, 2.0, 4.0) : !arr.array<f32[3]>

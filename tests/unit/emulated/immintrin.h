@@ -54,6 +54,8 @@ typedef union { simde__m512 ps; simde__m512d pd; simde__m512i si; __m256 half_ps
 #define _mm512_madd_epi16(x, y) MAP(x, si, 2, r.half_si[k] = _mm256_madd_epi16(a.half_si[k], ((lanes){.si = (y)}).half_si[k]))
 #undef _mm512_cmpgt_epi32_mask
 #define _mm512_cmpgt_epi32_mask(x, y) ((__mmask16)MAP(x, u[0], 16, r.u[0] |= (uint32_t)(a.i[k] > ((lanes){.si = (y)}).i[k]) << k))
+#undef _mm512_kunpackb
+#define _mm512_kunpackb(high, low) ((__mmask16)((high) << 8 | ((low) & 0xff)))
 #undef _mm512_roundscale_ps
 #define _mm512_roundscale_ps(x, mode) MAP(x, ps, 16, r.f[k] = (mode == 8 ? rint : mode == 9 ? floor : mode == 10 ? ceil : trunc)(a.f[k]))
 #undef _mm512_maskz_loadu_ps

@@ -1,0 +1,160 @@
+"""What `kernel.lower` returns: one program, at any stage on its way to C."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from actc.dialects import kernel
+from actc.dialects.symbolic import Expr
+from actc.frontend.calls.arguments import Arguments, Static
+from actc.frontend.calls.program import Program
+from actc.frontend.tracing import dtypes
+from actc.frontend.tracing.tracebacks import with_short_tracebacks
+from actc.lowering.targets import Target
+from actc.runtime.forking import fork_must_wait
+
+if TYPE_CHECKING:
+    from actc.lowering.c.files import WholeProgram
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Estimates for one call on one thread. One that depends on a named size is an expression."""
+
+    operations: Any
+    bytes: Any
+    """Read and written: arguments and results once, and temporaries twice."""
+    temporary_bytes: Any
+
+
+def plain_values(arguments: Arguments) -> list[Any]:
+    return [
+        dtypes.contiguous(x) if type(x) is np.ndarray else x.value if type(x) is Static else x
+        for x in arguments.leaves
+    ]
+
+
+class Lowered:
+    def __init__(
+        self,
+        trace: Callable[[Arguments], Program],
+        arguments: Arguments,
+        read: Callable[..., Arguments],
+        target: Target,
+    ) -> None:
+        self._trace, self._read, self._target = trace, read, target
+        self._program, self._signature = trace(arguments), arguments.signature()
+        self._arguments = arguments
+        self._inputs = [
+            (leaf.dtype, self._program.dims[at]) if at in self._program.dims else (np.dtype(type(leaf)), ())
+            for at, leaf in enumerate(arguments.leaves)
+            if type(leaf) is not Static
+        ]
+
+    def mlir(self, after: str | None = None) -> str:
+        """The IR as traced, or after the named pass."""
+        if after is None:
+            return kernel.to_text(self._program.module_for(self._target))
+        return kernel.to_text(self._program.lower(self._target, after).parent_op())  # pyright: ignore[reportArgumentType]
+
+    @with_short_tracebacks
+    def with_schedule(self, path: str | os.PathLike[str]) -> Lowered:
+        """This program with the schedules in a file: `mlir(after="choose-schedule")`, edited."""
+        with fork_must_wait():
+            from actc.frontend.calls.schedules import rescheduled
+
+        text = Path(path).read_text(encoding="utf-8-sig")
+
+        def trace(arguments: Arguments) -> Program:
+            return rescheduled(self._trace(arguments), self._target, text, os.fspath(path))
+
+        return Lowered(trace, self._arguments, self._read, self._target)
+
+    def _whole_program(self) -> WholeProgram:
+        with fork_must_wait():
+            from actc.lowering.c.files import WholeProgram
+
+        return WholeProgram(self._program.lower(self._target))
+
+    @cached_property
+    def c_source(self) -> str:
+        return self._whole_program().source()
+
+    @cached_property
+    def cost(self) -> Cost:
+        function = self._program.lower(self._target, "plan-memory")
+        values: list[Expr] = [*kernel.attribute(function, "cost"), sum(kernel.attribute(function, "memory"))]  # pyright: ignore
+        return Cost(*(value.offset if value.is_constant else value for value in values))
+
+    @with_short_tracebacks
+    def compile(self) -> Callable[..., Any]:
+        """A function of arguments like those given to `lower`, at any value of the named sizes."""
+        self._program.code(self._target)
+        by_layouts = {tuple(self._arguments.layouts.items()): self._program}
+
+        @with_short_tracebacks
+        def compiled(*args: Any, **kwargs: Any) -> Any:
+            arguments = self._read(args, kwargs)
+            if arguments.signature() != self._signature:
+                raise TypeError(
+                    f"the kernel was lowered for arguments of {', '.join(map(_describe, self._inputs))}"
+                )
+            layouts = tuple(arguments.layouts.items())
+            if layouts not in by_layouts or not by_layouts[layouts].is_current():
+                by_layouts[layouts] = self._trace(replace(self._arguments, layouts=arguments.layouts))
+            program = by_layouts[layouts]
+            sizes = program.match(arguments, {at: array.shape for at, array in arguments.arrays.items()})
+            if sizes is None:
+                assumed = [f"{claim} >= 0" for claim in program.requires] + [
+                    "the Python numbers that it needed"
+                ] * bool(program.fixed)
+                given = ", ".join(str(array.shape) for array in arguments.arrays.values())
+                raise ValueError(
+                    f"the kernel was lowered for {', '.join([*map(_describe, self._inputs), *assumed])}, not for {given}"
+                )
+            result = program.bind(self._target, arguments.leaves, sizes)(*plain_values(arguments))
+            return program.write_back(result, arguments.leaves)
+
+        return compiled
+
+    def export(self, folder: str | os.PathLike[str], name: str) -> None:
+        """Write `name.c` and `name.h`, which need only a C compiler and libm."""
+        with fork_must_wait():
+            from actc.lowering.c.export import exported_files
+            from actc.lowering.c.names import is_free_name
+
+        if not is_free_name(name):
+            raise ValueError(
+                f"{name!r} cannot name a C function; use ASCII letters, digits and _, and no keyword"
+            )
+        if hasattr(ctypes.CDLL("libm.so.6"), name):
+            raise ValueError(f"{name!r} is already a name in the C library; choose another")
+        program = self._program
+        notes = [_describe(pair) for pair in (*self._inputs, *program.outputs)]
+        for status, failure in enumerate(program.failures, 1):
+            first_line = failure.text.partition("\n")[0]
+            notes.append(f"Returns {status} for {failure.kind.__name__}: {first_line}")
+        embedded: dict[int, list[Any]] = {
+            len(self._inputs) + at: (
+                array.view(np.uint16) if dtypes.stored(array.dtype).is_narrow_float else array
+            )
+            .reshape(-1)
+            .tolist()
+            for at, array in enumerate(program.captured_arrays())
+        }
+        texts = exported_files(self._whole_program(), name, notes, embedded)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for suffix, text in zip("ch", texts, strict=True):
+            Path(folder, f"{name}.{suffix}").write_text(text, encoding="ascii")
+
+
+def _describe(pair: tuple[np.dtype, Any]) -> str:
+    return f"{pair[0].name}{list(pair[1])}"

@@ -1,0 +1,101 @@
+"""Runs a program whose kernels are timed, and gives the report of `kernel.profile`."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import func
+
+from actc.dialects import kernel, stage
+from actc.dialects.locations import all_lines
+from actc.frontend.calls.arguments import Arguments
+from actc.frontend.calls.program import Program
+from actc.frontend.calls.reports import Profile, Row
+from actc.frontend.tracing import dtypes
+from actc.lowering.buffers.costs import bytes_of
+from actc.lowering.c.timing import TALLY
+from actc.lowering.stages.outlining import callee_of, kernels_of
+from actc.lowering.targets import Target
+
+_MOST_RUNS = 20
+_ENOUGH_SECONDS = 0.2
+_one_at_a_time = threading.Lock()
+"""Equal programs share a library, and so its tallies."""
+
+
+def _is_copy(passed: np.ndarray, given: Any) -> bool:
+    """Converting `given` once more finds the same memory, unless converting copies."""
+    return passed.size > 1 and not np.may_share_memory(passed, dtypes.as_array(given))
+
+
+def copied_arguments(names: list[str], arguments: Arguments, passed: list[Any]) -> list[str]:
+    """Of the arguments, those for which the kernel is `passed` a copy."""
+    return [names[at] for at in arguments.arrays if _is_copy(passed[at], arguments.given[at])]
+
+
+def _copied_captures(program: Program) -> list[str]:
+    return [
+        f"a captured {dtype}{list(shape)}"
+        for passed, (array, shape, dtype) in zip(program.captured_arrays(), program.captured, strict=True)
+        if _is_copy(passed, array)
+    ]
+
+
+def _quickest_run(run: Callable[[], Any], tallies: np.ndarray) -> tuple[float, list[list[int]]]:
+    """The first run only warms the caches and the workspace."""
+    run()
+    runs: list[tuple[float, list[list[int]]]] = []
+    while len(runs) < _MOST_RUNS and sum(seconds for seconds, _ in runs) < _ENOUGH_SECONDS:
+        tallies[...] = 0
+        start = time.perf_counter()
+        run()
+        runs.append((time.perf_counter() - start, tallies.tolist()))
+    return min(runs)
+
+
+def _bytes_of_temporaries(call: func.CallOp, callee: func.FuncOp, sizes: dict[str, int]) -> int:
+    """Of what a call writes, all that is no result of the program."""
+    outputs = call.operands[len(call.operands) - kernel.attribute(callee, "outputs") :]
+    temporaries = (buffer for buffer in outputs if isinstance(stage.whole_of(buffer).owner, stage.AllocOp))
+    return sum(bytes_of(buffer).evaluate(sizes) for buffer in temporaries)
+
+
+def profile(
+    program: Program, sizes: dict[str, int], target: Target, run: Callable[[], Any], copies: list[str]
+) -> Profile:
+    """`run` calls the program's timed code."""
+    driver = program.lower(target, "plan-memory")
+    calls = defaultdict[str, list[func.CallOp]](list)
+    for op in driver.walk():
+        if isinstance(op, func.CallOp):
+            calls[callee_of(op)].append(op)
+    kernels = kernels_of(driver)
+
+    memory = ctypes.c_int64 * (len(kernels) * len(TALLY))
+    address = program.code(target, is_timed=True).address("actc_tallies")
+    tallies = np.ctypeslib.as_array(memory.from_address(address)).reshape(len(kernels), len(TALLY))
+    with _one_at_a_time:
+        seconds, counted = _quickest_run(run, tallies)
+
+    rows: list[Row] = []
+    for name, counts in zip(kernels, counted, strict=True):
+        tally = dict(zip(TALLY, counts, strict=True))
+        stored = max(_bytes_of_temporaries(call, kernels[name], sizes) for call in calls[name])
+        rows.append(
+            Row(
+                name=name,
+                calls=tally["calls"],
+                seconds=tally["nanoseconds"] / 1e9,
+                lines=[str(line) for line in all_lines(calls[name])],
+                operations=tally["operations"],
+                bytes=tally["bytes"],
+                temporary_bytes=stored + tally["scratch"],
+            )
+        )
+    return Profile(program.name, target, seconds, rows, [*copies, *_copied_captures(program)])

@@ -1,0 +1,102 @@
+"""Traces the two loops, `arr.vmap` and `arr.scan`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from actc.dialects import arr
+from actc.dialects.base import yielded
+from actc.dialects.symbolic import Expr
+from actc.frontend.functions.regions import inline, region, values
+from actc.frontend.tracing import trees
+from actc.frontend.tracing.operands import common_dtype, converted, lift, same_shape, show
+from actc.frontend.tracing.trace import current, located
+from actc.frontend.tracing.traced import Traced
+from actc.primitives import arrays
+
+
+def _common_length(
+    items: Sequence[Traced], what: str, length: Expr | None = None
+) -> tuple[Expr, list[Traced]]:
+    if not all(item.dims for item in items) or (length is None and not items):
+        raise ValueError(located(f"{what} needs arrays with an axis to loop over"))
+    length = items[0].dims[0] if length is None else length
+    if not all(current().same(item.dims[0], length) for item in items):
+        raise ValueError(
+            located(
+                f"{what} got arrays of different lengths: {', '.join(str(item.dims[0]) for item in items)}"
+            )
+        )
+    return length, [item.like(arrays.broadcast_to(item.term, (length, *item.dims[1:]))) for item in items]
+
+
+def map_first_axis(body: Callable[..., Any], items: Sequence[Traced], depth: int = 1) -> Any:
+    """`body` of each element along the first `depth` axes of all items, with its results stacked."""
+    if depth == 0:
+        return body(*items)
+    length, items = _common_length(items, "vmap")
+    made, results = region(
+        items, lambda *inner: map_first_axis(body, inner, depth - 1), [item.dims[1:] for item in items]
+    )
+    types = [arr.stacked(value.type, length) for value in yielded(made.block)]
+    return results.with_values(
+        current().builder.insert(arr.VmapOp, values(items), types, arr.VmapOp.encode(length=length), [made])
+    )
+
+
+def trace_scan(
+    step: Callable[..., Any], init: Any, xs: Any, reverse: bool, length: Expr | None
+) -> tuple[Any, Any]:
+    (starts, carry_structure), (inputs, input_structure) = trees.flatten(init), trees.flatten(xs)
+    carries = [lift(start) for start in starts]
+    length, inputs = _common_length([lift(x) for x in inputs], "scan", length)
+    promoted = list(carries)
+
+    def body(*arguments: Traced) -> Any:
+        for carry in arguments[: len(carries)]:
+            carry.is_unbounded = carry.weak  # A Python integer may grow at every step.
+        state = trees.unflatten(carry_structure, arguments[: len(carries)])
+        pair = inline(step, (state, trees.unflatten(input_structure, arguments[len(carries) :])))
+        if type(pair) not in (tuple, list) or len(pair) != 2:
+            raise TypeError(located("scan's step must return a pair, (carry, output)"))
+        found = trees.leaves_like(carry_structure, pair[0])
+        if found is None:
+            shown = (
+                f"{trees.describe(carry_structure)} and returns {trees.describe(trees.flatten(pair[0])[1])}"
+            )
+            raise TypeError(located(f"scan's step takes a carry of {shown}"))
+        return [follow(at, lift(new)) for at, new in enumerate(found)], pair[1]
+
+    def follow(at: int, new: Traced) -> Traced:
+        old = carries[at]
+        dtype, weak = common_dtype([old, new])
+        if (
+            not same_shape(old.dims, new.dims)
+            or (dtype != old.dtype and not old.weak)
+            or (dtype != new.dtype and not new.weak)
+        ):
+            shown = f"{old.dtype}{show(old.dims)} and returns {new.dtype}{show(new.dims)}"
+            raise TypeError(located(f"scan's step takes a carry of {shown}"))
+        if (dtype, weak) != (old.dtype, old.weak):
+            promoted[at] = Traced(converted(old, dtype), dtype, weak=weak)
+        return Traced(arrays.broadcast_to(converted(new, dtype), old.dims), dtype, weak=weak)
+
+    while True:  # A Python number as the first carry takes the type of the next, so trace again.
+        made, results = region(
+            [*carries, *inputs], body, [*(c.dims for c in carries), *(x.dims[1:] for x in inputs)]
+        )
+        if all(a is b for a, b in zip(carries, promoted, strict=True)):
+            break
+        made.drop_all_references()
+        carries = list(promoted)
+    count = len(carries)
+    types = [
+        value.type if at < count else arr.stacked(value.type, length)
+        for at, value in enumerate(yielded(made.block))
+    ]
+    properties = arr.ScanOp.encode(length=length, carries=count, reverse=bool(reverse))
+    last, outputs = results.with_values(
+        current().builder.insert(arr.ScanOp, values([*carries, *inputs]), types, properties, [made])
+    )
+    return trees.unflatten(carry_structure, last), outputs

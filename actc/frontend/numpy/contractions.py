@@ -1,0 +1,175 @@
+"""Matrix products and their kin. Each is a sum over the product of two broadcast arrays."""
+
+from __future__ import annotations
+
+import operator
+import re
+import string
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from actc.dialects.index_map import IndexMap
+from actc.dialects.symbolic import Expr, axis
+from actc.dialects.types import I32
+from actc.frontend.numpy.dispatch import as_output, write
+from actc.frontend.numpy.table import Array, Operand, rule
+from actc.frontend.numpy.ufuncs import store
+from actc.frontend.numpy.views import ravel
+from actc.frontend.tracing import dtypes
+from actc.frontend.tracing.operands import as_array, as_axes, common_dtype, converted, same_shape, show
+from actc.frontend.tracing.trace import current, located
+from actc.frontend.tracing.traced import Order, Traced
+from actc.primitives import arrays
+from actc.primitives.arithmetic import product
+
+Labels = Sequence[Hashable]
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+product_rule = partial(rule, is_approximate=True)
+
+
+def contract(
+    operands: Sequence[Traced], labels: Sequence[Labels], result: Labels, stretch: Labels = ()
+) -> Traced:
+    """Einstein summation, a pair at a time. Only axes labelled in `stretch` broadcast from 1."""
+    sizes: dict[Hashable, Expr] = {}
+    for operand, own in zip(operands, labels, strict=True):
+        for label, size in zip(own, operand.dims, strict=True):
+            if sizes.setdefault(label, size) == 1 and label in stretch:
+                sizes[label] = size
+            elif not (size == 1 and label in stretch) and not current().same(size, sizes[label]):
+                shapes = " and ".join(show(x.dims) for x in operands)
+                raise ValueError(
+                    located(f"shapes {shapes} not aligned: size {size} is different from {sizes[label]}")
+                )
+    dtype, _ = common_dtype(operands)
+    element = dtypes.computed(dtype)
+    pending = [
+        (converted(x, dtype).cast(element if element.bits >= 32 else I32), own)
+        for x, own in zip(operands, labels, strict=True)
+    ]
+    while True:
+        pair, pending = pending[:2], pending[2:]
+        present = list(dict.fromkeys(label for _, own in pair for label in own))
+        kept = (
+            [x for x in present if x in result or any(x in own for _, own in pending)]
+            if pending
+            else list(result)
+        )
+        order = kept + [label for label in present if label not in kept]
+        spread = [
+            arrays.spread(term, tuple(sizes[x] for x in order), map(order.index, own)) for term, own in pair
+        ]
+        total = arrays.reduce(
+            product(*spread) if len(pair) == 2 else spread[0], "add", range(len(kept), len(order))
+        )
+        if not pending:
+            return Traced(total.cast(element), dtype)
+        pending.insert(0, (total, kept))
+
+
+@product_rule("matmul")
+def _matmul(a: Array, b: Array, out: Any = None) -> Traced:
+    if not a.dims or not b.dims:
+        raise ValueError(located("matmul: an operand does not have enough dimensions"))
+    batch = list(range(-max(a.ndim, b.ndim) + 2, 0))
+    rows, columns = ["m"] * (a.ndim > 1), ["n"] * (b.ndim > 1)
+    labels = [[*range(2 - a.ndim, 0), *rows, "k"], [*range(2 - b.ndim, 0), "k", *columns]]
+    result = contract([a, b], labels, [*batch, *rows, *columns], batch)
+    if out is None:
+        return result
+    target, core = as_output(out[0]), len(rows + columns)
+    same_shape(target.dims[target.ndim - core :], result.dims[result.ndim - core :])
+    return store(target, result)
+
+
+@product_rule(np.tensordot)
+def _tensordot(a: Array, b: Array, axes: Any = 2) -> Traced:
+    ours, theirs = axes if type(axes) in (tuple, list, np.ndarray) else (range(-axes, 0), range(axes))
+    shared = dict(zip(as_axes(theirs, b.ndim), as_axes(ours, a.ndim), strict=True))
+    labels = [list(range(a.ndim)), [shared.get(at, a.ndim + at) for at in range(b.ndim)]]
+    kept = [label for own in labels for label in own if label not in shared.values()]
+    return contract([a, b], labels, kept).as_array()
+
+
+def _along(second: int, a: Array, b: Array) -> Any:
+    """The sum over a's last axis, and one of b's."""
+    result = _tensordot(a, b, (-1, max(second, -b.ndim))) if a.dims and b.dims else a * b
+    return result if np.ndim(result) else result[()]
+
+
+product_rule(np.dot)(partial(_along, -2))
+product_rule(np.inner)(partial(_along, -1))
+
+
+@product_rule(np.vdot)
+def _vdot(a: Array, b: Array) -> Any:
+    return _along(-1, ravel(a), ravel(b))
+
+
+@rule(np.outer)
+def _outer(a: Array, b: Array, out: Any = None) -> Any:
+    return np.multiply(ravel(a)[:, None], ravel(b), out=out)
+
+
+def _labels(text: str, rank: int) -> list[Hashable]:
+    before, dots, after = text.partition("...")
+    hidden = rank - len(before + after)
+    if not re.fullmatch("[a-zA-Z]*", before + after) or hidden < 0 or (hidden and not dots):
+        raise ValueError(located(f"the einsum subscripts {text!r} do not fit an array of {rank} dimensions"))
+    return [*before, *range(-hidden, 0), *after]
+
+
+def _from_sublists(operands: Sequence[Any]) -> tuple[Any, ...]:
+    """`a, [0, 1], b, [1, 2], [0, 2]` as `"AB,BC->AC", a, b`."""
+
+    def letter(label: Any) -> str:
+        if label is not Ellipsis and not 0 <= operator.index(label) < len(_LETTERS):
+            raise ValueError(located(f"an einsum subscript must be from 0 to {len(_LETTERS) - 1}"))
+        return "..." if label is Ellipsis else _LETTERS[label]
+
+    inputs = ",".join("".join(map(letter, sublist)) for sublist in operands[1::2])
+    output = "->" + "".join(map(letter, operands[-1])) if len(operands) % 2 else ""
+    return inputs + output, *operands[: len(operands) // 2 * 2 : 2]
+
+
+def _rearranged(a: Traced, labels: Labels, result: Labels) -> Traced:
+    """With one operand and no sum, `einsum` gives a view, through which even a diagonal can be written."""
+    shape = tuple(a.dims[labels.index(label)] for label in result)
+    return a.make_view(shape, IndexMap(tuple(axis(result.index(label)) for label in labels)), Order.UNKNOWN)
+
+
+@product_rule(np.einsum, is_rehearsed=False)
+def _einsum(*operands: Operand, out: Any = None, optimize: Any = False) -> Traced:
+    """Whatever order `optimize` asks for, the operands are taken from left to right."""
+    subscripts, *given = operands if type(operands[0]) is str else _from_sublists(operands)
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    lifted = [as_array(operand) for operand in given]
+    if inputs.count(",") + 1 != len(lifted):
+        raise ValueError(located(f"the einsum subscripts {subscripts!r} do not fit {len(lifted)} operands"))
+    labels = [_labels(text, x.ndim) for text, x in zip(inputs.split(","), lifted, strict=True)]
+    every = [label for own in labels for label in own]
+    hidden = len({label for label in every if type(label) is int})
+    if not arrow:
+        output = "..." + "".join(sorted(x for x in every if type(x) is str and every.count(x) == 1))
+    result = _labels(output, len(output.replace("...", "")) + hidden)
+    if len(set(result)) < len(result) or not set(result) <= set(every):
+        raise ValueError(
+            located(f"the einsum output {output!r} repeats a subscript, or has one that no input has")
+        )
+    if out is not None:
+        dtype = dtypes.promote(as_output(out).dtype, *(x.dtype for x in lifted))
+        if dtype != out.dtype:
+            raise TypeError(
+                located(f"einsum cannot cast {dtype} to {out.dtype} according to the rule 'safe'")
+            )
+        lifted = [x.astype(dtype) for x in lifted]
+    made = contract(lifted, labels, result, [x for x in every if all(own.count(x) < 2 for own in labels)])
+    if out is not None:
+        return write(out, made, "np.einsum")
+    if len(lifted) == 1 and made.dims and set(result) == set(every):
+        return _rearranged(lifted[0], labels[0], result)
+    made.order = Order.UNKNOWN if made.ndim > 1 else None
+    return made

@@ -1,0 +1,126 @@
+"""Sends a NumPy call to its rule, or to NumPy itself when every argument is a constant."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from actc.frontend.numpy.constants import are_constants, call_on_constants, need_plain_sizes_if_constant
+from actc.frontend.numpy.rehearsal import rehearse
+from actc.frontend.numpy.table import RULES, Call, plain_type
+from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing.operands import fitted, lift, same_shape, show, stored_as
+from actc.frontend.tracing.trace import OUTSIDE_OR_REWRITE, located, refuse
+from actc.frontend.tracing.traced import Order, Traced
+
+_SIZE_DEPENDS_ON_DATA = {"unique", "nonzero", "flatnonzero", "argwhere", "compress", "extract", "trim_zeros"}
+
+
+def as_output(out: Any) -> Traced:
+    """What `out=` names."""
+    if type(out) is Traced and not out.is_scalar:
+        return out
+    if type(out) is np.ndarray:
+        raise refuse("This writes to an array from another library.", "Write to np.array() of it.")
+    raise TypeError(located(f"out must be an array, not {out.__class__.__name__}"))
+
+
+def write(out: Any, result: Any, name: str) -> Traced:
+    """For `out=`, where a function that is not a ufunc has it."""
+    out, result = as_output(out), lift(result)
+    if not same_shape(result.dims, out.dims) or not dtypes.is_same_kind(result.dtype, out.dtype):
+        raise refuse(
+            f"{name} gives {result.dtype}{show(result.dims)}, and cannot be compiled with an `out` "
+            f"of {out.dtype}{show(out.dims)}.",
+            "Assign its result instead: out[...] = result.",
+        )
+    out.assign(fitted(stored_as(result, out.dtype), out.dims))
+    return out
+
+
+def _has_unsupported_dtype(call: Call) -> bool:
+    wanted = plain_type(call.arguments.get("dtype"))
+    return wanted is not None and wanted != "bfloat16" and not dtypes.is_supported(np.dtype(wanted))
+
+
+def _inherit_order(results: Any, arguments: Any) -> None:
+    """NumPy lays most new arrays out like their operands."""
+    if any(type(x) is Traced and x.ndim > 1 and not x.is_row_major for x in trees.flatten(arguments)[0]):
+        for x in trees.flatten(results)[0]:
+            if type(x) is Traced and x.ndim > 1 and x.order is None:
+                x.order = Order.UNKNOWN
+
+
+def _total_in_type_of(out: Traced, call: Call) -> None:
+    """Unless it is given a type, a sum or a product is computed in one that holds its `out` too."""
+    first = lift(next(iter(call.arguments.values())))
+    if call.arguments.get("dtype") is None and dtypes.is_float(out.dtype):
+        call.arguments["dtype"] = dtypes.promote(first.dtype, out.dtype)
+
+
+def _follow(call: Call, name: str) -> Any:
+    unimplemented, out = call.unimplemented, call.arguments.get("out")
+    if unimplemented:
+        shown = ", ".join(f"`{keyword}`" for keyword in unimplemented)
+        raise refuse(f"{name} cannot be compiled with {shown}.", f"Leave that out. {OUTSIDE_OR_REWRITE}")
+    call.prepare()
+    if call.rule.is_rehearsed:
+        rehearse(call)
+    if type(out) is Traced and call.rule.is_approximate and call.rule.role("dtype") == "DType":
+        _total_in_type_of(out, call)
+    result = call.follow()
+    if call.rule.is_approximate and type(result) is Traced and dtypes.is_float(result.dtype):
+        need_plain_sizes_if_constant(call.arguments)
+    _inherit_order(result, call.arguments)
+    if out is None or "out" in call.rule.signature.parameters:
+        return result
+    return write(out[0] if type(out) is tuple else out, result, name)
+
+
+def _dispatch(
+    key: Any, function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    rule = RULES.get(key)
+    call = rule and Call.of(rule, function, args, kwargs)
+    is_covered = call is not None and not call.unimplemented and not _has_unsupported_dtype(call)
+    is_for_rule = call is not None and is_covered and call.rule.runs_on_constants
+    if not is_for_rule and are_constants((args, kwargs), any_size=not is_covered):
+        return call_on_constants(function, args, kwargs)
+    if call is not None:
+        return _follow(call, name)
+    if name.rpartition(".")[2] in _SIZE_DEPENDS_ON_DATA:
+        raise refuse(
+            f"{name} has a result whose size depends on the data, so it cannot be compiled.",
+            "Call it outside the kernel, or keep every element and choose with np.where(mask, a, b).",
+        )
+    raise refuse(f"{name} cannot be compiled.", OUTSIDE_OR_REWRITE)
+
+
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return call_ufunc(owner, function.__name__, args, kwargs)
+    module = (getattr(function, "__module__", None) or "numpy").replace("numpy", "np", 1)
+    result = _dispatch(function, function, f"{module}.{function.__qualname__}", args, kwargs)
+    stays_scalar = (
+        function in (np.reshape, np.squeeze, np.transpose) and args and getattr(args[0], "is_scalar", False)
+    )
+    return result[()] if stays_scalar and not result.ndim else result
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name = ufunc.__name__
+    homes = (np._core.umath, sys.modules.get("scipy.special"))  # pyright: ignore
+    key = name if any(getattr(home, name, None) is ufunc for home in homes) else None  # Or a namesake.
+    shown = f"np.{name}" if getattr(np, name, None) is ufunc else name
+    if method == "__call__":
+        return _dispatch(key, ufunc, shown, args, kwargs)
+    if method == "outer":
+        first, second = (call(np.asarray, [x], {}) for x in args)
+        return call_ufunc(ufunc, "__call__", (first[(..., *[None] * second.ndim)], second), kwargs)
+    if type(kwargs.get("out")) is tuple:
+        kwargs = kwargs | {"out": kwargs["out"][0]}
+    return _dispatch((key, method), getattr(ufunc, method), f"{shown}.{method}", args, kwargs)

@@ -1,0 +1,193 @@
+"""Python's operators. On Python numbers and sizes they keep Python's meaning; on the rest they are ufuncs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import Expr, product
+from actc.dialects.types import I64
+from actc.frontend.numpy.dispatch import call_ufunc
+from actc.frontend.tracing.dtypes import BOOLEAN, FLOAT64, INT64
+from actc.frontend.tracing.operands import as_size, lift
+from actc.frontend.tracing.trace import current
+from actc.frontend.tracing.traced import PYTHON_OPERATORS, Traced
+
+_INT64_LIMIT = 1 << 63
+
+
+def _size_quotient(a: Expr, b: Expr) -> Expr | None:
+    return SIZES.floordiv(a, b) if current().holds(b - 1) else None
+
+
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "floor_divide": _size_quotient,
+    "remainder": lambda a, b: None if (quotient := _size_quotient(a, b)) is None else a - quotient * b,
+    "power": lambda a, b: product([a] * b.offset) if b.is_constant and 0 <= b.offset <= 2 else None,
+    "maximum": SIZES.maximum,
+    "minimum": SIZES.minimum,
+    "less": lambda a, b: current().holds(b - a - 1),
+    "less_equal": lambda a, b: current().holds(b - a),
+    "greater": lambda a, b: current().holds(a - b - 1),
+    "greater_equal": lambda a, b: current().holds(a - b),
+    "equal": lambda a, b: current().same(a, b),
+    "not_equal": lambda a, b: not current().same(a, b),
+}
+_MAGNITUDES: dict[np.ufunc, Callable[[Any, Any], Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.power: operator.pow,
+    np.left_shift: lambda a, b: a * 2.0**b,
+}
+"""For the operators that can leave 64 bits: the result as a float, from a float and an integer."""
+_KEEP_BOOLEANS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.equal, np.not_equal)
+
+
+def is_size(x: Any) -> bool:
+    return x.size_expr is not None if type(x) is Traced else type(x) in (int, np.int64) and abs(x) < 1 << 32
+
+
+def _fits_64_bits(size: Expr) -> bool:
+    """The product of two sizes always does. A larger one is good only for the sizes at which it does."""
+    trace = current()
+    is_large = any(len(monomial) > 2 or abs(factor) >> 16 for monomial, factor in size.terms if monomial)
+    if not is_large or not size.symbols <= trace.sizes.keys():
+        return True
+    return trace.holds((1 << 62) - size) and trace.holds((1 << 62) + size)
+
+
+def on_sizes(name: str, operands: Sequence[Any]) -> Any:
+    """Arithmetic on symbolic sizes stays symbolic. None if it cannot."""
+    if name not in _ON_SIZES or not all(map(is_size, operands)):
+        return None
+    found = _ON_SIZES[name](*map(as_size, operands))
+    if isinstance(found, Expr) and not _fits_64_bits(found):
+        return current().specialize(found)
+    return Traced.of_size(found) if isinstance(found, Expr) else found
+
+
+def _is_python_number(x: Any) -> bool:
+    return x.weak and x.is_scalar if type(x) is Traced else type(x) in (bool, int, float)
+
+
+def _is_from_call(x: Any) -> bool:
+    """Whether a scalar is known for each call, unlike data or an index of `build`."""
+    return type(x) is not Traced or bool(x.evaluate) or x.size_expr is not None or x.known is not None
+
+
+def remember(result: Any, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """Let a result of Python numbers alone be specialised on, as they may be."""
+    if type(result) is Traced and result.is_scalar:
+        parts = [x.evaluate if type(x) is Traced else (lambda _, x=x: x) for x in operands]
+        if all(parts):
+            result.evaluate = lambda numbers: function(*(part(numbers) for part in parts))  # pyright: ignore[reportOptionalCall]
+        result.is_unbounded |= result.weak and any(getattr(x, "is_unbounded", False) for x in operands)
+    return result
+
+
+def strong(number: Any) -> Any:
+    """A Python integer or boolean as the NumPy scalar of the same value."""
+    if type(number) is not Traced:
+        return np.array(number)[()]
+    made = Traced(number.term, number.dtype)
+    made.size_expr = number.size_expr
+    return made
+
+
+def as_numpy_scalar(name: str, result: Traced, operands: Sequence[Any]) -> Any:
+    """What a ufunc gives for Python numbers is a NumPy scalar, which is weak only as a float64."""
+    if not result.is_scalar:
+        return result
+    if (size := on_sizes(name, operands)) is not None:
+        return strong(size)
+    if result.dtype != FLOAT64 and all(map(_is_from_call, operands)):
+        result.weak = False
+    ufunc = getattr(np, name, None)
+    return remember(result, ufunc, operands) if isinstance(ufunc, np.ufunc) else result
+
+
+def check_fits(magnitude: Traced) -> None:
+    """Python's integers do not wrap around, so a kernel raises rather than let them."""
+    message = "a Python integer computed here does not fit in 64 bits"
+    fits = ~(abs(magnitude.term) >= float(_INT64_LIMIT))
+    current().check(fits, OverflowError, message, "Compute it as a float, or wrap around with np.uint64.")
+
+
+def _as_integer(x: Any) -> Any:
+    if type(x) is not Traced or x.dtype != BOOLEAN:
+        return int(x) if type(x) is bool else x
+    return remember(Traced(x.term.cast(I64), INT64, weak=True), int, [x])
+
+
+def _plain(operands: Sequence[Any]) -> list[Any]:
+    need = "an operand of a Python integer of over 64 bits"
+    return [x.concrete(need, "Use np.uint64.") if type(x) is Traced else x for x in operands]
+
+
+def _power_kind(base: int, exponent: int) -> str:
+    if exponent < 0:
+        return "fraction"
+    return "fits" if abs(base) < 2 or (exponent < 64 and abs(base) ** exponent < _INT64_LIMIT) else "huge"
+
+
+def _integer_power(base: Any, exponent: Any) -> Any:
+    """The type of Python's `a ** b` depends on b's sign. None where it is an integer that may fit."""
+    if type(exponent) is int:
+        return None if exponent >= 0 else operate(np.power, (base * 1.0, exponent))
+    if not _is_from_call(base) or not _is_from_call(exponent):
+        return operate(np.power, (base * 1.0, exponent))
+    kind = remember(Traced(lift(0).term, INT64), _power_kind, (base, exponent))
+    found = kind.concrete("", "") if kind.evaluate else "huge"  # Sizes are specialised on, too.
+    if found == "huge":
+        return operator.pow(*_plain((base, exponent)))
+    return None if found == "fits" else operate(np.power, (base * 1.0, exponent))
+
+
+def _on_python_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+    if (size := on_sizes(ufunc.__name__, operands)) is not None:
+        return size
+    in_python = PYTHON_OPERATORS[ufunc]
+    if all(lift(x).known is not None for x in operands):
+        return in_python(*_plain(operands))
+    is_logic = ufunc is np.invert and not _is_from_call(operands[0])  # As `~(i < 2)` is meant in `build`.
+    if ufunc not in _KEEP_BOOLEANS and not is_logic:
+        operands = [_as_integer(x) for x in operands]
+    are_integers = all(lift(x).dtype.kind in "iu" for x in operands)
+    if are_integers and any(type(x) is int and abs(x) >= _INT64_LIMIT for x in operands):
+        return in_python(*_plain(operands))
+    if are_integers and ufunc is np.power and (power := _integer_power(*operands)) is not None:
+        return power
+    may_grow = all(map(_is_from_call, operands)) or any(getattr(x, "is_unbounded", False) for x in operands)
+    if are_integers and ufunc in _MAGNITUDES and may_grow:
+        check_fits(lift(_MAGNITUDES[ufunc](operands[0] * 1.0, operands[1])))
+    result = call_ufunc(ufunc, "__call__", operands, {})
+    if type(result) is tuple:
+        return operands[0] // operands[1], operands[0] % operands[1]
+    if type(result) is not Traced:
+        return result.item()
+    made = Traced(result.term, result.dtype, weak=True)
+    return remember(made, in_python, operands)
+
+
+def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+    is_text = [x is None or type(x) is str for x in operands]
+    if ufunc in (np.equal, np.not_equal) and any(is_text):
+        array = operands[is_text.index(False)]
+        return np.full_like(array, ufunc is np.not_equal, bool) if array.ndim else ufunc is np.not_equal
+    is_number = [_is_python_number(x) for x in operands]
+    if ufunc is np.multiply and any(is_number) and any(type(x) in (list, tuple, str) for x in operands):
+        return NotImplemented  # A Python integer repeats a list.
+    if all(is_number):
+        return _on_python_numbers(ufunc, operands)
+    if ufunc is np.power and type(operands[1]) is int and operands[1] == 2 and operands[0].dtype == BOOLEAN:
+        return np.square(operands[0]) if operands[0].ndim else np.power(*operands)  # As NumPy's operator.
+    return call_ufunc(ufunc, "__call__", operands, {})

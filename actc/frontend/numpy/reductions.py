@@ -1,0 +1,266 @@
+"""Reductions and running totals."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from actc.dialects.symbolic import product
+from actc.frontend.numpy import numbers
+from actc.frontend.numpy.creation import indices
+from actc.frontend.numpy.dispatch import write
+from actc.frontend.numpy.elementwise import astype
+from actc.frontend.numpy.elementwise import where as select
+from actc.frontend.numpy.table import Array, DType, Operand, rule
+from actc.frontend.numpy.views import diagonal, expand_dims, ravel
+from actc.frontend.tracing import dtypes
+from actc.frontend.tracing.dtypes import BOOLEAN, FLOAT64, INT64
+from actc.frontend.tracing.operands import as_array, as_axes, as_axis, lift, rounded, same_shape, stored_as
+from actc.frontend.tracing.selection import Selection
+from actc.frontend.tracing.trace import current, located, refuse
+from actc.frontend.tracing.traced import Traced
+from actc.primitives import arrays
+from actc.primitives.term import apply
+
+sum_rule = partial(rule, is_approximate=True)
+
+
+def _total_type(a: Traced, dtype: Any) -> np.dtype:
+    if dtype is not None:
+        return dtypes.as_dtype(dtype)
+    return a.dtype if dtypes.is_float(a.dtype) else np.dtype(np.uint64) if a.dtype.kind == "u" else INT64
+
+
+def combiner(kind: str, dtype: np.dtype) -> str:
+    return {"add": "maximum", "multiply": "minimum"}.get(kind, kind) if dtype == BOOLEAN else kind
+
+
+def _reduced_axes(axis: Any, a: Traced) -> tuple[int, ...]:
+    """NumPy's reductions let a scalar have the axis 0 or -1."""
+    return as_axes(axis, a.ndim) if a.dims else ()
+
+
+def _reduce(
+    kind: str, a: Traced, axis: Any, dtype: np.dtype, keepdims: bool, initial: Any = None, where: Any = True
+) -> Traced:
+    kind, reduced = combiner(kind, dtype), _reduced_axes(axis, a)
+    term = rounded(Traced(a.term, a.dtype), dtype)
+    if where is not True:
+        neutral = term.like(arrays.neutral(kind, term.element))
+        term = select(where, Traced(term, dtype), Traced(neutral, dtype)).term
+    term = arrays.reduce(term, kind, reduced)
+    if initial is not None:
+        term = apply(kind, term, stored_as(initial, dtype).term)
+    result = Traced(term, dtype, weak=a.weak and a.is_scalar and dtype == FLOAT64)
+    return result.like(expand_dims(result, reduced).term) if keepdims else result
+
+
+def _unselect(a: Any, axis: Any, where: Any) -> tuple[Traced, Any]:
+    """The array to reduce, and the mask of the elements that count."""
+    if type(a) is not Selection:
+        x = lift(a)
+        return x if x.dtype == FLOAT64 else as_array(x), where
+    if where is not True or not (axis is None or a.ndim == 1):
+        raise refuse(
+            "An array indexed by a traced mask can only be reduced whole.",
+            "Reduce the array itself, and pass the mask as where=.",
+        )
+    return a.whole, a.spread_mask()
+
+
+def _whole(a: Any, axis: Any, keepdims: bool) -> Any:
+    """The axis to reduce. For a selection, that is all of the array's."""
+    if type(a) is Selection and keepdims:
+        raise refuse("An array indexed by a traced mask cannot keep its axes.", "Leave out keepdims.")
+    return None if type(a) is Selection else axis
+
+
+def total(
+    kind: str,
+    a: Operand,
+    axis: Any = None,
+    dtype: DType = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Operand = True,
+) -> Any:
+    is_plain = axis is None and dtype is None and not keepdims and initial is None and where is True
+    if is_plain and type(a) in (tuple, list) and a and all(map(numbers.is_size, a)):
+        return numbers.strong(math.prod(a) if kind == "multiply" else sum(a))
+    x, where = _unselect(a, axis, where)
+    return _reduce(kind, x, _whole(a, axis, keepdims), _total_type(x, dtype), keepdims, initial, where)
+
+
+def _extreme(
+    kind: str,
+    a: Operand,
+    axis: Any = None,
+    *,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Operand = True,
+) -> Traced:
+    message = f"zero-size array to reduction operation {kind} which has no identity"
+    if type(a) is Selection and initial is None:
+        current().check(lift(np.any(a.mask)).term, ValueError, message)
+    (x, where), axis = _unselect(a, axis, where), _whole(a, axis, keepdims)
+    if initial is None and not all(current().holds(x.dims[at] - 1) for at in _reduced_axes(axis, x)):
+        raise ValueError(located(message))
+    if out is None:
+        return _reduce(kind, x, axis, x.dtype, keepdims, initial, where)
+    return write(
+        out, _reduce(kind, x, axis, dtypes.promote(x.dtype, out.dtype), keepdims, initial, where), kind
+    )
+
+
+def _logical(
+    kind: str, a: Operand, axis: Any = None, *, keepdims: bool = False, where: Operand = True
+) -> Traced:
+    x, where = _unselect(a, axis, where)
+    return _reduce(kind, x, _whole(a, axis, keepdims), BOOLEAN, keepdims, None, where)
+
+
+def _count(a: Traced, axis: Any, keepdims: bool, where: Any) -> Traced:
+    """How many elements each result has. It is weak, so that dividing by it keeps the type."""
+    if where is True:
+        return lift(Traced.of_size(product(a.dims[at] for at in _reduced_axes(axis, a))))
+    count = total("add", np.broadcast_to(astype(where, BOOLEAN), a.shape), axis, keepdims=keepdims)
+    return Traced(count.term, INT64, weak=True)
+
+
+def _mean_type(a: Traced, dtype: Any) -> np.dtype:
+    return dtype if dtype is not None else a.dtype if dtypes.is_float(a.dtype) else FLOAT64
+
+
+@sum_rule(np.mean)
+def mean(
+    a: Operand, axis: Any = None, dtype: DType = None, *, keepdims: bool = False, where: Operand = True
+) -> Any:
+    (x, where), axis = _unselect(a, axis, where), _whole(a, axis, keepdims)
+    dtype = _mean_type(x, dtype)
+    summed = _reduce("add", x, axis, dtype, keepdims, None, where)
+    return astype(np.divide(summed, _count(x, axis, keepdims, where)), dtype)
+
+
+def _variance(
+    finish: Any,
+    a: Operand,
+    axis: Any = None,
+    dtype: DType = None,
+    *,
+    ddof: Operand = 0,
+    keepdims: bool = False,
+    where: Operand = True,
+    correction: Operand = None,
+) -> Any:
+    (x, where), axis = _unselect(a, axis, where), _whole(a, axis, keepdims)
+    if not dtypes.is_float(_mean_type(x, dtype)):
+        raise refuse(f"A variance cannot be compiled with dtype={dtype}.", "Cast its result with .astype.")
+    centred = x - mean(x, axis, dtype, keepdims=True, where=where)
+    squares = total("add", centred * centred, axis, dtype, keepdims=keepdims, where=where)
+    freedom = astype(_count(x, axis, keepdims, where), FLOAT64) - (ddof if correction is None else correction)
+    return finish(squares / Traced(lift(np.maximum(freedom, 0)).term, FLOAT64, weak=True))
+
+
+def _arg_extreme(kind: str, a: Array, axis: Any = None, *, keepdims: bool = False) -> Any:
+    is_whole = axis is None or not a.dims
+    x = ravel(a) if is_whole else a
+    at = 0 if is_whole else as_axis(axis, x.ndim)
+    is_hit = (x == _extreme(kind, x, at, keepdims=True)) | np.isnan(x)
+    hits = select(is_hit, indices(x.dims, at), x.shape[at])
+    first = _reduce("minimum", hits, at, INT64, keepdims and not is_whole)
+    return first.like(first.reshape((1,) * a.ndim).term) if keepdims and is_whole else first
+
+
+def _running(kind: str, a: Array, axis: Any = None, dtype: DType = None) -> Traced:
+    a = ravel(a) if axis is None or not a.dims else a
+    dtype = _total_type(a, dtype) if kind in ("add", "multiply") or dtype is not None else a.dtype
+    (at,) = as_axes(axis or 0, a.ndim)
+    return Traced(arrays.accumulate(rounded(a, dtype), combiner(kind, dtype), at), dtype)
+
+
+@sum_rule(np.linalg.norm)
+def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = x if dtypes.is_float(x.dtype) else astype(x, FLOAT64)
+    count = len(as_axes(axis, x.ndim))
+    if ord is None or (ord in ("fro", "f") and count == 2) or (count == 1 and ord == 2):
+        wide = astype(x, FLOAT64)  # So that a float32 square neither overflows nor underflows.
+        return astype(np.sqrt(np.sum(wide * wide, axis, keepdims=keepdims)), x.dtype)
+    if count != 1:
+        raise refuse(
+            f"np.linalg.norm of a matrix cannot be compiled with ord={ord!r}.",
+            "Only the Frobenius norm can. For 1 and inf, write abs(a).sum(axis).max().",
+        )
+    if (ord := float(ord)) == math.inf:
+        return np.max(abs(x), axis, keepdims=keepdims, initial=0)
+    if ord == -math.inf:
+        return np.min(abs(x), axis, keepdims=keepdims)
+    if ord in (0, 1):
+        return np.sum(abs(x) if ord else astype(x != 0, x.dtype), axis, keepdims=keepdims)
+    return np.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+
+
+@sum_rule(np.average)
+def _average(
+    a: Array,
+    axis: Any = None,
+    weights: Array | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    if weights is None:
+        average = mean(a, axis, keepdims=keepdims)
+        weight = astype(_count(a, axis, keepdims, True), average.dtype)
+    else:
+        if not same_shape(weights.dims, a.dims):
+            reduced = as_axes(axis, a.ndim)
+            same_shape(weights.dims, tuple(a.dims[at] for at in reduced))
+            others = [at for at in range(a.ndim) if at not in reduced]
+            weights = expand_dims(weights.transpose(np.argsort(reduced).tolist()), others)
+        dtype = dtypes.promote(a.dtype, weights.dtype, *[FLOAT64] * (not dtypes.is_float(a.dtype)))
+        weight = total("add", weights, axis, dtype, keepdims=keepdims)
+        current().check(lift(np.all(weight != 0)).term, ZeroDivisionError, "Weights sum to zero")
+        average = total("add", np.multiply(a, weights, dtype=dtype), axis, keepdims=keepdims) / weight
+    return (average, np.broadcast_to(weight, average.shape).copy()) if returned else average
+
+
+@rule(np.ptp)
+def _ptp(a: Operand, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    most = _extreme("maximum", a, axis, out=out, keepdims=keepdims)
+    return np.subtract(most, _extreme("minimum", a, axis, keepdims=keepdims), out=out)
+
+
+@rule(np.count_nonzero)
+def _count_nonzero(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return total("add", np.not_equal(a if type(a) is Selection else lift(a), 0), axis, keepdims=keepdims)
+
+
+@sum_rule(np.trace)
+def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DType = None) -> Any:
+    return total("add", diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+for _kind, _functions, _reduction in (
+    ("add", (np.sum,), total),
+    ("multiply", (np.prod,), total),
+    ("maximum", (np.max, np.amax), _extreme),
+    ("minimum", (np.min, np.amin), _extreme),
+):
+    _register = sum_rule if _reduction is total else rule
+    _register(*_functions)(partial(_reduction, _kind))
+    _register((_kind, "reduce"))(partial(_reduction, _kind, axis=0))
+    _register((_kind, "accumulate"))(partial(_running, _kind, axis=0))
+rule(np.any)(partial(_logical, "maximum"))
+rule(np.all)(partial(_logical, "minimum"))
+rule(np.argmax)(partial(_arg_extreme, "maximum"))
+rule(np.argmin)(partial(_arg_extreme, "minimum"))
+sum_rule(np.cumsum)(partial(_running, "add"))
+sum_rule(np.cumprod)(partial(_running, "multiply"))
+sum_rule(np.var)(partial(_variance, lambda variance: variance))
+sum_rule(np.std)(partial(_variance, np.sqrt))

@@ -1,0 +1,1 @@
+"""The state of a trace, and the values that a function is run on. It knows no NumPy function."""

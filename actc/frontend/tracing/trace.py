@@ -1,0 +1,309 @@
+"""The state of one trace: the IR so far, and all that was assumed in building it."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Block, SSAValue
+
+from actc.dialects import arr
+from actc.dialects.builder import Builder
+from actc.dialects.locations import Line, location_of
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import Expr, expr
+from actc.dialects.types import BOOL, array_type
+from actc.errors import ActcError, LimitError, TraceError
+from actc.frontend.tracing import dtypes
+from actc.primitives import arrays
+from actc.primitives.arithmetic import larger, select
+from actc.primitives.term import Term
+from actc.runtime.shim import Guard
+
+MOST_OPERATIONS = 50_000
+MOST_AXES = 32
+ESCAPED = "A traced value was used after its function had been traced.", "Return it instead of storing it."
+OUTSIDE_OR_REWRITE = "Write it with the functions in docs/numpy.md, or call it outside the kernel."
+_LIBRARIES = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[2], Path(np.__file__).parent))
+_ANY_SIZE = 720_720 * 64
+"""What a named size is taken to be where a choice is needed: large, and divisible by much."""
+
+
+def is_library_frame(frame: FrameType) -> bool:
+    name = frame.f_code.co_filename
+    is_scipy = str(dict.get(frame.f_globals, "__name__")).startswith("scipy.")
+    return is_scipy or name.startswith(_LIBRARIES) or name.endswith(("contextlib.py", "functools.py"))
+
+
+def user_frames(until: FrameType | None = None) -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame is not until:
+        if not is_library_frame(frame):
+            yield frame
+        frame = frame.f_back
+
+
+def place(file: str, line: int, function: str) -> str:
+    source = linecache.getline(file, line).strip()
+    return f"\n  {file}:{line} in {function}" + (f"\n    {source}" if source else "")
+
+
+def located(message: str, advice: str = "") -> str:
+    """A message with the user's line, and what to write instead."""
+    frame = next(user_frames(), None)
+    where = place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else ""
+    return message + where + (f"\n{advice}" if advice else "")
+
+
+def relocated(error: Exception) -> Exception:
+    """An error of NumPy's, as the public class nearest to its own, with the user's line."""
+    kind = next(kind for kind in type(error).__mro__ if kind.__module__ in ("builtins", "numpy.exceptions"))
+    return kind(located(str(error)))
+
+
+class Failure(NamedTuple):
+    """What a kernel raises when one of its checks fails."""
+
+    kind: type[BaseException]
+    arguments: tuple[Any, ...]
+    needs_callers_line: bool = False
+    """The check is in a library's kernel that the user calls directly, from any line."""
+    extent: Expr | None = None
+    """For a check of indices: the size of their axis."""
+
+    @property
+    def text(self) -> str:
+        return " ".join(map(str, self.arguments))
+
+    def error(self, index: int | None = None, sizes: dict[str, int] | None = None) -> BaseException:
+        if self.extent is None and not self.needs_callers_line:
+            return self.kind(*self.arguments)
+        text = self.text
+        if self.extent is not None and index is not None:
+            text = text.replace("an index is", f"index {index} is", 1)
+        if self.extent is not None and sizes and self.extent.symbols <= sizes.keys():
+            text = text.replace(f"size {self.extent}", f"size {self.extent.evaluate(sizes)}", 1)
+        return self.kind(located(*text.split("\n", 1)) if self.needs_callers_line else text)
+
+
+class Semantics(NamedTuple):
+    """What Python's and NumPy's operations mean on traced values.
+
+    The rules are written with traced values, so those cannot import them. They ask their trace.
+    """
+
+    call: Callable[..., Any]
+    ufunc: Callable[..., Any]
+    operate: Callable[..., Any]
+    get: Callable[..., Any]
+    set: Callable[..., None]
+    item: Callable[..., Any]
+    round: Callable[..., Any]
+    flat: Callable[..., Any]
+    branch: Callable[..., bool]
+
+
+class _State(threading.local):
+    trace: Trace | None = None
+
+
+state = _State()
+
+
+def current() -> Trace:
+    if state.trace is None:
+        raise refuse(*ESCAPED)
+    return state.trace
+
+
+def refuse(message: str, advice: str = "", kind: type[ActcError] = TraceError) -> ActcError:
+    """An error to raise. It is also recorded, since NumPy or an `except` might swallow it."""
+    error = kind(located(message, advice))
+    if state.trace and not state.trace.error:
+        state.trace.error = error
+    return error
+
+
+def _above_least(indices: Term) -> Term:
+    known = indices.constant
+    return larger(indices, arr.NO_INDEX + 1) if known is None else indices.like(max(known, arr.NO_INDEX + 1))
+
+
+class _TracingBuilder(Builder):
+    """Gives each op the innermost line of the traced function that is running."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.entry: FrameType | None = None
+        """The user's frame that called the kernel. It is outside the function."""
+        self._is_library: dict[str, bool] = {}
+
+    def locate(self) -> LocationAttr:
+        frame: FrameType | None = sys._getframe()
+        while frame and frame is not self.entry:
+            file = frame.f_code.co_filename
+            if file not in self._is_library:
+                self._is_library[file] = is_library_frame(frame)
+            if not self._is_library[file]:
+                return location_of(Line(file, frame.f_lineno))
+            frame = frame.f_back
+        return self.location
+
+
+class Trace:
+    def __init__(
+        self,
+        semantics: Semantics,
+        sizes: dict[str, int],
+        numbers: Sequence[Any],
+        is_optional: bool = False,
+        fix_branches: bool = False,
+        guesses: dict[str, int] | None = None,
+        spells_in_branches: bool = False,
+    ) -> None:
+        self.semantics = semantics
+        self.block = Block()
+        self.builder = _TracingBuilder(self.block)
+        self.error: ActcError | None = None
+        self.sizes = sizes
+        """The value in this call of each symbolic size. One named in a `Spec` has none."""
+        self.is_optional = is_optional
+        """The sizes are symbolic only to save compiling, and a trace with plain ones is the fallback."""
+        self.guesses = guesses or {}
+        """For a size named in a `Spec`: what to take it to be, if not large."""
+        self.slice_limits: dict[str, int] = {}
+        """For such a size: the most that it can be without a slice being cut short."""
+        self.requires: dict[Expr, None] = {}
+        self.numbers = numbers
+        """This call's flat arguments, for the Python numbers among them."""
+        self.fixed: list[tuple[Callable[[Sequence[Any]], Any], Any]] = []
+        """Functions of the Python numbers that were specialised on, with their values."""
+        self.fix_branches = fix_branches
+        self.spells_in_branches = spells_in_branches
+        """Whether text made inside a branch specialises. At first it is taken to be for an error's message."""
+        self.has_unspelt_text = False
+        self.branched_on_number = False
+        self.guards: dict[object, Guard] = {}
+        self.captured: dict[int, tuple[np.ndarray, Term]] = {}
+        self.failures: list[Failure] = []
+        """What each status, from 1 on, raises."""
+        self.paths: list[Any] = []
+        self.differentiations = 0
+        self.substitutes: dict[int, tuple[Any, Any]] = {}
+        self.container_classes: dict[type, type] = {}
+        self.watched: dict[int, Any] = {}
+        self.at_end: list[Callable[[], None]] = []
+        self.unprinted: ActcError | None = None
+        """Raised at the end, unless the text that was made of a traced number is seen to be for show."""
+        self.from_sizes: dict[SSAValue, bool | None] = {}
+        """What `numpy.constants` has found: True for what only sizes decide, False for constants."""
+        self._checked: dict[SSAValue, Block] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        outer, state.trace = state.trace, self
+        self.builder.entry = next(user_frames(), None)
+        try:
+            yield
+            for finish in self.at_end:
+                finish()
+            self.error = self.error or self.unprinted
+        except Exception as error:
+            if self.error and self.error is not error:
+                raise self.error from None
+            raise
+        finally:
+            state.trace, self.builder.entry = outer, None
+        if self.error:
+            raise self.error
+
+    def argument(self, dtype: np.dtype, shape: Sequence[Expr | int]) -> Term:
+        type = array_type(dtypes.stored(dtype), tuple(map(expr, shape)))
+        value = self.block.insert_arg(type, len(self.block.args))
+        return Term(self.builder, value).cast(dtypes.computed(dtype))
+
+    def capture(self, array: np.ndarray) -> Term:
+        """An array that is not an argument becomes a hidden one, so it is read on every call."""
+        if id(array) not in self.captured:
+            self.captured[id(array)] = array, self.argument(dtypes.as_dtype(array.dtype), array.shape)
+        return self.captured[id(array)][1]
+
+    def check_size(self, term: Term) -> None:
+        if self.builder.count > MOST_OPERATIONS:
+            advice = "Write long loops with actc.scan."
+            raise refuse(f"The function has more than {MOST_OPERATIONS:,} operations.", advice, LimitError)
+        if len(term.shape) > MOST_AXES:
+            raise refuse(f"An array has {len(term.shape)} axes; the limit is {MOST_AXES}.", "", LimitError)
+
+    def hint(self, size: Expr) -> int:
+        given = self.guesses | self.sizes
+        return size.evaluate(
+            {name: given.get(name, _ANY_SIZE * (1 + sum(name.encode()))) for name in size.symbols}
+        )
+
+    def holds(self, claim: Expr) -> bool:
+        """Whether `claim >= 0`. The program is then valid only for sizes with the same answer."""
+        answer = self.hint(claim) >= 0
+        assumed = claim if answer else -1 - claim
+        if not SIZES.nonnegative(assumed):
+            self.requires[assumed] = None
+        return answer
+
+    def same(self, a: Expr, b: Expr | int) -> bool:
+        return a == b or (self.holds(a - b) and self.holds(b - a))
+
+    def note_cut_slice(self, slack: Expr) -> None:
+        """A slice's end is past its axis, since `slack` is negative at the guessed sizes."""
+        name = (slack.offset - slack).atom
+        if name in slack.symbols and name not in self.sizes and slack.offset > 0:
+            self.slice_limits[name] = min(slack.offset, self.slice_limits.get(name, slack.offset))
+
+    def specialize(self, size: Expr) -> int:
+        if not size.symbols <= self.sizes.keys():
+            raise refuse(
+                f"The size {size} is needed as a Python number.",
+                "Give it a value in the Spec, or loop with actc.scan.",
+            )
+        self.same(size, self.hint(size))
+        return self.hint(size)
+
+    def check(self, ok: Term, kind: type[BaseException], message: str, advice: str = "") -> None:
+        """Make the call raise unless the scalar `ok` holds, or the current branch is not taken."""
+        self.fail_unless(ok, self._failure(kind, message, advice))
+
+    def check_indices(self, indices: Term, is_inside: Term, axis: int, extent: Expr) -> None:
+        """As `check`, for an array of indices. The error names one that is out of range."""
+        outside = select(is_inside, arr.NO_INDEX, _above_least(indices))
+        failure = self._failure(IndexError, f"an index is out of bounds for axis {axis} with size {extent}")
+        worst = arrays.reduce(outside, "maximum", range(len(outside.shape)))
+        self.fail_unless(worst, failure._replace(extent=extent))
+
+    def _failure(self, kind: type[BaseException], message: str, advice: str = "") -> Failure:
+        if next(user_frames(until=self.builder.entry), None) is None:
+            return Failure(kind, (f"{message}\n{advice}".strip(),), needs_callers_line=True)
+        return Failure(kind, (located(message, advice),))
+
+    def fail_unless(self, verdict: Term, failure: Failure) -> None:
+        """`verdict` is the operand of an `arr.check`."""
+        passed = verdict.like(True if verdict.element is BOOL else arr.NO_INDEX)
+        for path in self.paths:
+            for condition, taken in path.taken:
+                verdict = select(condition, verdict, passed) if taken else select(condition, passed, verdict)
+        if verdict.constant == passed.constant:
+            return
+        if verdict.constant is not None and not self.builder.depth:  # A loop may have no steps.
+            raise failure.error(verdict.constant, self.sizes)
+        # A check in a region that has closed may never run, or may have been thrown away.
+        if verdict.value not in self._checked or not self.builder.is_open(self._checked[verdict.value]):
+            self._checked[verdict.value] = self.builder.block
+            self.failures.append(failure)
+            self.builder.add(arr.CheckOp, [verdict.value], code=len(self.failures))

@@ -1,0 +1,518 @@
+"""The values that a function is run on. They record what is done to them as IR."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from actc.dialects.index_map import IndexMap
+from actc.dialects.symbolic import Expr, Shape, axes, by_axis, expr, linearize, product
+from actc.dialects.types import I64
+from actc.errors import TraceError
+from actc.frontend.tracing import dtypes
+from actc.frontend.tracing.trace import (
+    ESCAPED,
+    OUTSIDE_OR_REWRITE,
+    Trace,
+    current,
+    is_library_frame,
+    located,
+    refuse,
+    state,
+)
+from actc.primitives import arrays
+from actc.primitives.term import Term, lookup
+
+SMALL = 1024
+"""Constant arrays up to this size are computed by NumPy while tracing, and embedded as tables."""
+_LONGEST_VIEW_CHAIN = 12
+"""Views are kept apart, since each alone has a simple transpose; past this they are composed."""
+_COPY_ADVICE = "Write to a .copy() of it, and return that."
+Evaluate = Callable[[Sequence[Any]], Any]
+
+_METHODS = """all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min prod put ravel repeat
+round squeeze std sum swapaxes take trace var""".split()
+_BINARY_OPERATORS = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
+    "mod": np.remainder, "pow": np.power, "matmul": np.matmul, "and": np.bitwise_and, "or": np.bitwise_or,
+    "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift, "divmod": np.divmod,
+}  # fmt: skip
+_ONE_WAY_OPERATORS = {
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,
+    "ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+}  # fmt: skip
+PYTHON_OPERATORS: dict[np.ufunc, Callable[..., Any]] = {
+    ufunc: getattr(operator, f"__{name}__", divmod)
+    for name, ufunc in (_BINARY_OPERATORS | _ONE_WAY_OPERATORS).items()
+}
+
+
+class Order(Enum):
+    """How NumPy would lay an array out, which decides what `order="A"` means and which reshapes copy."""
+
+    C = "C"
+    F = "F"
+    UNKNOWN = "unknown"
+
+    @staticmethod
+    def of(array: np.ndarray) -> Order:
+        return Order.C if array.flags.c_contiguous else Order.F if array.flags.f_contiguous else Order.UNKNOWN
+
+
+class Operators:
+    """Python's operators, as ufunc calls."""
+
+    __hash__: Any = None
+    if TYPE_CHECKING:  # Those that the rules use, of all that are defined below.
+        __sub__ = __mul__ = __mod__ = __rshift__ = __abs__ = __lt__ = __gt__ = __ge__ = cast(Any, None)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return current().semantics.ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return current().semantics.call(function, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return lambda *args, **kwargs: current().semantics.call(getattr(np, name), (self, *args), kwargs)
+        if type(self) is Traced and self.evaluate and name in ("bit_length", "bit_count", "is_integer"):
+            return getattr(self.concrete("", ""), name)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"a traced array has no attribute {name!r}")
+        if callable(method := getattr(np.ndarray, name)):  # It has no rule, but works on constants.
+            return lambda *args, **kwargs: current().semantics.call(method, (self, *args), kwargs)
+        raise refuse(f"The attribute .{name} of an array cannot be compiled.", "Use it outside the kernel.")
+
+    def operate(self, ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Any:
+        if in_place and not getattr(self, "is_scalar", False):
+            return current().semantics.ufunc(ufunc, "__call__", operands, {"out": (self,)})
+        return current().semantics.operate(ufunc, operands)
+
+
+for _name, _ufunc in (_BINARY_OPERATORS | _ONE_WAY_OPERATORS).items():
+    setattr(Operators, f"__{_name}__", lambda self, *other, f=_ufunc: self.operate(f, self, *other))
+for _name, _ufunc in _BINARY_OPERATORS.items():
+    setattr(Operators, f"__r{_name}__", lambda self, other, f=_ufunc: self.operate(f, other, self))
+    setattr(
+        Operators, f"__i{_name}__", lambda self, other, f=_ufunc: self.operate(f, self, other, in_place=True)
+    )
+
+
+class Traced(Operators):
+    """An array or a scalar. It holds a term, or is a view of another, or a constant not yet used."""
+
+    weak = False
+    """Like a Python number, it takes the type of the arrays that it meets."""
+    size_expr: Expr | None = None
+    """For a symbolic size, or arithmetic on sizes."""
+    evaluate: Evaluate | None = None
+    """For arithmetic on Python numbers among the arguments: its value, from those arguments."""
+    as_number: Evaluate | None = None
+    """The same for a NumPy scalar among them, which is specialised on only where it must be."""
+    is_unbounded = False
+    """A Python integer made from data, whose arithmetic must not wrap around."""
+    read_only = ""
+    """Why it may not be written to, if it may not."""
+    parent: Traced | None = None
+    view_map = IndexMap(())
+    _root: Traced | None = None
+    view_operands: Sequence[Term] = ()
+    depth = 0
+    order: Order | None = None
+    """None for a new array, which is row-major unless the rule's operands say otherwise."""
+    twins: list[Traced] | None = None
+    """The arrays, itself among them, that might or might not share their memory in NumPy."""
+    is_stale = False
+    """One of its twins has been written to, so its elements in NumPy are not known."""
+
+    def __init__(self, term: Term | None, dtype: np.dtype, shape: Shape = (), weak: bool = False) -> None:
+        self._trace: Trace = current()
+        self.owner = self._trace.paths[-1] if self._trace.paths else None
+        self._term, self._dtype, self.weak = term, dtype, weak
+        self.dims: Shape = shape if term is None else term.shape
+        self.is_scalar = not self.dims
+        """Unlike an array with no axes, a scalar cannot be changed, so `+=` makes another."""
+        self._known: np.ndarray | None = None
+        self.source: np.ndarray | None = None
+        if term is not None:
+            self._trace.check_size(term)
+
+    @staticmethod
+    def of_constant(array: np.ndarray) -> Traced:
+        """The array must never be changed afterwards."""
+        made = Traced(None, dtypes.as_dtype(array.dtype), tuple(map(expr, array.shape)))
+        made._known = array
+        return made.as_array(Order.of(array))
+
+    @staticmethod
+    def of_number(number: Any) -> Traced:
+        """A Python number, or a NumPy scalar."""
+        value, kind = np.array(number), type(number)
+        dtype = dtypes.INT64 if value.dtype == object else value.dtype  # An integer of over 64 bits.
+        made = Traced(None, dtypes.as_dtype(dtype), weak=kind in (bool, int, float, np.float64))
+        made._known = value
+        return made
+
+    @staticmethod
+    def of_captured(array: np.ndarray) -> Traced:
+        made = Traced(None, dtypes.as_dtype(array.dtype), tuple(map(expr, array.shape)))
+        made.source, made.read_only = array, "was made outside the function"
+        return made.as_array(Order.of(array))
+
+    @staticmethod
+    def of_size(size: Expr) -> Traced | int:
+        if size.is_constant:
+            return size.offset
+        made = Traced(arrays.iota(current().builder, (), size), dtypes.INT64, weak=True)
+        made.size_expr = size
+        return made
+
+    def like(self, term: Term) -> Traced:
+        return Traced(term, self.dtype, weak=self.weak)
+
+    def as_array(self, order: Order | None = None) -> Traced:
+        """This new value, marked as an array even if it has no axes."""
+        self.is_scalar, self.order = False, order
+        return self
+
+    def snapshot(self) -> Traced:
+        """The elements as they are now, in a value of the same kind and layout."""
+        known = self.known
+        made = Traced(None if known is not None else self.term, self.dtype, self.dims, self.weak)
+        made._known, made.is_scalar, made.order = known, self.is_scalar, self.order
+        return made
+
+    def make_view(
+        self, shape: Shape, index_map: IndexMap, order: Order | None, operands: Sequence[Term] = ()
+    ) -> Traced:
+        made = Traced(None, self.dtype, shape, self.weak).as_array(order)
+        made.parent, made.view_map, made.view_operands = self, index_map, operands
+        made.depth, made.read_only = self.depth + 1, self.read_only
+        made._root = self.root
+        if self.depth >= _LONGEST_VIEW_CHAIN and not operands and not self.view_operands:
+            composed = self.view_map.simplify(shape, by_axis(index_map.results))
+            if composed.divisions <= self.view_map.divisions + index_map.divisions:  # Or they would multiply.
+                made.parent, made.depth, made.view_map = self.parent, self.depth, composed
+        if len(shape) > len(self.dims):
+            self._trace.check_size(made.term)
+        return made
+
+    def maybe_view_of(self, source: Traced) -> Traced:
+        """This copy, marked so as to refuse what would show whether NumPy shares it with `source`."""
+        root = source.root
+        self.twins = root.twins = root.twins or [root]
+        self.twins.append(self)
+        self.read_only = source.read_only
+        return self
+
+    @property
+    def root(self) -> Traced:
+        return self if self._root is None else self._root
+
+    def _views_from_root(self) -> list[Traced]:
+        """Those that lead to this one, which is the last."""
+        views, view = list[Traced](), self
+        while view.parent is not None:
+            views.append(view)
+            view = view.parent
+        return views[::-1]
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.order in (None, Order.C)
+
+    @property
+    def known(self) -> np.ndarray | None:
+        """The elements, if they are constants."""
+        if self.parent is None:
+            return None if self.is_stale else self._known
+        elements = self.root.known
+        for view in () if elements is None else self._views_from_root():
+            if elements is None or (index := view._constant_index()) is None:
+                return None
+            elements = np.broadcast_to(elements[index], view.shape)
+        return elements
+
+    def _constant_index(self) -> tuple[np.ndarray, ...] | None:
+        """Where in its parent each element of this view is, unless that depends on sizes or data."""
+        names = [str(index) for index in axes(self.ndim)]
+        if any(size.symbols for size in self.dims) or not self.view_map.symbols <= set(names):
+            return None
+        grids: Any = dict(zip(names, np.indices(self.shape, sparse=True), strict=True))
+        return tuple(np.broadcast_to(e.evaluate(grids), self.shape) for e in self.view_map.results)
+
+    @property
+    def term(self) -> Term:
+        term = self.root._term_from(None)
+        for view in self._views_from_root():
+            term = view._term_from(term)
+        return term
+
+    def _term_from(self, parent: Term | None) -> Term:
+        if self._trace is not current():
+            raise refuse(*ESCAPED)
+        if self.is_stale:
+            raise refuse(
+                "This reads an array after a write to another, and NumPy's choice of layout decides "
+                "whether the two share their memory.",
+                "To keep them apart, take a .copy() of the reshaped one. To keep them in step, "
+                "reshape a .copy(), which is row-major, and use that from then on.",
+            )
+        if self.parent is None and self._term is None:
+            self._term = self._embed() if self.source is None else self._trace.capture(self.source)
+        used = [self._term] if self._term is not None else self.view_operands
+        if not all(self._trace.builder.sees(term.value) for term in used):
+            raise refuse(
+                "A value from inside a build, scan, vmap or derivative was used outside it.", ESCAPED[1]
+            )
+        if parent is not None:
+            return arrays.gather(parent, self.dims, self.view_map, self.view_operands)
+        assert self._term is not None
+        return self._term
+
+    def _embed(self) -> Term:
+        assert self._known is not None
+        builder, element = self._trace.builder, dtypes.computed(self.dtype)
+        flat = self._known.astype(element.dtype).reshape(-1)
+        if flat.tobytes() == flat[:1].tobytes() * flat.size:
+            return arrays.full(builder, self.dims, flat[0].item() if flat.size else 0, element)
+        position = linearize(axes(self.ndim), self.dims)
+        is_small_integer = element is I64 and max(int(flat.max()), -int(flat.min())) < 1 << 24
+        if is_small_integer and (np.diff(flat) == flat[1] - flat[0]).all():
+            return arrays.iota(builder, self.dims, position * int(flat[1] - flat[0]) + int(flat[0]))
+        if flat.size > SMALL:
+            return self._trace.capture(np.ascontiguousarray(self._known))
+        return lookup(arrays.iota(builder, self.dims, position), flat.tolist(), element)
+
+    def assign(self, value: Traced) -> None:
+        """Take the elements of a value of the same shape. Through a view, that is a scatter."""
+        if self.is_scalar:
+            raise TypeError(located(f"a {self.dtype} scalar cannot be written to"))
+        if self.read_only:
+            raise refuse(f"This writes to an array that {self.read_only}.", _COPY_ADVICE)
+        if self.parent is not None:
+            return self.parent.assign(self._parent_with(value))
+        if self.owner is not (self._trace.paths[-1] if self._trace.paths else None):
+            raise refuse(
+                "This writes to an array from outside the current kernel, build or scan.",
+                _COPY_ADVICE,
+            )
+        self._known, self.as_number = value.known, None
+        self._term = value.term if self._known is None else None
+        for twin in self.twins or ():
+            twin.is_stale = twin is not self
+        return None
+
+    def _parent_with(self, value: Traced) -> Traced:
+        """What the parent becomes when this view is assigned to."""
+        assert self.parent is not None
+        whole, part = self.parent.known, value.known
+        index = None if whole is None or part is None else self._constant_index()
+        if whole is None or part is None or index is None:
+            scattered = arrays.scatter(self.parent.term, value.term, self.view_map, self.view_operands, "set")
+            return self.parent.like(scattered)
+        changed = whole.copy()
+        changed[index] = part if index else part.reshape(())
+        return Traced.of_constant(changed)
+
+    @property
+    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
+        if not self.is_scalar:
+            return np.ndarray
+        return {"b": bool, "i": int, "u": int}.get(self.dtype.kind, float if self.weak else np.float64)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        raise refuse("The type of an array cannot be changed in place.", "Write `a = a.view(dtype)`.")
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(Traced.of_size, self.dims))
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise refuse("The shape of an array cannot be changed in place.", "Write `a = a.reshape(shape)`.")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> Any:
+        return Traced.of_size(product(self.dims))
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> Any:
+        return self if self.is_scalar else np.transpose(self)
+
+    @property
+    def mT(self) -> Any:
+        return np.matrix_transpose(self)
+
+    @property
+    def real(self) -> Traced:
+        return self
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self[...] = value
+
+    @property
+    def flat(self) -> Any:
+        return current().semantics.flat(self.snapshot().as_array() if self.is_scalar else self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        self.flat[:] = value
+
+    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
+        return current().semantics.call(np.ndarray.astype, (self, dtype, *args), options)
+
+    def view(self, *args: Any, **options: Any) -> Any:
+        return (
+            current().semantics.call(np.ndarray.view, (self, *args), options)
+            if args or options
+            else self[...]
+        )
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self, *order: Any) -> Any:
+        is_sequence = len(order) == 1 and (order[0] is None or np.ndim(order[0]) > 0)
+        return np.transpose(self, order[0] if is_sequence else order or None)
+
+    def copy(self, order: Any = "C") -> Any:
+        return self if self.is_scalar else np.copy(self, order)
+
+    def flatten(self, order: Any = "C") -> Any:
+        return self.ravel(order).copy()
+
+    def fill(self, value: Any) -> None:
+        if np.ndim(value):
+            raise ValueError(located("an array can only be filled with a scalar"))
+        self[...] = value
+
+    def sort(self, axis: Any = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *args, **options)
+
+    def item(self, *index: Any) -> Any:
+        return current().semantics.item(self, index[0] if len(index) == 1 else index)
+
+    def __getitem__(self, index: Any) -> Any:
+        return current().semantics.get(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        current().semantics.set(self, index, value)
+
+    def __len__(self) -> int:
+        if not self.dims:
+            raise TypeError("len() of unsized object")
+        return self._trace.specialize(self.dims[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[at] for at in range(len(self)))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return iter(self[::-1])
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __bool__(self) -> bool:
+        return current().semantics.branch(self)
+
+    @property
+    def can_be_concrete(self) -> bool:
+        return bool(self.evaluate or self.as_number) or self.size_expr is not None or self.known is not None
+
+    def concrete(self, need: str, advice: str) -> Any:
+        """The Python object that this stands for. Only constants, sizes and scalar arguments have one."""
+        if (known := self.known) is not None:
+            return known.copy() if not self.is_scalar else known.item() if self.weak else known[()]
+        if self.size_expr is not None:
+            size = self._trace.specialize(self.size_expr)
+            return size if self.weak else np.int64(size)
+        if (evaluate := self.evaluate or self.as_number) is not None:
+            # By its text, which tells 0.0 from -0.0, and finds a NaN equal to itself.
+            value = evaluate(self._trace.numbers)
+            self._trace.fixed.append((lambda numbers: repr(evaluate(numbers)), repr(value)))
+            return value
+        raise refuse(f"A traced value is {need}, but it has no value until the kernel runs.", advice)
+
+    def __index__(self) -> int:
+        advice = "Pass it as a Python int. To choose from a list by data, index np.array() of the list."
+        return operator.index(self.concrete("used as a size, a loop bound or a list index", advice))
+
+    def __int__(self) -> int:
+        return int(self.concrete("converted to a Python int", "Use .astype(int)."))
+
+    def __float__(self) -> float:
+        return float(self.concrete("passed to a function that needs a Python float", OUTSIDE_OR_REWRITE))
+
+    def __hash__(self) -> int:
+        return hash(self.concrete("looked up in a set or a dict", "Compare it with == instead."))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.concrete("needed as a NumPy array", OUTSIDE_OR_REWRITE), dtype)
+
+    def tolist(self) -> Any:
+        if self.known is not None:
+            return self.known.tolist()
+        return [row.tolist() for row in self] if self.dims else self.item()
+
+    def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
+        if modulus is None:
+            return self.operate(np.power, self, exponent)
+        return pow(operator.index(self), operator.index(exponent), operator.index(modulus))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return current().semantics.round(self, digits)
+
+    def __copy__(self, memo: Any = None) -> Any:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def _text(self, write: Callable[[Any], str]) -> str:
+        """Text may choose what a function does, so it is the real value's wherever there is one."""
+        placeholder = str(self.size_expr or f"Traced({self.dtype.name}{list(self.dims)})")
+        if state.trace is not self._trace or is_library_frame(sys._getframe(2)):
+            return placeholder
+        is_named_size = self.size_expr is not None and not self.size_expr.symbols <= self._trace.sizes.keys()
+        is_in_branch = any(path.taken for path in self._trace.paths)
+        if self.can_be_concrete and not is_named_size:
+            if self.known is not None or self._trace.spells_in_branches or not is_in_branch:
+                return write(self.concrete("made into text", ""))
+            self._trace.has_unspelt_text = True
+        elif not self.dims and not dtypes.is_float(self.dtype) and not self._trace.unprinted:
+            message = "A traced integer is made into text, but it has no value until the kernel runs."
+            advice = "Pass it as a Python number, give its size a value, or index an array with it."
+            self._trace.unprinted = TraceError(located(message, advice))
+        return placeholder
+
+    def __format__(self, format_spec: str) -> str:
+        return self._text(lambda value: format(value, format_spec))
+
+    def __str__(self) -> str:
+        return self._text(str)
+
+    def __repr__(self) -> str:
+        return self._text(repr)

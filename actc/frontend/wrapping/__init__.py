@@ -1,0 +1,1 @@
+"""What the PyTorch and JAX wrappers build on."""

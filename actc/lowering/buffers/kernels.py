@@ -1,0 +1,116 @@
+"""Gives a kernel buffers in place of its values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects import func
+from xdsl.ir import Attribute, Block, SSAValue
+
+from actc.dialects import kernel, stage
+from actc.dialects.base import yielded
+from actc.dialects.kernel import Level
+from actc.dialects.symbolic import expr
+from actc.dialects.types import I64, count_of, element_of, storage_type
+from actc.lowering.schedule.legality import checked_plan
+from actc.lowering.schedule.plan import Plan
+from actc.lowering.stages.facts import Stage
+from actc.lowering.stages.rows import stays_in_row
+from actc.passes.rewriter import replace_body
+
+ROW_LIST = 1024
+"""How many rows an owner looks through at a time."""
+
+
+@dataclass
+class Signature:
+    """A kernel's buffers are some arguments that it reads, some that it updates, then the `fresh` ones."""
+
+    read: list[int]
+    updated: list[int]
+    fresh: list[Attribute]
+    results: list[int]
+    """For each old result, which of the updated and fresh buffers holds it."""
+
+
+def storage_for(type: Attribute) -> Attribute:
+    return storage_type(element_of(type), count_of(type))
+
+
+def _scope_of_temporary(memory: SSAValue, plan: Plan) -> str:
+    writers = [(nest, member) for nest in plan.nests for member in nest.stages if member.memory is memory]
+    is_forwarded = all(
+        nest.forwarder(read)
+        for nest in plan.nests
+        for member in nest.stages
+        for read in member.reads
+        if member.memory_of(read.array) is memory
+    )
+    if is_forwarded and all(member.is_map for _, member in writers):
+        return "registers"
+    if plan.tile is not None and all(stays_in_row(member.write, nest.rows) for nest, member in writers):
+        return "tile"
+    return "whole"
+
+
+def _scratch_type(member: Stage, plan: Plan) -> Attribute | None:
+    """What each thread needs for a stage, besides its tiles."""
+    if isinstance(member.op, stage.PartialsOp) and member.op.recent:
+        return storage_type(member.element, member.op.width)
+    if plan.has_owners and member in plan.colliding:
+        return storage_type(I64, expr(ROW_LIST))
+    return None
+
+
+def bufferize_kernel(function: func.FuncOp) -> Signature:
+    plan, old = checked_plan(function), function.body.block
+    stages = plan.stages
+    written = list(dict.fromkeys(member.memory for member in stages))
+    returned = [stages[0].memory_of(value) for value in yielded(old)]
+    made_here = [memory for memory in written if memory not in old.args]
+    scopes = {memory: _scope_of_temporary(memory, plan) for memory in made_here if memory not in returned}
+    read = [argument for argument in old.args if argument not in written]
+    updated = [argument for argument in old.args if argument in written]
+    fresh = [memory for memory in made_here if scopes.get(memory, "whole") == "whole"]
+
+    passed: list[SSAValue] = [*read, *updated, *fresh]
+    block = Block(arg_types=[storage_for(value.type) for value in passed])
+    buffers: dict[SSAValue, SSAValue] = dict(zip(passed, block.args, strict=True))
+
+    def allocate(type: Attribute, scope: str) -> SSAValue:
+        block.add_op(
+            op := stage.AllocOp.create(result_types=[type], properties=stage.AllocOp.encode(scope=scope))
+        )
+        return op.result
+
+    for memory in made_here:
+        if memory not in buffers:
+            buffers[memory] = allocate(storage_for(memory.type), scopes[memory])
+    scratch = {
+        member: [allocate(needed, "thread")] for member in stages if (needed := _scratch_type(member, plan))
+    }
+    for member in stages:
+        op = member.op
+        for reading in member.reads:
+            reading.operands[0] = buffers[member.memory_of(reading.array)]
+        block.add_op(
+            type(op).create(
+                operands=[buffers[member.memory], *scratch.get(member, [])],
+                properties=op.properties,
+                regions=[op.detach_region(0)],
+                location=op.location,
+            )
+        )
+    block.add_op(func.ReturnOp())
+
+    outputs = passed[len(read) :]
+    signature = Signature(
+        read=[argument.index for argument in read],
+        updated=[argument.index for argument in updated],
+        fresh=[storage_for(memory.type) for memory in fresh],
+        results=[outputs.index(memory) for memory in returned],
+    )
+    replace_body(function, block)
+    kernel.annotate(function, outputs=len(outputs))
+    kernel.set_level(function, Level.BUFFERS)
+    return signature

@@ -1,0 +1,132 @@
+"""`plan-memory`: lays temporaries out in the workspace: a shared part, then a part for each thread.
+
+    %a = stage.alloc : !stage.buffer<f32[100]>      =>      %a = stage.alloc offset(448) : ...
+
+Two buffers share a place if the last use of one comes before the first use of the other. The sizes go
+into `act.memory`, and an estimate of each function's work into `act.cost`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.dialects import func
+from xdsl.ir import Block, SSAValue
+
+from actc.dialects import kernel, stage
+from actc.dialects.kernel import Level
+from actc.dialects.ranges import SIZES, divide
+from actc.dialects.symbolic import ZERO, Expr
+from actc.dialects.types import count_of, element_of
+from actc.lowering.buffers.costs import driver_cost, kernel_cost
+from actc.lowering.schedule.plan import Plan
+from actc.lowering.stages.outlining import DriverPass, kernels_of
+from actc.passes.rewriter import blocks_of, body_ops
+
+ALIGNMENT = 64
+THREAD_GAP = 4096
+"""Between two threads' parts, or each core's prefetcher takes lines that the other is writing."""
+
+
+class _Place(NamedTuple):
+    offset: Expr
+    size: Expr
+
+
+def _aligned_bytes(count: Expr, buffer: SSAValue) -> Expr:
+    return SIZES.ceildiv(count * element_of(buffer.type).size, ALIGNMENT) * ALIGNMENT
+
+
+def _plan_thread_part(plan: Plan) -> Expr:
+    """Give offsets to a kernel's buffers, and return the bytes that each thread needs."""
+    top = ZERO
+    for op in plan.function.body.block.ops:
+        if not isinstance(op, stage.AllocOp) or op.scope == "registers":
+            continue
+        count = count_of(op.result.type)
+        if op.scope == "tile" and plan.tile is not None:
+            rows = plan.tile if plan.tile == 1 else SIZES.minimum(plan.tile, plan.rows)
+            count = rows * divide(count, plan.rows)[0]
+        op.set(offset=top)
+        top = top + _aligned_bytes(count, op.result)
+    return top
+
+
+def _lifetimes(block: Block) -> dict[stage.AllocOp, tuple[int, int]]:
+    """For the block's own buffers, the first and the last of its ops that touch them."""
+    spans: dict[stage.AllocOp, tuple[int, int]] = {}
+    for at, op in enumerate(block.ops):
+        for inner in op.walk():
+            for value in () if isinstance(inner, stage.PartOp) else inner.operands:
+                if isinstance(alloc := stage.whole_of(value).owner, stage.AllocOp) and alloc.parent is block:
+                    spans[alloc] = (spans[alloc][0] if alloc in spans else at, at)
+    return spans
+
+
+class _FreePlaces:
+    def __init__(self, top: Expr) -> None:
+        self.top = top
+        self._by_size: dict[Expr, list[_Place]] = {}
+
+    def take(self, size: Expr) -> _Place:
+        """Of the smallest places that are large enough, the one freed last, which may still be cached."""
+        fitting = (
+            [size] if size in self._by_size else [s for s in self._by_size if SIZES.nonnegative(s - size)]
+        )
+        if not fitting:
+            place, self.top = _Place(self.top, size), self.top + size
+            return place
+        best = min(fitting, key=lambda found: (not found.is_constant, found.offset))
+        place = self._by_size[best].pop()
+        if not self._by_size[best]:
+            del self._by_size[best]
+        return place
+
+    def give_back(self, place: _Place) -> None:
+        self._by_size.setdefault(place.size, []).append(place)
+
+
+def _plan_shared_part(block: Block, start: Expr) -> Expr:
+    """Give offsets from `start` on to a driver's buffers, and return where they end."""
+    starting, ending = defaultdict[int, list[stage.AllocOp]](list), defaultdict[int, list[_Place]](list)
+    lifetimes, free, ops = _lifetimes(block), _FreePlaces(start), body_ops(block)
+    for alloc, (first, _) in lifetimes.items():
+        starting[first].append(alloc)
+    for at, op in enumerate(ops):
+        if isinstance(op, stage.AllocOp) and op not in lifetimes:
+            op.set(offset=start)  # Nothing touches it.
+        for alloc in starting[at]:
+            place = free.take(_aligned_bytes(count_of(alloc.result.type), alloc.result))
+            alloc.set(offset=place.offset)
+            ending[lifetimes[alloc][1]].append(place)
+        for place in ending[at]:
+            free.give_back(place)
+    end = free.top
+    for op in ops:
+        for inner in blocks_of(op):
+            end = SIZES.maximum(end, _plan_shared_part(inner, free.top))
+    return end
+
+
+@dataclass(frozen=True)
+class PlanMemory(DriverPass):
+    """Give each temporary buffer an offset in the workspace, and reuse those that are free."""
+
+    name = "plan-memory"
+    levels = (Level.BUFFERS,)
+
+    def run(self, function: func.FuncOp) -> None:
+        kernels, largest_part = kernels_of(function), ZERO
+        for outlined in kernels.values():
+            plan = Plan.of(outlined)
+            part = _plan_thread_part(plan)
+            largest_part = SIZES.maximum(largest_part, part)
+            allocs = (op for op in outlined.body.block.ops if isinstance(op, stage.AllocOp))
+            has_part = any(op.scope != "registers" for op in allocs)
+            kernel.annotate(outlined, memory=(ZERO, part) if has_part else (ZERO,), cost=kernel_cost(plan))
+            kernel.set_level(outlined, Level.PLANNED)
+        shared = _plan_shared_part(function.body.block, ZERO)
+        kernel.annotate(function, memory=(shared, largest_part), cost=driver_cost(function, kernels))
+        kernel.set_level(function, Level.PLANNED)

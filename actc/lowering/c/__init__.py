@@ -1,0 +1,1 @@
+"""Prints vector loops as C."""

@@ -1,0 +1,32 @@
+"""Which of a user's names may stand in C, and what becomes of the others."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+_RESERVED = frozenset(
+    """alignas alignof and asm auto bool break case catch char class const constexpr continue default
+    delete do double else enum explicit export extern false float for friend goto if inline int long
+    mutable namespace new not nullptr operator or private protected public register restrict return
+    short signed sizeof static struct switch template this throw true try typedef typeid typename
+    typeof union unsigned using virtual void volatile while xor bitand bitor compl concept requires
+    decltype noexcept linux unix errno main I begin end worker frame threads workspace workers""".split()
+)
+
+
+def is_free_name(name: str) -> bool:
+    """Whether a name can be in C and C++, beside the headers' names and actc's own."""
+    plain = re.fullmatch(r"[a-z][a-zA-Z0-9_]*|[A-Z][a-z0-9_]*", name, re.ASCII)
+    return bool(plain) and name not in _RESERVED and not re.fullmatch(r"actc_.*|[vi]\d[\d_]*|.*_t", name)
+
+
+def c_names(wanted: Iterable[str]) -> list[str]:
+    """A distinct name for each, as near to it as C allows."""
+    names: dict[str, None] = {}
+    for name in wanted:
+        name = name if is_free_name(name) else f"arg_{re.sub(r'[^A-Za-z0-9]', '_', name)}_"
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)

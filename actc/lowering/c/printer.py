@@ -1,0 +1,264 @@
+"""Prints the body of one function as C. Each `vec.parallel` in it becomes a function too."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from xdsl.dialects import func, scf
+from xdsl.ir import Block, Operation, SSAValue
+
+from actc.dialects import act, arr, vec
+from actc.dialects.base import OpError, yielded
+from actc.dialects.locations import lines_of
+from actc.dialects.symbolic import Call, Expr, Operand
+from actc.dialects.syntax import Number, read_number
+from actc.dialects.types import BOOL, Element, element_of, is_buffer, lanes_of
+from actc.lowering.c.access import Access
+from actc.lowering.c.registers import Registers, Value, layout_of, literal
+from actc.lowering.stages.outlining import callee_of
+from actc.lowering.targets.scalar import C_TYPES
+from actc.lowering.targets.table import Target
+from actc.lowering.vector.hints import unroll_count
+from actc.passes.rewriter import blocks_of, body_ops, captures
+
+NOT_LOOPS = "only loops can be printed as C; run lower-to-vector or compile first"
+
+
+def c_expression(value: Expr, names: Mapping[str, str]) -> str:
+    def spell(atom: str) -> str:
+        if not isinstance(atom, Call):
+            return names[atom]
+        return f"actc_{atom.kind}({c_expression(atom.left, names)}, {c_expression(atom.right, names)})"
+
+    return value.format(spell)
+
+
+def _user_lines(op: Operation) -> str:
+    places = sorted({(line.base_name, line.number) for line in lines_of(op.location)})
+    return ", ".join(f"{file}:{number}" for file, number in places)
+
+
+class BodyPrinter:
+    def __init__(self, target: Target, symbol: str, callees: Mapping[str, str], qualifiers: str = "") -> None:
+        """The names of its `definitions` start with `symbol`, and its functions get the `qualifiers`.
+        `callees` has the C name of each function that it calls."""
+        self.symbol, self.callees, self.qualifiers = symbol, callees, qualifiers
+        self.lines: list[str] = []
+        self.definitions: list[str] = []
+        """Tables and functions, which come before the body."""
+        self.indent = 1
+        self.registers = Registers(target, self.write)
+        self.values: dict[SSAValue, Value] = {}
+        self.read_only: set[SSAValue] = set()
+        self.tables: dict[object, str] = {}
+        self.op: Operation | None = None
+        """The one that is being printed."""
+        self._commented: object = None
+
+    def write(self, line: str) -> None:
+        """A line of C, after the user's lines if those are not the ones that were last named."""
+        if self.op is not None and self.op.location != self._commented and (places := _user_lines(self.op)):
+            self._commented = self.op.location
+            self.lines.append("    " * self.indent + f"/* {places} */")
+        self.lines.append("    " * self.indent + line)
+
+    @contextmanager
+    def braces(self, opening: str) -> Iterator[None]:
+        self.write(f"{opening} {{".lstrip())
+        outer, self.registers.scope = self.registers.scope, object()
+        self.indent += 1
+        yield
+        self.indent -= 1
+        self.registers.scope, self.op = outer, None
+        self.write("}")
+
+    def declaration(self, value: SSAValue, name: str) -> str:
+        type = C_TYPES[element_of(value.type).name]
+        return (
+            f"{'const ' * (value in self.read_only)}{type} *{name}"
+            if is_buffer(value.type)
+            else f"{type} {name}"
+        )
+
+    def bind(self, values: Sequence[SSAValue], names: Sequence[str]) -> None:
+        for value, name in zip(values, names, strict=True):
+            self.values[value] = Value(element_of(value.type), [name])
+            if value.first_use is None:
+                self.write(f"(void){name};")
+
+    def expression(self, value: Expr, operands: Sequence[Value]) -> str:
+        return c_expression(value, {Operand.at(at): operand.text for at, operand in enumerate(operands)})
+
+    def block(self, block: Block) -> list[Value]:
+        for op in body_ops(block):
+            self.op = op
+            results = self.operation(op, [self.values[operand] for operand in op.operands])
+            self.values.update(zip(op.results, results, strict=True))
+        self.op = None
+        return [self.values[value] for value in yielded(block)]
+
+    def operation(self, op: Operation, operands: list[Value]) -> list[Value]:
+        registers = self.registers
+        type = op.results[0].type if op.results else BOOL.type
+        if type.name == "arr.array":
+            raise OpError(op, NOT_LOOPS)
+        element, lanes = element_of(type), lanes_of(type)
+        match op:
+            case act.ConstantOp():
+                return [literal(read_number(op.value), element)]
+            case act.LookupOp():
+                offsets = operands[0] if lanes else None
+                table = self.table(element, [read_number(entry) for entry in op.table])
+                return [
+                    Access(registers, table, literal(True, BOOL), operands[0].text, "1", offsets).load(
+                        element, lanes
+                    )
+                ]
+            case act.ElementwiseOp():
+                return [registers.apply(op.primitive, operands, element)]
+            case vec.IndexOp() if lanes:
+                return [
+                    registers.progression(
+                        self.expression(op.value, operands), self.expression(op.stride, operands), lanes
+                    )
+                ]
+            case vec.IndexOp():
+                return [registers.define(Value(element, [self.expression(op.value, operands)]))]
+            case vec.ViewOp():
+                name = registers.name()
+                self.write(
+                    f"{self.declaration(op.result, name)} = ({C_TYPES[element.name]} *)({operands[0].text} + {operands[1].text});"
+                )
+                return [Value(element, [name])]
+            case vec.LoadOp():
+                return [self.access(op, operands).load(element, lanes)]
+            case vec.LoadFourOp():
+                return self.access(op, operands).load_four(element, lanes)
+            case vec.StoreOp():
+                self.access(op, operands[1:]).store(operands[0], op.kind)
+            case vec.PrefetchOp():
+                self.write(f"__builtin_prefetch(&{self.access(op, operands).places(0)[0][1]});")
+            case vec.SplatOp():
+                return [registers.vector(operands[0], lanes)]
+            case vec.FirstLanesOp():
+                return [registers.first_lanes(operands[0], lanes)]
+            case vec.CombineLanesOp():
+                return [registers.reduce(op.kind, operands[0])]
+            case vec.LeaveOp():
+                total = registers.folded("add", operands[0])
+                is_nan = registers.any(registers.apply("not_equal", [total, total], BOOL))
+                self.write(f"if (__builtin_expect({is_nan}, 0)) break;")
+            case arr.CheckOp() if operands[0].element is not BOOL:
+                index = operands[0].text
+                self.write(f"if ({index} != INT64_MIN) return actc_bad_index({op.code}, {index});")
+            case arr.CheckOp():
+                self.write(f"if (!{operands[0].text}) return {op.code};")
+            case scf.ForOp():
+                return self.loop(op, operands)
+            case scf.IfOp() if not op.results:
+                for opening, side in zip((f"if ({operands[0].text})", "else"), blocks_of(op), strict=False):
+                    with self.braces(opening):
+                        self.block(side)
+            case func.CallOp() if callee_of(op) in self.callees:
+                arguments = ", ".join([*(operand.text for operand in operands), "threads"])
+                self.write(f"{self.callees[callee_of(op)]}({arguments});")
+            case act.RareOp():
+                return self.rare(op, operands)
+            case vec.ParallelOp():
+                self.parallel(op, *operands)
+            case _:
+                raise OpError(op, f"{op.name} cannot be printed as C; run lower-to-vector or compile first")
+        return []
+
+    def table(self, element: Element, numbers: Sequence[Number]) -> str:
+        entries = tuple(literal(number, element).text for number in numbers)
+        if (element, entries) not in self.tables:
+            name = self.tables[element, entries] = f"{self.symbol}_table{len(self.tables)}"
+            rows = "".join(f"    {', '.join(entries[at : at + 4])},\n" for at in range(0, len(entries), 4))
+            self.definitions.append(f"static const {C_TYPES[element.name]} {name}[] = {{\n{rows}}};")
+        return self.tables[element, entries]
+
+    def access(self, op: vec.AccessOp, operands: list[Value]) -> Access:
+        buffer, mask, *indices = operands
+        if indices and indices[0].lanes:
+            return Access(self.registers, buffer.text, mask, "0", "1", indices[0])
+        start, stride = (self.expression(value, indices) for value in (op.at, op.stride))
+        return Access(self.registers, buffer.text, mask, start, stride, None)
+
+    def variables(self, values: Sequence[Value]) -> list[Value]:
+        """Copies that may be assigned to. A mask among them has the 32-bit layout."""
+        plain = (self.registers.vector(value, value.lanes, layout_of(value.element)) for value in values)
+        return [self.registers.define(value, "") for value in plain]
+
+    def assign(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
+        names = {part for variable in variables for part in variable.parts}
+        new = [
+            self.registers.vector(value, to.lanes, to.layout)
+            for to, value in zip(variables, values, strict=True)
+        ]
+        reads_old = lambda value: any(names.intersection(re.findall(r"\w+", part)) for part in value.parts)  # noqa: E731
+        for to, value in zip(
+            variables, [self.registers.define(v) if reads_old(v) else v for v in new], strict=True
+        ):
+            for name, part in zip(to.parts, value.parts, strict=True):
+                self.write(f"{name} = {part};")
+
+    def finished(self, op: Operation, variables: list[Value]) -> list[Value]:
+        for result, variable in zip(op.results, variables, strict=True):
+            variable.forms.clear()
+            if result.first_use is None:
+                self.write(" ".join(f"(void){part};" for part in variable.parts))
+        return variables
+
+    def loop(self, op: scf.ForOp, operands: list[Value]) -> list[Value]:
+        begin, end, step = (operand.text for operand in operands[:3])
+        carried, index = self.variables(operands[3:]), "i" + self.registers.name()[1:]
+        if copies := unroll_count(op):
+            self.write(f"#pragma GCC unroll {copies}")
+        with self.braces(f"for (int64_t {index} = {begin}; {index} < {end}; {index} += {step})"):
+            counter, *arguments = op.body.block.args
+            self.values[counter] = Value(element_of(counter.type), [index])
+            self.values.update(zip(arguments, carried, strict=True))
+            self.assign(carried, self.block(op.body.block))
+        return self.finished(op, carried)
+
+    def rare(self, op: act.RareOp, operands: list[Value]) -> list[Value]:
+        condition, count = operands[0], len(op.results)
+        results = self.variables(operands[1 : 1 + count])
+        with self.braces(f"if (__builtin_expect({self.registers.any(condition)}, 0))"):
+            self.values.update(zip(op.body.args, operands[1 + count :], strict=True))
+            pairs = zip(self.block(op.body), results, strict=True)
+            self.assign(
+                results,
+                [self.registers.apply("select", [condition, new, old], old.element) for new, old in pairs],
+            )
+        return self.finished(op, results)
+
+    def parallel(self, op: vec.ParallelOp, count: Value, cost: Value) -> None:
+        name = f"{self.symbol}_loops{self.registers.name()[1:]}"
+        shared = {self.values[value].text: value for value in captures(op) if not self._is_literal(value)}
+        fields = [self.declaration(value, text) for text, value in shared.items()]
+        outer = self.lines, self.indent
+        self.lines, self.indent, self.op = [], 0, None
+        self.write(f"struct {name} {{ {' '.join(field + ';' for field in fields) or 'char nothing;'} }};")
+        with self.braces(
+            f"static {self.qualifiers}__attribute__((noinline)) void {name}(const void *frame, int64_t begin, int64_t end, int64_t worker)"
+        ):
+            for text, field in zip(shared, fields, strict=True):
+                self.write(f"{field} = ((const struct {name} *)frame)->{text};")
+            self.bind(op.body.args, ["begin", "end", "worker"])
+            self.block(op.body)
+        self.definitions.append("\n".join(self.lines))
+        self.lines, self.indent = outer
+        with self.braces(""):
+            self.write(f"const struct {name} frame = {{{', '.join(shared) or '0'}}};")
+            if cost.constant != 0:
+                self.write(
+                    f"if (threads) threads->run(threads, {name}, &frame, {count.text}, {cost.text}, {op.grain});"
+                )
+            self.write(f"{'else ' * (cost.constant != 0)}{name}(&frame, 0, {count.text}, 0);")
+
+    def _is_literal(self, value: SSAValue) -> bool:
+        return isinstance(value.owner, act.ConstantOp)

@@ -1,0 +1,1 @@
+"""From scheduled stages to scalar loops."""

@@ -1,0 +1,186 @@
+"""Emits scalar code: the values of a stage's body, loads and stores, and single loops."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from actc.dialects import act, stage, vec
+from actc.dialects.base import OpError, yielded
+from actc.dialects.builder import Builder
+from actc.dialects.ranges import Ranges
+from actc.dialects.symbolic import ZERO, Axis, Expr, Shape, by_operand, expr
+from actc.dialects.types import BOOL, I64, element_of
+from actc.lowering.loops.indices import Datum, Indices
+from actc.lowering.stages.accumulators import Accumulator
+from actc.passes.rewriter import reapply
+from actc.primitives import term
+from actc.primitives.arithmetic import select
+from actc.primitives.piecewise import clip
+from actc.primitives.term import Term, constant, terms, values_of
+
+State = list[Term]
+
+
+@dataclass
+class Point:
+    """Values for some axes of a domain, and the values of a body that have been emitted for those."""
+
+    axes: dict[str, Expr] = field(default_factory=dict[str, Expr])
+    known: dict[SSAValue, Term] = field(default_factory=dict[SSAValue, Term])
+    ranges: Ranges | None = None
+    """What is known of the counters, where that cancels divisions."""
+
+    def at(self, values: dict[int, Expr]) -> Point:
+        moved = {Axis.at(position): value for position, value in values.items()}
+        return Point(self.axes | moved, ranges=self.ranges)
+
+
+class Place(NamedTuple):
+    """Where a stage's buffer is. `offset` is added to each address, since a tile starts at its own row."""
+
+    memory: Term
+    offset: Expr = ZERO
+    never_changes: bool = False
+
+
+class Emitter:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.indices = Indices(builder)
+        self.places: dict[SSAValue, Place] = {}
+        self._nest: tuple[int, object] = (0, None)
+
+    def begin_nest(self) -> None:
+        """From here on, and this deep, nothing that `load` takes to be steady is written."""
+        self._nest = (self.builder.depth, object())
+
+    def loop(
+        self,
+        begin: Expr | int,
+        end: Expr | int,
+        body: Callable[[Expr, State], State | None],
+        state: State | None = None,
+        step: Expr | int = 1,
+    ) -> State:
+        """A serial loop, or just its body when that is known to run once."""
+        state, span = state or [], expr(end) - begin
+        if span.is_constant and expr(step).is_constant and span.offset <= expr(step).offset:
+            return (body(expr(begin), state) or []) if span.offset > 0 else state
+        bounds = (self.indices.value(begin), self.indices.value(end), self.indices.value(step))
+        return term.loop(
+            bounds, state, lambda index, *carried: body(self.indices.counter(index), list(carried)) or []
+        )
+
+    def vector_loop(
+        self, count: Expr, body: Callable[[Expr], State | None], kinds: Sequence[str] = (), lanes: int = 0
+    ) -> State:
+        results: State = []
+
+        def inside(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+            results.extend(body(self.indices.counter(Term(self.builder, arguments[0]))) or [])
+            return values_of(results)
+
+        bounds = values_of([self.indices.value(0), self.indices.value(count)])
+        region = self.builder.region([I64.type], inside)
+        properties = vec.LoopOp.encode(kinds=tuple(kinds), lanes=lanes)
+        types = [value.value.type for value in results]
+        return terms(self.builder, self.builder.insert(vec.LoopOp, bounds, types, properties, [region]))
+
+    def resolve(self, expressions: Shape, data: Sequence[SSAValue], point: Point) -> Shape:
+        """A body's expressions at a point. `data` are their index operands."""
+        values = point.axes | by_operand(self.indices.datum(self.value(index, point)) for index in data)
+        if point.ranges is not None:
+            return tuple(value.substitute(values, point.ranges.call) for value in expressions)
+        return tuple(value.substitute(values) for value in expressions)
+
+    def mask(self, conditions: Shape) -> Term:
+        tests = (self.indices.value(condition) >= 0 for condition in conditions)
+        return reduce(operator.and_, tests, constant(self.builder, True, BOOL))
+
+    def _access(self, buffer: SSAValue, address: Expr, conditions: Shape) -> tuple[list[SSAValue], Expr]:
+        place, mask = self.places[buffer], self.mask(conditions)
+        if address.positions(Datum):  # An index that failed its test may be anything, so it is not used.
+            from_data = Expr({m: factor for m, factor in address.terms if Expr({m: 1}).positions(Datum)})
+            tested = select(mask, self.indices.value(from_data), 0)
+            address = address - from_data + self.indices.counter(tested)
+        operands, (at,) = self.indices.operands(address + place.offset)
+        return values_of([place.memory, mask, *operands]), at
+
+    def load(self, buffer: SSAValue, address: Expr, conditions: Shape = (), steady: bool = True) -> Term:
+        """`steady` says that the current nest does not write the buffer."""
+        operands, at = self._access(buffer, address, conditions)
+        may_leave_nest = self.places[buffer].never_changes and at.is_constant
+        unchanged = ((0, None) if may_leave_nest else self._nest) if steady else None
+        types, properties = [element_of(buffer.type).type], vec.LoadOp.encode(at=at)
+        return Term(
+            self.builder, self.builder.insert(vec.LoadOp, operands, types, properties, (), unchanged)[0]
+        )
+
+    def load_four(self, buffer: SSAValue, address: Expr) -> list[Term]:
+        operands, at = self._access(buffer, address, ())
+        types = [element_of(buffer.type).type] * 4
+        return terms(self.builder, self.builder.add(vec.LoadFourOp, operands, types, at=at))
+
+    def store(
+        self, value: Term, buffer: SSAValue, address: Expr, conditions: Shape = (), kind: str = "set"
+    ) -> None:
+        operands, at = self._access(buffer, address, conditions)
+        self.builder.add(vec.StoreOp, [value.value, *operands], at=at, kind=kind)
+
+    def prefetch(self, buffer: SSAValue, address: Expr, conditions: Shape = ()) -> None:
+        operands, at = self._access(buffer, address, conditions)
+        self.builder.add(vec.PrefetchOp, operands, at=at)
+
+    def value(self, value: SSAValue, point: Point) -> Term:
+        """A value of a stage's body."""
+        if value not in point.known:
+            op = value.owner
+            assert isinstance(op, Operation)
+            user, self.builder.location = self.builder.location, op.location
+            point.known[value] = self._compute(op, point)
+            self.builder.location = user
+        return point.known[value]
+
+    def _compute(self, op: Operation, point: Point) -> Term:
+        match op:
+            case act.ConstantOp():
+                return Term(
+                    self.builder, self.builder.insert(type(op), (), op.result_types, op.properties)[0]
+                )
+            case act.LookupOp():
+                # Past a loop's end, or where a gather's conditions fail, the position is anything.
+                return reapply(op, [clip(self.value(op.operands[0], point), 0, len(op.table) - 1)])
+            case act.ElementwiseOp():
+                return reapply(op, [self.value(operand, point) for operand in op.operands])
+            case stage.ReadOp():
+                address, *conditions = self.resolve(op.expressions, op.indices, point)
+                return self.load(op.array, address, tuple(conditions))
+            case stage.GuardOp():
+                return self.mask(self.resolve(op.when, op.indices, point))
+            case stage.PositionOp():
+                return self.indices.value(self.resolve(op.expressions, op.indices, point)[0])
+            case _:
+                raise OpError(op, f"{op.name} cannot stand in a stage's body")
+
+    def fold(self, op: stage.FoldOp, point: Point) -> Term:
+        value = yielded(op.body)[0]
+        accumulator = Accumulator(op.kind, element_of(value.type), op.widens)
+
+        def along(position: int, inner: Point, state: State) -> State:
+            if position == op.rank:
+                return accumulator.step(state, self.value(value, inner))
+
+            def step(index: Expr, carried: State) -> State:
+                moved = Point(inner.axes | {Axis.at(position): index}, dict(inner.known))
+                return along(position + 1, moved, carried)
+
+            return self.loop(ZERO, op.over[position - len(op.domain)], step, state)
+
+        total = accumulator.finish(along(len(op.domain), point, accumulator.start(self.builder)))
+        return total.cast(element_of(op.target.type))

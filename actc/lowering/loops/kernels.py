@@ -1,0 +1,150 @@
+"""The loops of a kernel, from the outside in: threads, chunks, tiles of rows, and then each nest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from xdsl.ir import SSAValue
+
+from actc.dialects import kernel, stage, vec
+from actc.dialects.base import Hoisting
+from actc.dialects.directives import find
+from actc.dialects.ranges import SIZES, divide
+from actc.dialects.symbolic import ZERO, Expr, expr, symbol
+from actc.dialects.types import I64, buffer_type, count_of, element_of
+from actc.lowering.loops.bodies import NestBody, accumulator_of, first_partial
+from actc.lowering.loops.emitter import Emitter, Place, State
+from actc.lowering.loops.nests import NestLoops, Span
+from actc.lowering.loops.owners import OWNERS, emit_owned_rows
+from actc.lowering.loops.prefetch import streams
+from actc.lowering.loops.products import ProductLoops
+from actc.lowering.schedule.plan import Nest, Plan
+from actc.lowering.stages.accumulators import RECENT_ROWS
+from actc.lowering.stages.facts import Stage
+from actc.primitives.term import Term, terms, values_of
+
+
+def view(emitter: Emitter, memory: Term, offset: Expr, like: SSAValue) -> Term:
+    operands = values_of([memory, emitter.indices.value(offset)])
+    return Term(
+        emitter.builder, emitter.builder.add(vec.ViewOp, operands, [buffer_type(element_of(like.type))])[0]
+    )
+
+
+@dataclass
+class KernelLoops:
+    emitter: Emitter
+    plan: Plan
+    scratch: Sequence[Term]
+    """The first thread's part of the workspace and the bytes to the next, if the kernel needs one."""
+
+    def __post_init__(self) -> None:
+        ops = self.plan.function.body.block.ops
+        self.allocs = [op for op in ops if isinstance(op, stage.AllocOp) and op.scope != "registers"]
+        self.streams = streams(self.plan)
+
+    def emit(self) -> None:
+        plan, builder, indices = self.plan, self.emitter.builder, self.emitter.indices
+        builder.location = plan.nests[0].first.op.location
+        if not plan.is_shared:
+            return self.task(ZERO, plan.tasks, ZERO)
+
+        def task(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+            self.task(*(indices.counter(term) for term in terms(builder, arguments)))
+            return []
+
+        count, grain = (expr(OWNERS), expr(OWNERS)) if plan.has_owners else (plan.tasks, plan.size("threads"))
+        assert grain is not None
+        cost = plan.row_time if count == plan.rows else SIZES.floordiv(plan.rows * plan.row_time, count)
+        steps = grain.offset if plan.chunks is not None else max(grain.offset // plan.row_unit, 1)
+        operands = values_of([indices.value(count), indices.value(cost)])
+        region = builder.region([I64.type] * 3, task, hoisting=Hoisting.SCALARS)
+        builder.insert(vec.ParallelOp, operands, (), vec.ParallelOp.encode(grain=steps), [region])
+
+    def task(self, begin: Expr, end: Expr, worker: Expr) -> None:
+        """What one thread does at a time."""
+        emitter, plan = self.emitter, self.plan
+        for alloc in self.allocs:
+            memory, stride = self.scratch
+            start = worker * emitter.indices.counter(stride) + alloc.offset
+            emitter.places[alloc.result] = Place(view(emitter, memory, start, alloc.result))
+        if plan.has_owners:
+            emitter.begin_nest()
+            emit_owned_rows(self.nest_loops(plan.nests[0], ZERO), plan, begin, end)
+        elif plan.chunks is None:
+            self.rows(Span(begin * plan.row_unit, (end - begin) * plan.row_unit), ZERO)
+        else:
+            emitter.loop(begin, end, self.chunk)
+
+    def chunk(self, chunk: Expr, _: State) -> None:
+        plan = self.plan
+        assert plan.chunks is not None
+        partials = [member for member in plan.stages if member.chunks is not None]
+        recent = [member for member in partials if len(member.op.operands) > 1]
+        for member in partials:
+            self.each_partial(member, chunk, self.clear)
+        begin, end = (SIZES.floordiv(edge * plan.rows, plan.chunks) for edge in (chunk, chunk + 1))
+        rows = Span(begin, end - begin)
+        if not recent:
+            return self.rows(rows, chunk)
+
+        def recent_rows(offset: Expr, _: State) -> None:
+            self.rows(rows.piece(offset, expr(RECENT_ROWS)), chunk)
+            for member in recent:
+                self.each_partial(member, chunk, self.flush)
+
+        self.emitter.loop(0, rows.count, recent_rows, step=RECENT_ROWS)
+
+    def each_partial(self, member: Stage, chunk: Expr, action: Callable[[Stage, Expr, Expr], None]) -> None:
+        count = first_partial(member, expr(1))
+        self.emitter.builder.location = member.op.location
+        self.emitter.vector_loop(count, partial(action, member, chunk * count), lanes=int(count == 1))
+
+    def clear(self, member: Stage, first: Expr, at: Expr) -> None:
+        start = accumulator_of(member).start(self.emitter.builder)[0]
+        self.emitter.store(start, member.memory, first + at)
+        for recent in member.op.operands[1:]:
+            self.emitter.store(start.cast(member.element), recent, at)
+
+    def flush(self, member: Stage, first: Expr, at: Expr) -> None:
+        """Add the sums of the recent rows to the chunk's wider totals."""
+        partials, recent = member.op.operands
+        narrow = self.emitter.load(recent, at, steady=False)
+        self.emitter.store(narrow.cast(element_of(partials.type)), partials, first + at, kind="add")
+        self.emitter.store(narrow.like(0), recent, at)
+
+    def rows(self, rows: Span, chunk: Expr) -> None:
+        rows, size = Span(self.emitter.indices.settled(rows.begin), rows.count), self.plan.tile
+        if size is None:
+            return self.tile(rows, chunk)
+        self.emitter.loop(
+            0, rows.count, lambda offset, _: self.tile(rows.piece(offset, size), chunk), step=size
+        )
+
+    def tile(self, rows: Span, chunk: Expr) -> None:
+        emitter = self.emitter
+        for alloc in self.allocs:
+            if alloc.scope == "tile":
+                row_size = divide(count_of(alloc.result.type), self.plan.rows)[0]
+                emitter.places[alloc.result] = Place(
+                    emitter.places[alloc.result].memory, -rows.begin * row_size
+                )
+        for nest in self.plan.nests:
+            emitter.begin_nest()
+            if isinstance(nest.first.op, stage.ProductOp):
+                ProductLoops(emitter, nest.first.op, self.goes_backwards(nest), self.plan.row_unit).emit(rows)
+            else:
+                self.nest_loops(nest, chunk).emit(rows)
+
+    def nest_loops(self, nest: Nest, chunk: Expr) -> NestLoops:
+        body = NestBody(self.emitter, nest, chunk, self.streams.get(nest, []))
+        return NestLoops(body, self.plan.size("prefetch"))
+
+    def goes_backwards(self, nest: Nest) -> Expr:
+        """With `alternate`, 1 in the odd steps of the loop that calls the kernel."""
+        if not find(nest.schedule, "alternate"):
+            return ZERO
+        indices = self.emitter.indices
+        return indices.counter(indices.value(symbol(kernel.attribute(self.plan.function, "step"))) & 1)

@@ -1,0 +1,162 @@
+"""The loops of one nest, as its schedule lists them, over a range of its kernel's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from actc.dialects.directives import Directive
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import ZERO, Call, Expr, expr, product
+from actc.lowering.loops.bodies import NestBody
+from actc.lowering.loops.emitter import Point, State
+from actc.lowering.loops.prefetch import prefetch_chosen_rows
+from actc.lowering.schedule.plan import Nest
+from actc.lowering.stages.accumulators import SUM_BLOCK
+from actc.lowering.stages.rows import Axes
+from actc.primitives.term import Term
+
+_ROWS_AHEAD = 4
+
+
+@dataclass(frozen=True)
+class Span:
+    """The positions that a loop visits, along some axes as if they were one."""
+
+    begin: Expr
+    count: Expr
+    pick: Callable[[Expr], Expr] | None = None
+    """From the loop's counter to its offset, where it visits only some positions."""
+
+    def piece(self, offset: Expr, size: Expr) -> Span:
+        """The one of its pieces of a size that starts at an offset. The last may be shorter."""
+        are_even = size == 1 or (size.is_constant and all(c % size.offset == 0 for _, c in self.count.terms))
+        return Span(self.begin + offset, size if are_even else Call.of("min", self.count - offset, size))
+
+
+Spans = dict[Axes, Span]
+
+
+def unravel(position: Expr, nest: Nest, axes: Axes) -> dict[int, Expr]:
+    """Values for some axes, at a row-major position in them."""
+    values, outer = dict[int, Expr](), ZERO
+    for count, at in enumerate(axes):
+        inner = nest.extent(axes[count + 1 :])
+        quotient = position if inner == 1 else Call.of("floordiv", position, inner)
+        values[at], outer = quotient - outer * nest.domain[at], quotient
+    return values
+
+
+def _axes_of(loop: Directive) -> Axes:
+    return loop.axes or ()
+
+
+@dataclass
+class NestLoops:
+    body: NestBody
+    prefetched_bytes: Expr | None
+    """Rows that data chooses are prefetched from arrays of at least this size."""
+
+    def __post_init__(self) -> None:
+        self.emitter, self.nest = self.body.emitter, self.body.nest
+
+    def emit(self, rows: Span) -> None:
+        nest, spans = self.nest, Spans()
+        for axes in map(_axes_of, nest.loops):
+            if nest.rows and axes[: len(nest.rows)] == nest.rows:
+                inner = product(nest.domain[at] for at in axes[len(nest.rows) :])
+                spans[axes] = Span(rows.begin * inner, rows.count * inner, rows.pick)
+            else:
+                spans[axes] = Span(ZERO, nest.extent(axes))
+        self.emitter.builder.location = nest.first.op.location
+        self.descend(nest.loops, spans, Point(), None)
+
+    def inside(self, loop: Directive, spans: Spans, offset: Expr, point: Point) -> Point:
+        span = spans[_axes_of(loop)]
+        position = span.begin + (span.pick(offset) if span.pick else offset)
+        return point.at(unravel(position, self.nest, _axes_of(loop)))
+
+    def descend(self, loops: list[Directive], spans: Spans, point: Point, totals: State | None) -> State:
+        """`totals` holds the accumulators, once the loops have reached the reduced axes."""
+        loop, *inner = loops
+        kept = len(self.nest.domain) - self.nest.reduced
+        if totals is None and self.nest.reduced and _axes_of(loop)[0] >= kept:
+            self.body.save_totals(self.descend(loops, spans, point, self.body.start_totals(point)), point)
+            return []
+        if loop.word == "vector" and inner:
+            self.unrolled(loop, inner[0], spans, point)
+            return []
+        if loop.word == "vector":
+            return self.lanes(loop, spans, point, totals or [])
+        span = spans[_axes_of(loop)]
+
+        def one_tile(offset: Expr, carried: State) -> State:
+            assert loop.size is not None
+            narrowed = spans | {_axes_of(loop): span.piece(offset, loop.size)}
+            return self.descend(inner, narrowed, point, totals and carried)
+
+        def one_step(index: Expr, carried: State) -> State:
+            if len(inner) == 1 and self.prefetched_bytes is not None:
+                ahead = self.inside(loop, spans, SIZES.minimum(index + _ROWS_AHEAD, span.count - 1), point)
+                start, lanes = self.inside(inner[0], spans, ZERO, ahead), _axes_of(inner[0])
+                prefetch_chosen_rows(
+                    self.emitter, self.nest, start, lanes[-1], spans[lanes].count, self.prefetched_bytes
+                )
+            return self.descend(inner, spans, self.inside(loop, spans, index, point), totals and carried)
+
+        if loop.word == "tile":
+            return self.emitter.loop(0, span.count, one_tile, totals, loop.size or 1)
+        return self.emitter.loop(0, span.count, one_step, totals)
+
+    def lanes(self, loop: Directive, spans: Spans, point: Point, totals: State) -> State:
+        """The vector loop. A sum of floats runs it once for each block."""
+        whole, reducing = spans[_axes_of(loop)], self.body.reducing
+
+        def run(span: Span, carried: State) -> State:
+            def one_lane(index: Expr) -> State:
+                return self.body.emit(self.inside(loop, {_axes_of(loop): span}, index, point))
+
+            count = 1 if span.count == 1 else 0 if loop.size is None else loop.size.offset
+            parts = self.emitter.vector_loop(
+                span.count, one_lane, [member.kind for member in reducing], count
+            )
+            return self.body.add_to_totals(carried, parts)
+
+        def one_block(offset: Expr, carried: State) -> State:
+            return run(whole.piece(offset, expr(SUM_BLOCK)), carried)
+
+        if any(member.kind == "add" and member.element.is_float for member in reducing):
+            return self.emitter.loop(0, whole.count, one_block, totals, SUM_BLOCK)
+        return run(whole, totals)
+
+    def unrolled(self, vector: Directive, unroll: Directive, spans: Spans, point: Point) -> None:
+        """A vector loop with several points of other axes in its body, then the points left over."""
+        assert unroll.size is not None
+        axes, copies = _axes_of(unroll), unroll.size.offset
+        span = spans[axes]
+        whole = SIZES.floordiv(span.count, copies) * copies
+
+        def together(lane: Expr, first: Expr, _: State) -> None:
+            in_lane = self.inside(vector, spans, lane, point)
+            points = [self.inside(unroll, spans, first + copy, in_lane) for copy in range(copies)]
+            if copies == 4 and len(axes) == 1:
+                self.read_transposed(axes[0], _axes_of(vector)[-1], points)
+            self.body.emit(*points)
+
+        self.emitter.vector_loop(
+            spans[_axes_of(vector)].count,
+            lambda lane: self.emitter.loop(0, whole, partial(together, lane), step=copies),
+            lanes=0 if vector.size is None else vector.size.offset,
+        )
+        rest = spans | {axes: replace(span, begin=span.begin + whole, count=span.count - whole)}
+        self.descend([Directive("for", axes), Directive("vector", vector.axes)], rest, point, None)
+
+    def read_transposed(self, along: int, lanes: int, points: list[Point]) -> None:
+        """Four neighbours in each lane are one load and a transpose, rather than four gathers."""
+        loaded: dict[Hashable, list[Term]] = {}
+        for read in self.nest.transposed_reads(along, lanes):
+            if (key := (read.array, read.at)) not in loaded:
+                loaded[key] = self.emitter.load_four(read.array, read.at.substitute(points[0].axes))
+            for point, value in zip(points, loaded[key], strict=True):
+                point.known[read.result] = value

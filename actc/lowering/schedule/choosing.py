@@ -1,0 +1,248 @@
+"""`choose-schedule`: says how each kernel runs, in attributes that a person may edit.
+
+    stage.map domain(n, 768)    =>    stage.map domain(n, 768) schedule(rows [i0], for [i0], vector [i1])
+
+All here is profit; `legality.py` says what is allowed. A kernel that has a schedule keeps it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects import func
+
+from actc.dialects import kernel, stage
+from actc.dialects.directives import Directive, Schedule
+from actc.dialects.kernel import Level
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import ONE, Expr, expr, product
+from actc.lowering.machine import Machine, read_machine
+from actc.lowering.schedule.legality import checked_plan, why_not_join, why_not_owners
+from actc.lowering.schedule.plan import JOINED, Nest, Plan
+from actc.lowering.stages.accumulators import RECENT_ROWS, SUM_BLOCK
+from actc.lowering.stages.facts import REDUCING_NEST_COST, Stage, run_start, stages_of
+from actc.lowering.stages.outlining import DriverPass, kernels_of
+from actc.lowering.stages.rows import Axes, SharedRows, row_choices
+from actc.lowering.targets import find_target
+
+_NEST_COST = 1200
+"""The C compiler is slow on a longer loop."""
+_LEAST_TRANSPOSE = 1024
+_TRANSPOSE_COST = 60
+_FLOATS_IN_LINE = 16
+_OWNED_ROW = 16
+"""An update of shorter rows takes no longer than finding out whose they are."""
+_PRODUCT_ROWS = 6
+"""With two registers of columns, twelve sums and their three operands fit in sixteen registers."""
+
+
+def _gains_from_joining(nest: Nest, member: Stage) -> bool:
+    if nest.cost > _NEST_COST:
+        return False
+    return not (member.reduced or nest.reduced) or nest.cost + member.cost <= REDUCING_NEST_COST
+
+
+def _form_nests(stages: list[Stage]) -> list[Nest]:
+    """Each stage joins the first nest that it can, among those that it need not wait for."""
+    nests: list[Nest] = []
+    for member in stages:
+        touched = {access.memory for access in member.accesses}
+        needed = (
+            at
+            for at, nest in enumerate(nests)
+            if not touched.isdisjoint(nest.writers) or member.memory in nest.read
+        )
+        for nest in nests[max(needed, default=0) :]:
+            if why_not_join(nest, member) is None and _gains_from_joining(nest, member):
+                break
+        else:
+            nests.append(nest := Nest())
+        nest.add(member)
+    return nests
+
+
+def _move_together(nests: list[Nest], function: func.FuncOp) -> None:
+    body = function.body.block
+    terminator = body.last_op
+    assert terminator
+    for nest in nests:
+        for member in nest.stages:
+            body.insert_op_before(body.detach_op(member.op), terminator)
+
+
+@dataclass
+class _Walk:
+    """How a nest would best walk through its domain."""
+
+    nest: Nest
+
+    def __post_init__(self) -> None:
+        nest = self.nest
+        self.rank = len(nest.domain)
+        if nest.first.is_product or any(member.keeps_rows_apart for member in nest.stages):
+            self.run_start = self.rank - 1
+        else:
+            expressions = {value for member in nest.stages for value in member.expressions}
+            self.run_start = run_start(nest.domain, nest.reduced, expressions)
+        self.turned_axis = self._turned_axis()
+
+    def _turned_axis(self) -> int | None:
+        """The axis to take four at a time, if the nest is a transpose that is worth it."""
+        nest = self.nest
+        is_plain = all(
+            isinstance(member.op, stage.MapOp | stage.UpdateOp) and not member.may_collide
+            for member in nest.stages
+        )
+        is_small = SIZES.nonnegative(_LEAST_TRANSPOSE - 1 - product(nest.domain))
+        if not is_plain or is_small or nest.cost > _TRANSPOSE_COST:
+            return None
+        long = (at for at in range(self.run_start) if not SIZES.nonnegative(3 - nest.domain[at]))
+        return next((at for at in long if nest.transposed_reads(at, self.rank - 1)), None)
+
+    @property
+    def most_row_axes(self) -> int:
+        """With more, the rows would cut through its vector loop."""
+        return self.run_start if self.turned_axis is None else max(self.turned_axis, 1)
+
+    def loops(self, rows: Axes, has_few_rows: bool) -> list[Directive]:
+        everything = tuple(range(self.rank))
+        if rows == everything and has_few_rows and not self.nest.reduced:
+            return [Directive("vector", everything, ONE)]  # A tile's rows would not fill a vector.
+        if self.run_start == 0 or rows == everything:
+            return [Directive("vector", everything)]
+        start = max(self.run_start, len(rows))
+        outer = [axes for axes in (rows, *((at,) for at in range(len(rows), start))) if axes]
+        turned, lanes = (self.turned_axis,), everything[start:]
+        if self.turned_axis is None or turned not in outer:
+            return [*(Directive("for", axes) for axes in outer), Directive("vector", lanes)]
+        # Blocks of a cache line by eight lanes, so that each line is used up once it is fetched.
+        return [
+            *(Directive("for", axes) for axes in outer if axes != turned),
+            Directive("tile", (self.turned_axis,), expr(_FLOATS_IN_LINE)),
+            Directive("vector", lanes, expr(8)),
+            Directive("unroll", (self.turned_axis,), expr(4)),
+        ]
+
+
+@dataclass
+class _Chooser:
+    function: func.FuncOp
+    machine: Machine
+    panel_width: int
+
+    def __post_init__(self) -> None:
+        self.nests = _form_nests(stages_of(self.function.body.block))
+        self.walks = [_Walk(nest) for nest in self.nests]
+        self.stages = [member for nest in self.nests for member in nest.stages]
+        self.has_product = any(member.is_product for member in self.stages)
+        self.row_count = self.choose_row_count()
+
+    def rows_of(self, nest: Nest) -> Axes:
+        return row_choices(nest.first).get(self.row_count, ())
+
+    def choose_row_count(self) -> Expr:
+        """As many rows as possible, without cutting through the largest nests' vector loops."""
+        shared = SharedRows()
+        for member in self.stages:
+            shared.add(member, shared.counts_with(member))
+        if not shared.counts:  # Only a group that was written by hand has none in common.
+            return ONE
+        rank = max(walk.rank for walk in self.walks)
+        largest = [walk for walk in self.walks if walk.rank == rank and walk.run_start]
+        leave_lanes_whole = [
+            count
+            for count in shared.counts
+            if all(len(row_choices(walk.nest.first)[count]) <= walk.most_row_axes for walk in largest)
+        ]
+        return leave_lanes_whole[-1] if leave_lanes_whole else shared.counts[0]
+
+    def choose_tile(self) -> Expr | None:
+        if self.has_product:
+            return expr(RECENT_ROWS)  # Eight microkernels use each block of a panel while it is in L1.
+        if len(self.nests) == 1:
+            return None
+        # A tile of eight arrays of floats fills L1. A sum's blocks stay whole.
+        elements = max(self.machine.l1 // 32 // SUM_BLOCK, 1) * SUM_BLOCK
+        if any(member.indices for member in self.stages):
+            elements *= 8  # Rows chosen by data are prefetched within a tile, so it needs more of them.
+        widest = ONE
+        for size in dict.fromkeys(nest.row_size(self.rows_of(nest)) for nest in self.nests):
+            widest = SIZES.maximum(widest, size)
+        return SIZES.maximum(SIZES.floordiv(expr(elements), widest), 1)
+
+    def choose_grain(self, tile: Expr | None) -> int:
+        """The number of rows that a thread's share is best a multiple of."""
+        if tile is not None and tile.is_constant:
+            return tile.offset
+        if any(walk.turned_axis == 0 for walk in self.walks):
+            return _FLOATS_IN_LINE
+        return 64 if all(nest.row_size(self.rows_of(nest)) == 1 for nest in self.nests) else 1
+
+    def choose_threads(self, plan: Plan) -> list[Directive]:
+        is_quick = SIZES.nonnegative(self.machine.thread_cost - plan.rows * plan.row_time)
+        if plan.tasks == 1 or is_quick:
+            return []
+        if not plan.colliding:
+            grain = 1 if plan.chunks is not None else self.choose_grain(plan.tile)
+            return [Directive("threads", size=expr(grain))]
+        nest = self.nests[0]
+        has_long_rows = not SIZES.nonnegative(_OWNED_ROW - 1 - nest.row_size(nest.rows))
+        return [Directive("owners")] if has_long_rows and why_not_owners(plan) is None else []
+
+    def choose_prefetching(self) -> list[Directive]:
+        """Smaller arrays than a quarter of L2 are taken to stay in it."""
+        large, chosen = expr(max(self.machine.l2 // 4, 1)), list[Directive]()
+        if any(member.indices or any(read.indices for read in member.reads) for member in self.stages):
+            chosen.append(Directive("prefetch", size=large))
+        widest = max(self.nests, key=lambda nest: len(nest.domain))
+        row = widest.row_size(self.rows_of(widest))
+        next_tile_fits = not row.is_constant or row.offset <= self.machine.l2 // 32
+        take_turns = sum(nest.domain == widest.domain for nest in self.nests) > 1
+        if take_turns and next_tile_fits and not self.has_product:
+            chosen.append(Directive("stream", size=large))
+        return chosen
+
+    def product_schedule(self) -> Schedule:
+        in_loop = kernel.attribute(self.function, "step") is not None
+        return (
+            Directive("rows", (0, 1)),
+            Directive("vector", (2,), expr(self.panel_width)),
+            Directive("unroll", (1,), expr(_PRODUCT_ROWS)),
+            Directive("pack"),
+            *([Directive("alternate")] if in_loop else []),
+        )
+
+    def choose(self) -> None:
+        _move_together(self.nests, self.function)
+        tile = self.choose_tile()
+        has_few_rows = tile is not None and not (tile.is_constant and tile.offset >= kernel.SHORT_AXIS)
+        for nest, walk in zip(self.nests, self.walks, strict=True):
+            if nest.first.is_product:
+                nest.first.op.set(schedule=self.product_schedule())
+            else:
+                rows = self.rows_of(nest)
+                nest.first.op.set(schedule=(Directive("rows", rows), *walk.loops(rows, has_few_rows)))
+            for member in nest.stages[1:]:
+                member.op.set(schedule=(JOINED,))
+        tiling = () if tile is None else (Directive("tile", size=tile),)
+        threads = self.choose_threads(Plan(self.function, self.nests, tiling))
+        kernel.annotate(self.function, schedule=(*tiling, *threads, *self.choose_prefetching()))
+
+
+@dataclass(frozen=True)
+class ChooseSchedule(DriverPass):
+    """Give each kernel its loops, tiles, threads and packing, or check those that it has."""
+
+    name = "choose-schedule"
+    levels = (Level.KERNELS,)
+    target: str = ""
+
+    def run(self, function: func.FuncOp) -> None:
+        target = find_target(self.target or kernel.attribute(function, "target") or "avx2")
+        panel_width = kernel.attribute(function, "panel") or max(4, 2 * target.lanes)
+        machine = read_machine()
+        for outlined in kernels_of(function).values():
+            if kernel.attribute(outlined, "schedule") is None:
+                _Chooser(outlined, machine, panel_width).choose()
+            else:
+                checked_plan(outlined)

@@ -1,0 +1,249 @@
+"""Which schedules are allowed: those that give every bit that any other would. None of this is profit.
+
+Each `why_not` gives the reason against something, or None if there is none.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue
+
+from actc.dialects import kernel, stage
+from actc.dialects.base import OpError
+from actc.dialects.directives import Directive, Schedule, find
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import Axis, Operand
+from actc.lowering.schedule.plan import Nest, Plan
+from actc.lowering.stages.accumulators import SUM_BLOCK
+from actc.lowering.stages.facts import Access, Stage, axes_behind, ops_behind, run_start
+from actc.lowering.stages.rows import Axes, conflict, right_factor_arrays, stays_in_row
+
+_LANES = (1, 2, 4, 8, 16, 32, 64)
+_MOST_UNROLLED = 16
+
+# For each word, how it is written: A stands for axes, and N for a number.
+_KERNEL_FORMS = {"tile": ["N"], "threads": ["N"], "owners": [""], "prefetch": ["N"], "stream": ["N"]}
+_NEST_FORMS = {"rows": ["A"], "tile": ["AN"], "for": ["A"], "vector": ["A", "AN"], "unroll": ["AN"]}
+_PRODUCT_FORMS = {"rows": ["A"], "vector": ["AN"], "unroll": ["AN"], "pack": [""], "alternate": [""]}
+
+Fault = tuple[Operation, str]
+
+
+def checked_plan(function: func.FuncOp) -> Plan:
+    plan = Plan.of(function)
+    for op, reason in _faults(plan):
+        raise OpError(op, f"illegal schedule: {reason}")
+    return plan
+
+
+def _faults(plan: Plan) -> Iterator[Fault]:
+    """Only the first counts, so each check may rely on those before it."""
+    function = plan.function
+    yield from ((function, reason) for reason in _misspellings(plan.schedule, _KERNEL_FORMS, function))
+    for nest in plan.nests:
+        yield from _nest_faults(nest, plan)
+    if plan.tile is not None or plan.is_shared or plan.chunks is not None:
+        yield from _tiling_faults(plan)
+    if plan.has_owners:
+        if reason := why_not_owners(plan):
+            yield function, reason
+    elif plan.is_shared and plan.colliding:
+        yield plan.colliding[0].op, "two rows may update one element, so `threads` cannot share them"
+
+
+def _named(axes: Axes) -> str:
+    return f"[{', '.join(map(Axis.at, axes))}]"
+
+
+def _misspellings(schedule: Schedule, forms: dict[str, list[str]], function: func.FuncOp) -> Iterator[str]:
+    for directive in schedule:
+        word, axes, size = directive
+        if word not in forms:
+            yield f"`{word}` is not one of {', '.join(forms)}"
+        if "A" * (axes is not None) + "N" * (size is not None) not in forms[word]:
+            example = forms[word][-1].replace("A", " [i0]").replace("N", " 8")
+            yield f"`{directive}` should have the form `{word}{example}`"
+        if word not in ("for", "tile") and find(schedule, word) is not directive:
+            yield f"`{word}` is given twice"
+        if size is None:
+            continue
+        if not size.symbols <= set(kernel.attribute(function, "sizes")):
+            yield f"`{directive}` uses a name that is not among the kernel's act.sizes"
+        if not SIZES.nonnegative(size - 1) or size.offset >= 1 << 30:
+            yield f"the number in `{directive}` must be at least 1, and below 2^30"
+        if word != "tile" and not size.is_constant:
+            yield f"`{directive}` needs a plain number"
+        if word == "vector" and size.offset not in _LANES:
+            yield f"`{directive}` needs a power of two up to {_LANES[-1]}"
+        if word == "unroll" and size.offset > _MOST_UNROLLED:
+            yield f"`{directive}` may make at most {_MOST_UNROLLED} copies"
+
+
+def _nest_faults(nest: Nest, plan: Plan) -> Iterator[Fault]:
+    first = nest.first
+    forms = _PRODUCT_FORMS if first.is_product else _NEST_FORMS
+    yield from ((first.op, reason) for reason in _misspellings(nest.schedule, forms, plan.function))
+    reasons = _product_reasons(nest, plan) if first.is_product else _loop_reasons(nest)
+    yield from ((first.op, reason) for reason in reasons)
+    if nest.extent(nest.rows) != plan.rows:
+        yield first.op, f"it has {nest.extent(nest.rows)} rows, but the kernel's first stage has {plan.rows}"
+    so_far = Nest()
+    for member in nest.stages:
+        if so_far.stages and (reason := why_not_join(so_far, member)):
+            yield member.op, f"it cannot be `joined`, since {reason}"
+        if any(access.memory is member.memory and not access.writes for access in member.accesses):
+            yield member.op, "it reads the array that it writes; run insert-copies first"
+        if not first.is_product:
+            yield from ((member.op, reason) for reason in _order_reasons(nest, member))
+        so_far.add(member)
+
+
+def why_not_join(nest: Nest, member: Stage) -> str | None:
+    if member.is_product or nest.first.is_product:
+        return "a product has loops of its own"
+    if member.domain != nest.domain:
+        return "its domain is another"
+    if member.runs_across_rows or nest.first.runs_across_rows:
+        return "a sum over short rows needs loops of its own"
+    if member.reduced and nest.reduced not in (0, member.reduced):
+        return "it reduces other axes"
+    earlier = nest.writers.get(member.memory)
+    if (earlier and not (earlier.fills and member.fills)) or member.memory in nest.read:
+        return "it updates an array that those loops still use"
+    if any(
+        member.memory_of(read.array) in nest.writers and not nest.forwarder(read) for read in member.reads
+    ):
+        return "it reads elements that those loops have not written yet"
+    return None
+
+
+def _product_reasons(nest: Nest, plan: Plan) -> Iterator[str]:
+    wanted = {"rows": (0, 1), "vector": (2,), "unroll": (1,)}
+    for word, axes in wanted.items():
+        if (found := find(nest.schedule, word)) is None or found.axes != axes:
+            yield f"a product needs `{word} {_named(axes)}`"
+    if find(nest.schedule, "alternate") and kernel.attribute(plan.function, "step") is None:
+        yield "`alternate` needs a kernel that a loop calls"
+    written = {member.memory for member in plan.stages}
+    if not written.isdisjoint(right_factor_arrays(nest.first)):
+        yield "the right factor of a product must be ready before its kernel starts"
+
+
+def _loop_reasons(nest: Nest) -> Iterator[str]:
+    """Whether the loops visit each point once."""
+    rank, loops, rows = len(nest.domain), nest.loops, nest.rows
+    visiting = [loop for loop in loops if loop.word != "tile"]
+    if sorted(at for loop in visiting for at in loop.axes or ()) != list(range(rank)):
+        yield f"`for`, `vector` and `unroll` must together name each of {_named(tuple(range(rank)))} once"
+    words = [loop.word for loop in loops]
+    if words[-1:] != ["vector"] and words[-2:] != ["vector", "unroll"]:
+        yield "the loops must end in `vector`, or in `vector` and then `unroll`"
+    if "unroll" in words[:-1]:
+        yield "`unroll` must be the last loop"
+    for at, loop in enumerate(loops):
+        if rank and not loop.axes:
+            yield f"`{loop}` has no axes"
+        if loop.word == "tile" and not any(_visits(later, loop) for later in loops[at + 1 :]):
+            yield f"`{loop}` must be followed by a loop over the same axes"
+    if rows and not any((loop.axes or ())[: len(rows)] == rows for loop in visiting):
+        yield f"some loop's axes must start with the rows, {_named(rows)}"
+
+
+def _visits(loop: Directive, tile: Directive) -> bool:
+    return loop.word != "tile" and loop.axes == tile.axes
+
+
+def _order_reasons(nest: Nest, member: Stage) -> Iterator[str]:
+    """Whether the loops combine a stage's values in the order that defines its bits."""
+    rank, loops, op = len(nest.domain), nest.loops, member.op
+    vector = next(loop for loop in loops if loop.word == "vector")
+    lanes, in_lanes = vector.axes or (), set(range(rank - member.reduced, rank))
+    ordered = set(range(rank)) if member.may_collide else in_lanes if member.rounds_in_lanes else set[int]()
+
+    if isinstance(op, stage.PartialsOp):
+        across = set(range(rank)) - op.at.positions(Axis) - in_lanes
+        ordered = ordered | across
+        if nest.rows != tuple(range(op.rows)):
+            yield f"its chunks are cut from `rows {_named(tuple(range(op.rows)))}`"
+        if not across.isdisjoint(lanes):
+            yield "two lanes would update one partial result"
+    elif not in_lanes.isdisjoint(nest.rows):
+        yield "a reduced axis cannot be among the rows"
+    if member.may_collide and nest.rows != tuple(range(len(nest.rows))):
+        yield "updates that may collide run in row-major order, so the rows must be first axes"
+    if in_lanes:
+        is_reduced = [at in in_lanes for loop in loops for at in loop.axes or ()]
+        is_mixed = any(len({at in in_lanes for at in loop.axes or ()}) > 1 for loop in loops)
+        if is_mixed or is_reduced != sorted(is_reduced):
+            yield f"the reduced axes, {_named(tuple(sorted(in_lanes)))}, must have the last loops to themselves"
+        if vector.size is not None or loops[-1] is not vector:
+            yield "a reduction has lanes of its own number, and is not unrolled"
+    if member.rounds_in_lanes:
+        start = (
+            rank - 1
+            if member.keeps_rows_apart
+            else run_start(nest.domain, member.reduced, member.expressions)
+        )
+        if lanes != tuple(range(start, rank)):
+            yield f"other lanes than `vector {_named(tuple(range(start, rank)))}` would change how the sum rounds"
+    visits = [at for loop in loops for at in loop.axes or () if at in ordered]
+    is_unrolled = loops[-1] is not vector and not ordered.isdisjoint(loops[-1].axes or ())
+    if visits != sorted(ordered) or is_unrolled:
+        yield f"the axes {_named(tuple(sorted(ordered)))} must run in order and untiled, or the result would change"
+
+
+def _tiling_faults(plan: Plan) -> Iterator[Fault]:
+    """Whether some rows may go through all nests before other rows start."""
+    nest_of = {member: nest for nest in plan.nests for member in nest.stages}
+    earlier: dict[SSAValue, list[Access]] = defaultdict(list)
+    for member, nest in nest_of.items():
+        if member.chunks is not None and member.chunks != plan.chunks:
+            yield member.op, "its chunks are not those of the kernel's other stages"
+        if plan.tile is not None and _sums_along_rows(nest, member) and not _keeps_blocks_whole(plan, nest):
+            yield (
+                member.op,
+                f"a tile must be a multiple of {SUM_BLOCK} terms, or the sum would round otherwise",
+            )
+        for access in member.accesses:
+            for other in earlier[access.memory]:
+                if nest_of[other.stage] is nest or not conflict(other, access):
+                    continue
+                if not (stays_in_row(other, nest_of[other.stage].rows) and stays_in_row(access, nest.rows)):
+                    yield (
+                        member.op,
+                        "it shares an array with an earlier stage across rows, so they cannot be split",
+                    )
+            earlier[access.memory].append(access)
+
+
+def _sums_along_rows(nest: Nest, member: Stage) -> bool:
+    return member.rounds_in_lanes and not set(nest.rows).isdisjoint(nest.loops[-1].axes or ())
+
+
+def _keeps_blocks_whole(plan: Plan, nest: Nest) -> bool:
+    assert plan.tile is not None
+    terms = plan.tile * nest.row_size(nest.rows)
+    return all(coefficient % SUM_BLOCK == 0 for _, coefficient in terms.terms)
+
+
+def why_not_owners(plan: Plan) -> str | None:
+    """With `owners`, each thread runs the rows whose updates go to its own range of the array."""
+    if len(plan.nests) > 1 or plan.tile is not None or plan.chunks is not None:
+        return "`owners` needs a kernel of one nest, without a tile or chunks"
+    (nest,), colliding = plan.nests, plan.colliding
+    update = colliding[0].op if len(colliding) == 1 else None
+    if not isinstance(update, stage.UpdateOp) or not update.key:
+        return "`owners` needs exactly one update that may collide, and it must have a key"
+    if nest.loops[0] != Directive("for", nest.rows):
+        return "`owners` needs the rows to be the first loop"
+    key = update.key[0]
+    data = [colliding[0].indices[at] for at in key.positions(Operand)]
+    if not key.positions(Axis) | axes_behind(data) <= set(nest.rows):
+        return "`owners` needs a key that is the same all along a row"
+    reads = (op for op in ops_behind(data) if isinstance(op, stage.ReadOp))
+    if any(nest.first.memory_of(read.array) in nest.writers for read in reads):
+        return "`owners` needs a key that is ready before the kernel starts"
+    return None

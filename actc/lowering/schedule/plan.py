@@ -1,0 +1,184 @@
+"""A kernel's schedule, read from its attributes. Stages that share their loops form a *nest*."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from xdsl.dialects import func
+from xdsl.ir import SSAValue
+
+from actc.dialects import kernel, stage
+from actc.dialects.base import OpError
+from actc.dialects.directives import Directive, Schedule, find
+from actc.dialects.ranges import SIZES, divide
+from actc.dialects.symbolic import ONE, ZERO, Axis, Expr, product
+from actc.dialects.types import F32
+from actc.lowering.stages.facts import Stage, stages_of
+from actc.lowering.stages.rows import Axes, stays_in_row
+
+LOOP_WORDS = ("tile", "for", "vector", "unroll")
+JOINED = Directive("joined")
+ROW_UNIT = 4
+_MOVING = 4
+"""What bringing an element through the cache costs, in operations. It makes a copy worth sharing."""
+
+
+@dataclass(eq=False)
+class Nest:
+    """Its stages pass values in registers. The first one's schedule is that of all."""
+
+    stages: list[Stage] = field(default_factory=list[Stage])
+    writers: dict[SSAValue, Stage] = field(default_factory=dict[SSAValue, Stage])
+    read: set[SSAValue] = field(default_factory=set[SSAValue])
+    reduced: int = 0
+    cost: int = 0
+
+    def add(self, member: Stage) -> None:
+        self.stages.append(member)
+        self.writers[member.memory] = member
+        self.read.update(access.memory for access in member.accesses if not access.writes)
+        self.reduced = self.reduced or member.reduced
+        self.cost += member.cost
+
+    @property
+    def first(self) -> Stage:
+        return self.stages[0]
+
+    @property
+    def domain(self) -> tuple[Expr, ...]:
+        return self.first.domain
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.first.op.schedule
+
+    @property
+    def rows(self) -> Axes:
+        found = find(self.schedule, "rows")
+        return (found.axes or ()) if found else ()
+
+    @property
+    def loops(self) -> list[Directive]:
+        """Outermost first."""
+        return [directive for directive in self.schedule if directive.word in LOOP_WORDS]
+
+    def extent(self, axes: Axes) -> Expr:
+        return product(self.domain[at] for at in axes)
+
+    def row_size(self, rows: Axes) -> Expr:
+        """The points of the domain in one row."""
+        return product(size for at, size in enumerate(self.domain) if at not in rows)
+
+    def forwarder(self, read: stage.ReadOp) -> Stage | None:
+        """The stage of this nest that has just computed the very element which is read, if any has."""
+        writer = self.writers.get(self.first.memory_of(read.array))
+        return writer if writer and writer.is_map and read.expressions == (writer.write.at,) else None
+
+    def transposed_reads(self, along: int, lanes: int) -> list[stage.ReadOp]:
+        """The reads that are contiguous along one axis, and far apart along the axis of the lanes."""
+        return [
+            read
+            for member in self.stages
+            if not isinstance(member.op, stage.FoldOp)
+            for read in member.reads
+            if read.result.type == F32.type
+            and not (read.when or read.indices or self.forwarder(read))
+            and read.at.stride(Axis.at(along)) == 1
+            and read.at.stride(Axis.at(lanes)) not in (None, -1, 0, 1, 2)
+        ]
+
+
+@dataclass(eq=False)
+class Plan:
+    function: func.FuncOp
+    nests: list[Nest]
+    schedule: Schedule
+    """What holds for the whole kernel."""
+
+    @staticmethod
+    def of(function: func.FuncOp) -> Plan:
+        """The plan as it is written. `legality.checked_plan` is for one that will be followed."""
+        schedule = kernel.attribute(function, "schedule")
+        if schedule is None:
+            raise OpError(function, "the kernel has no act.schedule; run choose-schedule first")
+        nests: list[Nest] = []
+        for member in stages_of(function.body.block):
+            if member.op.schedule != (JOINED,):
+                nests.append(Nest())
+            elif not nests:
+                raise OpError(member.op, "the first stage of a kernel has no loops to join")
+            nests[-1].add(member)
+        if not nests:
+            raise OpError(function, "a kernel needs a stage")
+        return Plan(function, nests, schedule)
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [member for nest in self.nests for member in nest.stages]
+
+    def size(self, word: str) -> Expr | None:
+        found = find(self.schedule, word)
+        return found.size if found else None
+
+    @property
+    def tile(self) -> Expr | None:
+        """How many rows go through all nests together."""
+        return self.size("tile")
+
+    @property
+    def has_owners(self) -> bool:
+        return find(self.schedule, "owners") is not None
+
+    @cached_property
+    def rows(self) -> Expr:
+        return self.nests[0].extent(self.nests[0].rows)
+
+    @cached_property
+    def chunks(self) -> Expr | None:
+        return next((member.chunks for member in self.stages if member.chunks is not None), None)
+
+    @cached_property
+    def row_work(self) -> Expr:
+        """Roughly, the operations for one row."""
+        works = (nest.row_size(nest.rows) * member.work for nest in self.nests for member in nest.stages)
+        return sum(works, ZERO)
+
+    @property
+    def row_time(self) -> Expr:
+        """As `row_work`, with the time that it takes to bring the row through the cache."""
+        nest = self.nests[0]
+        moved = product(nest.domain[3:]) if nest.first.is_product else nest.row_size(nest.rows)
+        return self.row_work + _MOVING * moved
+
+    @cached_property
+    def row_unit(self) -> int:
+        """No thread, chunk or tile cuts so many rows apart. Products then need no code for odd rows."""
+        products = [nest for nest in self.nests if nest.first.is_product]
+        counts = [nest.domain[1] for nest in products]
+        if self.tile is not None:
+            counts.append(self.tile)
+        if self.chunks is not None:
+            each, rest = divide(self.rows, self.chunks)
+            counts.append(each if rest == 0 else ONE)
+        are_multiples = all(count.is_constant and count.offset % ROW_UNIT == 0 for count in counts)
+        return ROW_UNIT if products and are_multiples else 1
+
+    @property
+    def tasks(self) -> Expr:
+        """How many pieces threads could share."""
+        return SIZES.floordiv(self.rows, self.row_unit) if self.chunks is None else self.chunks
+
+    @property
+    def is_shared(self) -> bool:
+        return self.has_owners or (self.size("threads") is not None and self.tasks != ONE)
+
+    @property
+    def colliding(self) -> list[Stage]:
+        """The stages in which two rows may write the same element."""
+        return [
+            member
+            for nest in self.nests
+            for member in nest.stages
+            if member.may_collide and not stays_in_row(member.write, nest.rows)
+        ]

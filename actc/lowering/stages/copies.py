@@ -1,0 +1,142 @@
+"""`insert-copies`: copies an array where its memory cannot be taken over, so that `bufferize` need not.
+
+    %y = stage.update %x ...        =>      %0 = stage.map { stage.read %x }
+                                            %y = stage.update %0 ...
+
+An update and a loop overwrite their operands, so nothing may read those afterwards. What a block
+yields is computed straight into memory that the block's owner chooses. The copies are stages, and
+fuse like any other.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects import func, scf
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, Region, SSAValue
+
+from actc.dialects import act, kernel, stage
+from actc.dialects.base import yielded
+from actc.dialects.builder import block_of
+from actc.dialects.kernel import Level
+from actc.dialects.symbolic import Shape
+from actc.dialects.types import count_of, element_of, shape_of
+from actc.lowering.stages.facts import row_major
+from actc.passes.rewriter import FunctionPass, blocks_of
+
+
+class Origins:
+    """For each value, the first one that had its memory. Ops are noted in order."""
+
+    def __init__(self) -> None:
+        self._origins: dict[SSAValue, SSAValue] = {}
+
+    def __getitem__(self, value: SSAValue) -> SSAValue:
+        return self._origins.get(value, value)
+
+    def continues(self, result: SSAValue, operand: SSAValue) -> None:
+        self._origins[result] = self[operand]
+
+    def is_carried_in_place(self, loop: stage.RepeatOp, at: int) -> bool:
+        """Whether a step only updates a carry. Else it reads one buffer and writes another."""
+        return self[yielded(loop.body)[at]] is loop.body.args[at]
+
+    def can_be_placed(self, value: SSAValue, block: Block) -> bool:
+        """Whether the block may choose the value's memory."""
+        origin = self[value]
+        if not isinstance(origin, OpResult) or origin.op.parent is not block:
+            return False
+        is_last_carry = isinstance(origin.op, stage.RepeatOp) and origin.index < len(origin.op.operands)
+        return not is_last_carry
+
+
+class LastUses:
+    """Where in a block each value is last needed. A use inside a region counts for the op around it."""
+
+    def __init__(self, block: Block) -> None:
+        self._last: dict[SSAValue, Operation] = {}
+        self._counts: dict[SSAValue, int] = {}
+        for op in block.ops:
+            for inner in op.walk():
+                for value in inner.operands:
+                    is_new_user = self._last.get(value) is not op
+                    self._counts[value] = 1 if is_new_user else self._counts[value] + 1
+                    self._last[value] = op
+
+    def may_overwrite(self, op: Operation, value: SSAValue) -> bool:
+        is_input = isinstance(value, BlockArgument) and _is_driver(value.block.parent_op())
+        is_last_use = self._last.get(value) is op and self._counts[value] == 1
+        return block_of(value) is op.parent and is_last_use and not is_input
+
+
+def _is_driver(op: Operation | None) -> bool:
+    return isinstance(op, func.FuncOp) and not kernel.is_outlined(op)
+
+
+def _domain_for_copy(value: SSAValue) -> Shape:
+    """That of the stage which made the value, if it can be, so that the two share a loop."""
+    if isinstance(value.owner, stage.MapOp | stage.FoldOp):
+        return value.owner.domain
+    return tuple(size for size in shape_of(value.type) if size != 1)
+
+
+def _copy_operand(user: Operation, at: int) -> None:
+    value = user.operands[at]
+    assert user.parent
+    location = value.owner.location if isinstance(value.owner, Operation) else user.location
+    if count_of(value.type) == 0 or isinstance(value.owner, stage.EmptyOp):
+        copy = stage.EmptyOp.create(result_types=[value.type])
+    else:
+        domain = _domain_for_copy(value)
+        read = stage.ReadOp.create(
+            operands=[value],
+            result_types=[element_of(value.type).type],
+            properties=stage.ReadOp.encode(at=row_major(domain)),
+            location=location,
+        )
+        copy = stage.MapOp.create(
+            result_types=[value.type],
+            properties=stage.MapOp.encode(domain=domain),
+            regions=[Region(Block([read, act.YieldOp.create(operands=read.results)]))],
+            location=location,
+        )
+    user.parent.insert_op_before(copy, user)
+    user.operands[at] = copy.result
+
+
+def _insert_copies(block: Block, origins: Origins) -> None:
+    last_uses = LastUses(block)
+    *ops, terminator = block.ops
+    for op in ops:
+        if isinstance(op, stage.RepeatOp | scf.IfOp):
+            for inner in blocks_of(op):
+                _insert_copies(inner, origins)
+        if not isinstance(op, stage.RepeatOp | stage.UpdateOp):
+            continue
+        for at, value in enumerate(op.operands):
+            in_place = isinstance(op, stage.UpdateOp) or origins.is_carried_in_place(op, at)
+            if not (last_uses.may_overwrite(op, value) and (in_place or origins.can_be_placed(value, block))):
+                _copy_operand(op, at)
+            if in_place:
+                origins.continues(op.results[at], op.operands[at])
+
+    owner, placed = block.parent_op(), set[SSAValue]()
+    for at, value in enumerate(terminator.operands):
+        is_carry = isinstance(owner, stage.RepeatOp) and at < len(owner.operands)
+        if is_carry and origins[value] is block.args[at]:
+            continue
+        if origins[value] in placed or not origins.can_be_placed(value, block):
+            _copy_operand(terminator, at)
+        placed.add(origins[value])
+
+
+@dataclass(frozen=True)
+class InsertCopies(FunctionPass):
+    """Copy each array that an update, a loop or a result needs for itself, unless it is free to take."""
+
+    name = "insert-copies"
+    levels = (Level.STAGES,)
+
+    def run(self, function: func.FuncOp) -> None:
+        if not any(isinstance(op, stage.GroupOp) for op in function.walk()):  # Else it has run already.
+            _insert_copies(function.body.block, Origins())

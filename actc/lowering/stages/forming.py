@@ -1,0 +1,247 @@
+"""`form-stages`: makes one op of each array that is stored.
+
+%a = act.exp %x                         %y = stage.map domain(n) {
+%y = act.add %a, %a             =>        %0 = stage.read %x at(i0)
+func.return %y                            %1 = act.exp %0  ...
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects import func, scf
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from actc.dialects import act, arr, kernel, stage
+from actc.dialects.base import Hoisting, yielded
+from actc.dialects.builder import Builder, block_of
+from actc.dialects.index_map import NEVER, are_disjoint
+from actc.dialects.kernel import Level
+from actc.dialects.symbolic import ZERO, Axis, Expr, Operand, axes, linearize, product, symbol
+from actc.dialects.types import BOOL, count_of, element_of, shape_of
+from actc.lowering.stages.bodies import Arrays, Body, cannot_lower, frame
+from actc.lowering.stages.facts import row_major
+from actc.lowering.stages.reductions import form_reduction
+from actc.lowering.stages.storing import Storing, is_constant, needed_in_memory
+from actc.passes.rewriter import FunctionPass, body_ops, replace_body
+from actc.primitives.term import Term, terms
+
+_NEAR = 16
+"""A product reads its left factor in place if neighbours along the sum are at most so far apart."""
+_RECOMPUTABLE = (act.ElementwiseOp, act.ConstantOp, arr.IotaOp, arr.GatherOp)
+
+
+def _only_read(body: Region) -> stage.ReadOp | None:
+    """The read that is all of a body, if it has no conditions and no data chooses its address."""
+    read = yielded(body.block)[0].owner
+    return read if isinstance(read, stage.ReadOp) and not read.when and not read.indices else None
+
+
+def _filling_chain(first: arr.ScatterOp) -> list[arr.ScatterOp]:
+    """The scatters from `first` on, if they write each element once, so that none need read."""
+    start = first.operands[0].owner
+    fill = act.constant_of(start.operands[0] if isinstance(start, arr.GatherOp) else first.operands[0])
+    chain, boxes, total = list[arr.ScatterOp](), [], ZERO
+    op: Operation | None = first
+    while isinstance(op, arr.ScatterOp):
+        shape = shape_of(op.operands[1].type)
+        box = op.map.box(shape)
+        is_neutral = op.kind == "add" or (op.kind == "maximum" and element_of(op.result.type) is BOOL)
+        if box is None or not (op.kind == "set" or (is_neutral and fill == 0)):
+            break
+        chain.append(op)
+        boxes.append(box)
+        total = total + product(shape)
+        if total == count_of(op.result.type):
+            return chain if are_disjoint(boxes) else []
+        use = op.result.get_unique_use()
+        op = use.operation if use and use.index == 0 and use.operation.parent is first.parent else None
+    return []
+
+
+class _StageFormer:
+    def __init__(self, builder: Builder, sizes: Sequence[str]) -> None:
+        self.builder, self.sizes = builder, sizes
+        self.arrays, self.storing = Arrays(builder), Storing()
+        self.filling: set[Operation] = set()
+        self.assumed: list[Expr] = []
+
+    def block(self, block: Block) -> list[SSAValue]:
+        """Form a block's stages, and give the arrays that it yields."""
+        needed, outer = needed_in_memory(block), self.builder.location
+        for op in body_ops(block):
+            self.builder.location = op.location
+            if not isinstance(op, _RECOMPUTABLE):
+                self.arrays.stored.update(zip(op.results, self.always_stored(op), strict=True))
+            elif op.result in needed or self.storing.is_worth_storing(op):
+                self.arrays.stored[op.result] = self.in_memory(op.result)
+        results = [self.in_memory(value) for value in yielded(block)]
+        self.builder.location = outer
+        return results
+
+    def always_stored(self, op: Operation) -> Sequence[SSAValue]:
+        match op:
+            case arr.ScatterOp():
+                return [self.scatter(op)]
+            case arr.ReduceOp():
+                return [form_reduction(self.arrays, op, self.assumed)]
+            case arr.ContractOp():
+                return [self.contract(op)]
+            case arr.ScanOp():
+                return self.scan(op)
+            case scf.IfOp():
+                return self.branch(op)
+            case arr.CheckOp():
+                return self.builder.add(arr.CheckOp, [self.scalar(op.operands[0])], code=op.code)
+            case _:
+                raise cannot_lower(op)
+
+    def empty(self, type: Attribute) -> SSAValue:
+        return self.builder.add(stage.EmptyOp, (), [type])[0]
+
+    def in_memory(self, value: SSAValue) -> SSAValue:
+        """An array with the value's elements: one that is stored already, or else a new stage."""
+        if value in self.arrays.stored:
+            return self.arrays.stored[value]
+        domain, index = frame(shape_of(value.type))
+        if 0 in domain:
+            return self.empty(value.type)
+        body = self.arrays.body(domain, lambda body: [body.element(value, index)])
+        read = _only_read(body)
+        if read and read.at == row_major(domain) and count_of(read.array.type) == count_of(value.type):
+            array = read.array
+            body.drop_all_references()
+            return array
+        return self.arrays.add_stage(stage.MapOp, value.type, body, domain=domain)
+
+    def scalar(self, value: SSAValue) -> SSAValue:
+        """A number that the driver itself needs."""
+        return self.builder.add(stage.ReadOp, [self.in_memory(value)], [value.type], at=ZERO)[0]
+
+    def scatter(self, op: arr.ScatterOp) -> SSAValue:
+        base, updates, *indices = op.operands
+        chain = _filling_chain(op) if is_constant(base) else []
+        self.filling.update(chain)
+        destination = self.empty(base.type) if chain else self.in_memory(base)
+        shape = shape_of(base.type)
+        domain, index = frame(shape_of(updates.type))
+        clauses: dict[str, Any] = {}
+
+        def compute(body: Body) -> list[Term]:
+            target, conditions = body.follow_map(op, indices, index, ())
+            address = body.ranges.simplify(linearize(target, shape))
+            chosen = [pair for pair in zip(target, shape, strict=True) if pair[0].positions(Operand)]
+            key = chosen[0] if chosen else ()
+            data, (at, *rest) = body.bind((address, *conditions, *key))
+            clauses.update(at=at, when=tuple(rest[: len(conditions)]), key=tuple(rest[len(conditions) :]))
+            return [body.element(updates, index), *terms(self.builder, data)]
+
+        body = self.arrays.body(domain, compute)
+        if clauses["when"] == NEVER:
+            body.drop_all_references()
+            return destination
+        fills = op in self.filling
+        return self.arrays.add_stage(
+            stage.UpdateOp,
+            op.result.type,
+            body,
+            [destination],
+            domain=domain,
+            kind="set" if fills else op.kind,
+            unique=op.map.box(shape_of(updates.type)) is not None,
+            fills=fills,
+            **clauses,
+        )
+
+    def reads_in_place(self, left: SSAValue) -> bool:
+        """Whether a left factor, which is read once for each panel, is a plain walk through memory."""
+        shape = shape_of(left.type)
+        body = self.arrays.body(shape, lambda body: [body.element(left, axes(len(shape)))])
+        read = _only_read(body)
+        stride = read.at.stride(Axis.at(len(shape) - 1)) if read else None
+        body.drop_all_references()
+        return stride is not None and stride.is_constant and abs(stride.offset) <= _NEAR
+
+    def contract(self, op: arr.ContractOp) -> SSAValue:
+        left, right = op.operands
+        stores_left = left not in self.arrays.stored and not self.reads_in_place(left)
+        if stores_left:
+            self.arrays.stored[left] = self.in_memory(left)
+        domain = (*shape_of(op.result.type), *shape_of(left.type)[2:])
+        batch, row, column, *depth = axes(len(domain))
+        body = self.arrays.body(
+            domain,
+            lambda body: [
+                body.element(left, (batch, row, *depth)),
+                body.element(right, (batch, *depth, column)),
+            ],
+        )
+        if stores_left and block_of(left) is not op.parent:
+            del self.arrays.stored[left]  # It is stored in a region, which ops after that cannot see.
+        return self.arrays.add_stage(stage.ProductOp, op.result.type, body, domain=domain, pairs=op.pairs)
+
+    def step_name(self) -> str:
+        """One name for each depth, so that equal loops have equal kernels."""
+        name = f"step{self.builder.depth}"
+        while name in self.sizes:
+            name += "_"
+        return name
+
+    def scan(self, op: arr.ScanOp) -> Sequence[SSAValue]:
+        step = self.step_name()
+        position = op.length - 1 - symbol(step) if op.reverse else symbol(step)
+        carried, sliced = op.body.args[: op.carries], op.body.args[op.carries :]
+        for argument, whole in zip(sliced, op.operands[op.carries :], strict=True):
+            self.arrays.slices[argument] = (whole, position)
+            self.storing.slice_of(argument, whole)
+
+        def one_step(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+            self.arrays.stored.update(zip(carried, arguments, strict=True))
+            return self.block(op.body)
+
+        starts = [self.in_memory(value) for value in op.operands[: op.carries]]
+        region = self.builder.region([value.type for value in carried], one_step, hoisting=Hoisting.NONE)
+        properties = stage.RepeatOp.encode(length=op.length, step=step, reverse=op.reverse)
+        return self.builder.insert(stage.RepeatOp, starts, op.result_types, properties, [region])
+
+    def branch(self, op: scf.IfOp) -> Sequence[SSAValue]:
+        def side(region: Region) -> Region:
+            def compute(_: Sequence[SSAValue]) -> list[SSAValue]:
+                return self.with_types(self.block(region.block), op.result_types) if region.blocks else []
+
+            return self.builder.region((), compute, scf.YieldOp, Hoisting.NONE)
+
+        condition = self.scalar(op.cond)
+        return self.builder.insert(scf.IfOp, [condition], op.result_types, regions=[*map(side, op.regions)])
+
+    def with_types(self, arrays: Sequence[SSAValue], types: Sequence[Attribute]) -> list[SSAValue]:
+        """The arrays, copied where their shapes are not these, since `scf.if` compares whole types."""
+
+        def copy(array: SSAValue, type: Attribute) -> SSAValue:
+            domain = (count_of(type),)
+            body = self.arrays.body(domain, lambda body: [body.read(array, row_major(domain))])
+            return self.arrays.add_stage(stage.MapOp, type, body, domain=domain)
+
+        return [a if a.type == type else copy(a, type) for a, type in zip(arrays, types, strict=True)]
+
+
+@dataclass(frozen=True)
+class FormStages(FunctionPass):
+    """Choose which arrays to store, and make each a stage that recomputes all the rest."""
+
+    name = "form-stages"
+
+    def run(self, function: func.FuncOp) -> None:
+        old, sizes = function.body.block, kernel.size_names(function)
+        block = Block(arg_types=old.arg_types)
+        former = _StageFormer(Builder(block), sizes)
+        for argument, new in zip(old.args, block.args, strict=True):
+            new.name_hint = argument.name_hint
+            former.arrays.stored[argument] = new
+        block.add_op(func.ReturnOp(*former.block(old)))
+        replace_body(function, block)
+        kernel.assume(function, former.assumed)
+        kernel.annotate(function, sizes=sizes)
+        kernel.set_level(function, Level.STAGES)

@@ -1,0 +1,172 @@
+"""`fuse-stages`: groups stages, so that a row passes through all of them while it is in the cache.
+
+    %a = stage.reduction ...            %b = stage.group {
+    %b = stage.map ...          =>        %0 = stage.reduction ...
+                                          %1 = stage.map ...
+                                          act.yield %1
+
+`rows.py` says which stages may share a group, and this module which gain from it. Groups end at points
+of the program's own structure, such as a product, so that equal layers give equal groups.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from xdsl.dialects import func, scf
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from actc.dialects import act, stage
+from actc.dialects.kernel import Level
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import Expr, product
+from actc.lowering.stages.facts import Stage
+from actc.lowering.stages.rows import SharedRows
+from actc.passes.rewriter import FunctionPass, blocks_of, body_ops
+
+_MOST_STAGES = 48
+_MOST_COST = 4000
+_LOOK_BACK = 8
+"""With the two limits above, this keeps both fusion and C compilation linear in the program's size."""
+_LONGEST_PRODUCT_CHAIN = 3
+_LARGE_WORK = 1 << 17
+
+Item = SharedRows | Operation
+"""A group, or an op that the driver runs itself."""
+
+
+def _holds_back(small: Stage, large: Stage) -> bool:
+    """Whether a small reduction's few chunks would keep threads from a much larger stage."""
+    if small.chunks is None:
+        return False
+    lesser, greater = (product(member.domain) * member.work for member in (small, large))
+    return SIZES.nonnegative(greater - 8 * lesser) and not SIZES.nonnegative(_LARGE_WORK - greater)
+
+
+def _has_domain(group: SharedRows, member: Stage) -> bool:
+    return any(other.domain == member.domain for other in group.stages)
+
+
+def _continues_chain(group: SharedRows, member: Stage) -> bool:
+    """Whether a product alone reads an array of the group, which then need never be whole."""
+    arrays = (read.array for read in member.reads if member.memory_of(read.array) in group.written)
+    return any(array.has_one_use() for array in arrays)
+
+
+def _is_only_returned(member: Stage) -> bool:
+    return all(isinstance(use.operation, func.ReturnOp) for use in member.op.result.uses)
+
+
+def _gains_from(group: SharedRows, member: Stage, in_loop: bool) -> bool:
+    if len(group.stages) >= _MOST_STAGES or sum(other.cost for other in group.stages) > _MOST_COST:
+        return False
+    shares_array = any(access.memory in group.accesses for access in member.accesses)
+    if not shares_array and (member.is_product or group.stages[-1].domain != member.domain):
+        return False
+    if not shares_array and not in_loop and _is_only_returned(member):
+        return False  # No later stage could gain from it, and alone it may equal another layer's.
+    if member.indices and not _has_domain(group, member) and member.memory not in group.written:
+        return False  # An update by data would keep the group on one thread, and share no loop.
+    products = sum(other.is_product for other in group.stages)
+    if member.is_product and products and not in_loop:  # In a loop, each group is a wait for all threads.
+        if products >= _LONGEST_PRODUCT_CHAIN or not _continues_chain(group, member):
+            return False
+    return not any(_holds_back(member, other) or _holds_back(other, member) for other in group.stages)
+
+
+class _Grouping:
+    """Puts one block's ops in order, each stage in the first group that it may join and gains from."""
+
+    def __init__(self, in_loop: bool) -> None:
+        self.in_loop = in_loop
+        self.items: list[Item] = []
+        self.floor = 0
+        """No stage moves to before a loop or a branch."""
+        self.memories: dict[SSAValue, SSAValue] = {}
+        self.last_writer: dict[SSAValue, Item] = {}
+        self.readers: dict[SSAValue, set[Item]] = defaultdict(set)
+
+    def add_driver_op(self, op: Operation) -> None:
+        self.items.append(op)
+        if isinstance(op, stage.ReadOp):
+            self.readers[self.memories.get(op.array, op.array)].add(op)
+        elif op.regions:
+            self.floor = len(self.items)
+
+    def add_stage(self, op: stage.StageOp) -> None:
+        member = Stage(op, self.memories)
+        group, counts = self._group_for(member)
+        group.add(member, counts)
+        self.last_writer[member.memory] = group
+        for access in member.accesses:
+            if not access.writes:
+                self.readers[access.memory].add(group)
+
+    def _group_for(self, member: Stage) -> tuple[SharedRows, list[Expr]]:
+        writers = {self.last_writer.get(access.memory) for access in member.accesses}
+        must_follow = writers | self.readers.pop(member.memory, set())
+        earliest = max(self.floor, len(self.items) - _LOOK_BACK)
+        recent = range(earliest, len(self.items))
+        after = max((at for at in recent if self.items[at] in must_follow), default=earliest - 1)
+        groups = [item for item in self.items[max(after, earliest) :] if isinstance(item, SharedRows)]
+        for group in sorted(groups, key=lambda group: not _has_domain(group, member)):
+            if _gains_from(group, member, self.in_loop) and (counts := group.counts_with(member)):
+                return group, counts
+        # As early as it can be, so that what needs it may still join the later groups.
+        self.items.insert(after + 1, group := SharedRows())
+        return group, group.counts_with(member)
+
+
+def enclose(stages: list[stage.StageOp]) -> stage.GroupOp:
+    """Move stages, and the empty arrays that they fill, into a new group."""
+    ops: list[Operation] = []
+    for op in stages:
+        ops += [value.owner for value in op.operands if isinstance(value.owner, stage.EmptyOp)]
+        ops.append(op)
+    body = Block()
+    for op in ops:
+        op.detach()
+        body.add_op(op)
+
+    def is_outside(user: Operation) -> bool:
+        around = user.parent_op()
+        return user.parent is not body and not (around and around.parent is body)
+
+    needed = [op.result for op in stages if any(is_outside(use.operation) for use in op.result.uses)]
+    group = stage.GroupOp.create(result_types=[value.type for value in needed], regions=[Region(body)])
+    for value, result in zip(needed, group.results, strict=True):
+        value.replace_uses_with_if(result, lambda use: is_outside(use.operation))
+    body.add_op(act.YieldOp.create(operands=needed))
+    return group
+
+
+def _fuse(block: Block, in_loop: bool) -> None:
+    grouping = _Grouping(in_loop)
+    for op in body_ops(block):
+        if isinstance(op, stage.StageOp):
+            grouping.add_stage(op)
+        elif not isinstance(op, stage.EmptyOp):
+            grouping.add_driver_op(op)
+        if isinstance(op, stage.RepeatOp | scf.IfOp):
+            for inner in blocks_of(op):
+                _fuse(inner, in_loop or isinstance(op, stage.RepeatOp))
+    terminator = block.last_op
+    assert terminator
+    for item in grouping.items:
+        op = enclose([member.op for member in item.stages]) if isinstance(item, SharedRows) else item
+        if op.parent:
+            op.detach()
+        block.insert_op_before(op, terminator)
+
+
+@dataclass(frozen=True)
+class FuseStages(FunctionPass):
+    """Group the stages that can take a tile of rows through all of them at a time."""
+
+    name = "fuse-stages"
+    levels = (Level.STAGES,)
+
+    def run(self, function: func.FuncOp) -> None:
+        if not any(isinstance(op, stage.GroupOp) for op in function.walk()):
+            _fuse(function.body.block, in_loop=False)

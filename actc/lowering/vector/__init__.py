@@ -1,0 +1,1 @@
+"""From scalar loops to vector loops of the operations that targets have."""

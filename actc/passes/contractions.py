@@ -1,0 +1,216 @@
+"""Recognises sums of products as matrix products.
+
+    arr.reduce (act.product (gather %a), (gather %b))   =>   arr.contract (gather %a), (gather %b)
+
+The right factor is the one that gains most from being packed, which is for the schedule to do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue
+
+from actc.dialects import act, arr, kernel
+from actc.dialects.builder import block_of
+from actc.dialects.index_map import IndexMap
+from actc.dialects.ranges import SIZES, Ranges
+from actc.dialects.symbolic import ZERO, Axis, Shape, axes, axis, linearize, product
+from actc.dialects.types import I32, array_type, shape_of
+from actc.passes.fuse import Fuser
+from actc.passes.rewriter import FunctionPass, contains, rebuild
+from actc.primitives import arrays
+from actc.primitives.term import Term, terms
+
+_MOST_ADDENDS = 16
+
+
+def _varies_along(term: Term, depth: int = 8) -> set[int]:
+    """The axes along which a term's elements may differ."""
+    op = term.value.owner
+    operands = terms(term.builder, getattr(op, "operands", ()))
+    if isinstance(op, arr.GatherOp) and depth:
+        return op.map.used_axes.union(*(_varies_along(index, depth - 1) for index in operands[1:]))
+    if isinstance(op, act.ElementwiseOp) and depth:
+        return set[int]().union(*(_varies_along(x, depth - 1) for x in operands))
+    if isinstance(op, arr.IotaOp):
+        return op.value.positions(Axis)
+    return {at for at, size in enumerate(term.shape) if size != 1}
+
+
+def _addends(term: Term) -> list[Term]:
+    """The products of matrices that a short chain of additions adds up, or else just the term."""
+    addends = [term]
+    for _ in range(_MOST_ADDENDS - 1):
+        at = next((at for at, addend in enumerate(addends) if addend.operands_of("add")), None)
+        if at is not None:
+            addends[at : at + 1] = addends[at].operands_of("add") or ()
+    return addends if all(addend.operands_of("product") for addend in addends) else [term]
+
+
+def _source(term: Term) -> Term:
+    op = term.value.owner
+    return Term(term.builder, op.operands[0]) if isinstance(op, arr.GatherOp) else term
+
+
+def _is_windowed(term: Term) -> bool:
+    """Whether the term is overlapping windows of an array, which packing would multiply."""
+    op = term.value.owner
+    return isinstance(op, arr.GatherOp) and any(
+        len(result.positions(Axis)) > 1 and max(abs(c) for _, c in result.terms) < 8
+        for result in op.map.results
+        if not result.is_constant
+    )
+
+
+def _fits_16_bits(term: Term) -> bool:
+    narrow = _source(term).operands_of("cast")
+    return bool(narrow) and narrow[0].element.is_integer and narrow[0].element.limits[1] < 1 << 15
+
+
+def _innermost_in_use(value: SSAValue) -> int | None:
+    """The axis of a value that its one user, a gather, makes the last."""
+    use = value.get_unique_use()
+    if not use or use.index or not isinstance(gather := use.operation, arr.GatherOp):
+        return None
+    last = len(shape_of(gather.result.type)) - 1
+    return next((at for at, index in enumerate(gather.map.results) if last in index.positions(Axis)), None)
+
+
+class _Roles(NamedTuple):
+    """What the factors of a sum of products, and the axes that it keeps, are to a matrix product."""
+
+    left: Term
+    right: Term
+    batch: list[int]
+    rows: list[int]
+    columns: list[int]
+
+
+class _ContractionFormer(Fuser):
+    innermost: int | None = None
+    """The axis of the current op's result that had best be the columns, since no transpose then follows."""
+
+    def is_invariant(self, term: Term) -> bool:
+        return block_of(term.value) is not self.builder.block
+
+    def visit(self, op: Operation) -> None:
+        self.innermost = _innermost_in_use(op.result) if isinstance(op, arr.ReduceOp) else None
+        super().visit(op)
+
+    def reduce(self, x: Term, kind: str, reduced: Sequence[int]) -> Term:
+        """Several products that read one array add their cotangents before those are summed."""
+        if kind != "add" or x.element.bits < 32:
+            return super().reduce(x, kind, reduced)
+        kept = [at for at in range(len(x.shape)) if at not in reduced]
+        found = [self.roles(addend, kept) if addend.shape else None for addend in _addends(x)]
+        products = [roles for roles in found if roles]
+        if len(products) < len(found):
+            return super().reduce(x, kind, reduced)
+        if x.element.is_float:  # With an axis of size 1 it might be a plain sum.
+            self.assumed += [claim for size in x.shape for claim in kernel.at_least(size, 2)]
+        first, *others = (self.matrix_product(roles, x.shape, reduced) for roles in products)
+        return sum(others, first)
+
+    def roles(self, x: Term, kept: list[int]) -> _Roles | None:
+        factors = x.operands_of("product") or x.operands_of("multiply")
+        if not factors or not all(factor.shape for factor in factors):
+            return None
+        varying = [_varies_along(factor) for factor in factors]
+        own = [[at for at in kept if at not in varying[1 - side] and x.shape[at] != 1] for side in (0, 1)]
+        own[0] = [at for at in own[0] if at not in own[1]]
+
+        def merit(side: int) -> tuple[object, ...]:
+            columns = product(x.shape[at] for at in own[side])
+            wide = not columns.is_constant or columns.offset >= kernel.SHORT_AXIS
+            return (
+                bool(own[side]),
+                self.is_invariant(factors[side]),
+                wide,
+                not _is_windowed(factors[side]),
+                any(kept.index(at) == self.innermost for at in own[side]),
+                own[side][-1:],
+            )
+
+        packed = max((0, 1), key=merit)
+        is_reused = own[1 - packed] or self.is_invariant(factors[packed])
+        if not (own[packed] and is_reused):
+            return None
+        batch = [at for at in kept if at not in own[0] + own[1] and x.shape[at] != 1]
+        return _Roles(factors[1 - packed], factors[packed], batch, own[1 - packed], own[packed])
+
+    def matrix_product(self, roles: _Roles, shape: Shape, reduced: Sequence[int]) -> Term:
+        """The sum, with the axes that it keeps in their first order."""
+        kept = [at for at in range(len(shape)) if at not in reduced]
+        groups = (roles.batch, roles.rows, roles.columns)
+        result = self.contract(roles.left, roles.right, groups, reduced)
+        position = dict(zip(kept, axes(len(kept)), strict=True))
+        index = (linearize([position[at] for at in group], [shape[at] for at in group]) for group in groups)
+        return self.gather(result, tuple(shape[at] for at in kept), IndexMap(tuple(index)))
+
+    def contract(
+        self, left: Term, right: Term, groups: Sequence[Sequence[int]], reduced: Sequence[int]
+    ) -> Term:
+        shape = left.shape
+        batches, rows, columns = (product(shape[at] for at in group) for group in groups)
+        inner = [at for at in reduced if shape[at] != 1] or list(reduced)
+        depth = tuple(shape[at] for at in inner)
+
+        def view(term: Term, domain: Shape, group: int, own_axis: int, first_depth_axis: int) -> Term:
+            index, ranges = [ZERO] * len(shape), Ranges.of(domain)
+            for which, flat in ((groups[0], axis(0)), (groups[group], axis(own_axis))):
+                for at, part in zip(
+                    which, ranges.delinearize(flat, [shape[at] for at in which]), strict=True
+                ):
+                    index[at] = part
+            for count, at in enumerate(inner):
+                index[at] = axis(first_depth_axis + count)
+            return self.gather(term, domain, IndexMap(tuple(index)))
+
+        operands = [
+            view(left, (batches, rows, *depth), group=1, own_axis=1, first_depth_axis=2),
+            view(right, (batches, *depth, columns), group=2, own_axis=1 + len(depth), first_depth_axis=1),
+        ]
+        pairs = left.element is I32 and _fits_16_bits(left) and _fits_16_bits(right)
+        if pairs:
+            operands = [self.paired(operands[0], 1 + len(depth)), self.paired(operands[1], len(depth))]
+        type = array_type(left.element, (batches, rows, columns))
+        (value,) = self.builder.add(arr.ContractOp, [term.value for term in operands], [type], pairs=pairs)
+        return Term(self.builder, value)
+
+    def paired(self, term: Term, at: int) -> Term:
+        """Two neighbours along an axis in each i32."""
+        size = term.shape[at]
+        domain = arrays.replaced(term.shape, at, SIZES.ceildiv(size, 2))
+        low, high = (
+            self.gather(term, domain, IndexMap(arrays.replaced(axes(len(domain)), at, k), (size - 1 - k,)))
+            for k in (2 * axis(at), 2 * axis(at) + 1)
+        )
+        return low & 0xFFFF | high << 16
+
+
+@dataclass(frozen=True)
+class FormContractions(FunctionPass):
+    """Turn sums of products into `arr.contract`."""
+
+    name = "form-contractions"
+
+    def run(self, function: func.FuncOp) -> None:
+        if contains(function, arr.ReduceOp):
+            kernel.assume(function, rebuild(function, _ContractionFormer).assumed)
+
+
+@dataclass(frozen=True)
+class FormProducts(FormContractions):
+    """As form-contractions, and ask the schedule for panels that are `width` columns wide."""
+
+    name = "form-products"
+    width: int = 16
+
+    def run(self, function: func.FuncOp) -> None:
+        super().run(function)
+        if contains(function, arr.ContractOp):
+            kernel.annotate(function, panel=self.width)
