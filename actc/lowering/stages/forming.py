@@ -7,6 +7,7 @@ func.return %y                            %1 = act.exp %0  ...
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,10 +20,23 @@ from actc.dialects.base import Hoisting, yielded
 from actc.dialects.builder import Builder, block_of
 from actc.dialects.index_map import NEVER, are_disjoint
 from actc.dialects.kernel import Level
-from actc.dialects.symbolic import ZERO, Axis, Expr, Operand, axes, linearize, product, symbol
+from actc.dialects.symbolic import (
+    ZERO,
+    Axis,
+    Call,
+    Expr,
+    Operand,
+    Shape,
+    axes,
+    axis,
+    expr,
+    linearize,
+    product,
+    symbol,
+)
 from actc.dialects.types import BOOL, count_of, element_of, shape_of
 from actc.lowering.stages.bodies import Arrays, Body, cannot_lower, frame
-from actc.lowering.stages.facts import row_major
+from actc.lowering.stages.facts import reads_in, row_major
 from actc.lowering.stages.reductions import form_reduction
 from actc.lowering.stages.storing import Storing, is_constant, needed_in_memory
 from actc.passes.rewriter import FunctionPass, body_ops, replace_body
@@ -37,6 +51,23 @@ def _only_read(body: Region) -> stage.ReadOp | None:
     """The read that is all of a body, if it has no conditions and no data chooses its address."""
     read = yielded(body.block)[0].owner
     return read if isinstance(read, stage.ReadOp) and not read.when and not read.indices else None
+
+
+def _run_within_last_axis(domain: Shape, body: Region) -> int | None:
+    """How many points stay contiguous where the last axis merges two, as it does the heads of attention.
+
+    With those as an axis of their own, a body loads vectors, and need not divide in every lane.
+    """
+    if not domain or not domain[-1].is_constant:
+        return None
+    atoms = (atom for read in reads_in(body.block) for atom in read.at.atoms() if isinstance(atom, Call))
+    runs = [
+        atom.right.offset
+        for atom in atoms
+        if atom.kind == "floordiv" and atom.left == axis(len(domain) - 1) and atom.right.is_constant
+    ]
+    run = math.gcd(domain[-1].offset, *runs)
+    return run if runs and run >= kernel.SHORT_AXIS else None
 
 
 def _filling_chain(first: arr.ScatterOp) -> list[arr.ScatterOp]:
@@ -114,6 +145,14 @@ class _StageFormer:
             array = read.array
             body.drop_all_references()
             return array
+        if run := _run_within_last_axis(domain, body):
+            body.drop_all_references()
+            last = len(domain) - 1
+            index = tuple(
+                part.substitute({Axis.at(last): axis(last) * run + axis(last + 1)}) for part in index
+            )
+            domain = (*domain[:-1], expr(domain[-1].offset // run), expr(run))
+            body = self.arrays.body(domain, lambda body: [body.element(value, index)])
         return self.arrays.add_stage(stage.MapOp, value.type, body, domain=domain)
 
     def scalar(self, value: SSAValue) -> SSAValue:

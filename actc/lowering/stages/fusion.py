@@ -11,6 +11,7 @@ of the program's own structure, such as a product, so that equal layers give equ
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -27,8 +28,9 @@ from actc.passes.rewriter import FunctionPass, blocks_of, body_ops
 
 _MOST_STAGES = 48
 _MOST_COST = 4000
-_LOOK_BACK = 8
+_MOST_OPEN = 8
 """With the two limits above, this keeps both fusion and C compilation linear in the program's size."""
+_LOOK_AHEAD = 3
 _LONGEST_PRODUCT_CHAIN = 3
 _LARGE_WORK = 1 << 17
 
@@ -54,8 +56,23 @@ def _continues_chain(group: SharedRows, member: Stage) -> bool:
     return any(array.has_one_use() for array in arrays)
 
 
-def _is_only_returned(member: Stage) -> bool:
-    return all(isinstance(use.operation, func.ReturnOp) for use in member.op.result.uses)
+def _readers(array: SSAValue) -> list[stage.StageOp]:
+    users = (use.operation for use in array.uses)
+    around = (user.parent_op() if isinstance(user, stage.ReadOp) else user for user in users)
+    return [op for op in around if isinstance(op, stage.StageOp)]
+
+
+def _will_meet(group: SharedRows, member: Stage) -> bool:
+    """Whether a stage soon to come needs both, and could then find both in its tile."""
+
+    def soon_after(first: list[stage.StageOp]) -> set[stage.StageOp]:
+        found, newest = set(first), set(first)
+        for _ in range(_LOOK_AHEAD):
+            newest = {reader for op in newest for reader in _readers(op.result)} - found
+            found |= newest
+        return found
+
+    return not soon_after([member.op]).isdisjoint(soon_after([other.op for other in group.stages]))
 
 
 def _gains_from(group: SharedRows, member: Stage, in_loop: bool) -> bool:
@@ -64,8 +81,8 @@ def _gains_from(group: SharedRows, member: Stage, in_loop: bool) -> bool:
     shares_array = any(access.memory in group.accesses for access in member.accesses)
     if not shares_array and (member.is_product or group.stages[-1].domain != member.domain):
         return False
-    if not shares_array and not in_loop and _is_only_returned(member):
-        return False  # No later stage could gain from it, and alone it may equal another layer's.
+    if not shares_array and not in_loop and not _will_meet(group, member):
+        return False  # Alone, it may equal another layer's.
     if member.indices and not _has_domain(group, member) and member.memory not in group.written:
         return False  # An update by data would keep the group on one thread, and share no loop.
     products = sum(other.is_product for other in group.stages)
@@ -76,46 +93,61 @@ def _gains_from(group: SharedRows, member: Stage, in_loop: bool) -> bool:
 
 
 class _Grouping:
-    """Puts one block's ops in order, each stage in the first group that it may join and gains from."""
+    """Puts one block's ops in order, each stage in the first open group that it may join and gains from."""
 
     def __init__(self, in_loop: bool) -> None:
         self.in_loop = in_loop
-        self.items: list[Item] = []
-        self.floor = 0
-        """No stage moves to before a loop or a branch."""
+        self.closed: list[Item] = []
+        self.open: list[Item] = []
+        """They follow the closed items, each after those that it `needs`."""
+        self.needs: dict[Item, set[Item | None]] = defaultdict(set)
+        self.last_growth: dict[Item, int] = {}
+        self.clock = itertools.count()
         self.memories: dict[SSAValue, SSAValue] = {}
         self.last_writer: dict[SSAValue, Item] = {}
         self.readers: dict[SSAValue, set[Item]] = defaultdict(set)
 
     def add_driver_op(self, op: Operation) -> None:
-        self.items.append(op)
+        if op.regions:  # No stage moves to before a loop or a branch.
+            self.closed += [*self.open, op]
+            self.open = []
+            return
         if isinstance(op, stage.ReadOp):
             self.readers[self.memories.get(op.array, op.array)].add(op)
-        elif op.regions:
-            self.floor = len(self.items)
+        self.open.append(op)
+        self._note_growth(op, {*self.open})
 
     def add_stage(self, op: stage.StageOp) -> None:
         member = Stage(op, self.memories)
-        group, counts = self._group_for(member)
+        writers = {self.last_writer.get(access.memory) for access in member.accesses}
+        must_follow = writers | self.readers.pop(member.memory, set())
+        group, counts = self._group_for(member, must_follow)
         group.add(member, counts)
         self.last_writer[member.memory] = group
         for access in member.accesses:
             if not access.writes:
                 self.readers[access.memory].add(group)
+        self._note_growth(group, must_follow)
 
-    def _group_for(self, member: Stage) -> tuple[SharedRows, list[Expr]]:
-        writers = {self.last_writer.get(access.memory) for access in member.accesses}
-        must_follow = writers | self.readers.pop(member.memory, set())
-        earliest = max(self.floor, len(self.items) - _LOOK_BACK)
-        recent = range(earliest, len(self.items))
-        after = max((at for at in recent if self.items[at] in must_follow), default=earliest - 1)
-        groups = [item for item in self.items[max(after, earliest) :] if isinstance(item, SharedRows)]
+    def _group_for(self, member: Stage, must_follow: set[Item | None]) -> tuple[SharedRows, list[Expr]]:
+        after = max((at for at, item in enumerate(self.open) if item in must_follow), default=-1)
+        groups = [item for item in self.open[max(after, 0) :] if isinstance(item, SharedRows)]
         for group in sorted(groups, key=lambda group: not _has_domain(group, member)):
             if _gains_from(group, member, self.in_loop) and (counts := group.counts_with(member)):
                 return group, counts
         # As early as it can be, so that what needs it may still join the later groups.
-        self.items.insert(after + 1, group := SharedRows())
+        self.open.insert(after + 1, group := SharedRows())
         return group, group.counts_with(member)
+
+    def _note_growth(self, item: Item, must_follow: set[Item | None]) -> None:
+        """Where too many items are open, close the one that has been idle longest, of those that can be."""
+        self.needs[item] |= must_follow - {item}
+        self.last_growth[item] = next(self.clock)
+        if len(self.open) > _MOST_OPEN:
+            ready = (other for other in self.open if self.needs[other].isdisjoint(self.open))
+            idle = min(ready, key=self.last_growth.__getitem__)
+            self.open.remove(idle)
+            self.closed.append(idle)
 
 
 def enclose(stages: list[stage.StageOp]) -> stage.GroupOp:
@@ -153,7 +185,7 @@ def _fuse(block: Block, in_loop: bool) -> None:
                 _fuse(inner, in_loop or isinstance(op, stage.RepeatOp))
     terminator = block.last_op
     assert terminator
-    for item in grouping.items:
+    for item in (*grouping.closed, *grouping.open):
         op = enclose([member.op for member in item.stages]) if isinstance(item, SharedRows) else item
         if op.parent:
             op.detach()

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from xdsl.dialects import func, scf
 from xdsl.ir import Block, Region, SSAValue
 
-from actc.dialects import kernel, stage
+from actc.dialects import act, kernel, stage
 from actc.dialects.base import EXPR, EXPRS, yielded
 from actc.dialects.kernel import Level
 from actc.dialects.locations import all_lines, location_of
@@ -121,7 +121,8 @@ def _outline_block(block: Block, outliner: Outliner, step: str | None) -> None:
             assert following
             group = enclose([op]) if isinstance(op, stage.StageOp) else block.detach_op(op)
             assert isinstance(group, stage.GroupOp)
-            lines = all_lines(group.body.walk())
+            # Equal constants are one op, which has the line of the first use.
+            lines = all_lines(inner for inner in group.body.walk() if not isinstance(inner, act.ConstantOp))
             outlined, arguments = outliner.kernel_for(group, step)
             call = func.CallOp(outlined.sym_name.data, arguments, group.result_types)
             call.location = location_of(*lines)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -63,18 +64,36 @@ def needed_in_memory(block: Block) -> set[SSAValue]:
     return needed
 
 
+def _is_sum(op: object) -> TypeGuard[act.ElementwiseOp]:
+    return isinstance(op, act.ElementwiseOp) and op.primitive == "add"
+
+
+def _has_shared_sum(value: SSAValue) -> bool:
+    """Whether the value is a sum that is used twice, or adds further terms to one."""
+    pending = [value]
+    while pending:
+        addend = pending.pop()
+        if _is_sum(addend.owner):
+            if not addend.has_one_use():
+                return True
+            pending += addend.owner.operands
+    return False
+
+
 def _is_residual_sum(op: Operation) -> bool:
-    """Whether the op adds a product to another array, as each layer of a deep network does.
+    """Whether the op adds to a running sum, as each layer of a deep network does, and its reverse pass.
 
     Recomputed, that sum would have one more term in each layer, and no two layers would be alike.
     """
-    if not (isinstance(op, act.ElementwiseOp) and op.primitive == "add"):
+    if not _is_sum(op) or not all(shape_of(value.type) for value in op.operands):
         return False
+    if any(map(_has_shared_sum, op.operands)):
+        return True
     makers = [value.owner for value in op.operands]
     if any(isinstance(maker, arr.GatherOp) and _expands(maker) for maker in makers):
         return False
     sources = [maker.operands[0].owner if isinstance(maker, arr.GatherOp) else maker for maker in makers]
-    return all(shape_of(x.type) for x in op.operands) and any(isinstance(s, arr.ContractOp) for s in sources)
+    return any(isinstance(source, arr.ContractOp) for source in sources)
 
 
 class Storing:

@@ -58,3 +58,14 @@ func.func @scatter(%base: !arr.array<f32[n]>, %values: !arr.array<f32[m]>, %wher
   %y = arr.scatter %base, %values, %where kind(add) map([v0] if v0 >= 0 and n >= v0 + 1) : !arr.array<f32[n]>
   func.return %y : !arr.array<f32[n]>
 }
+
+// -----
+
+// A last axis that merges two is split again, so that no lane divides.
+// CHECK-LABEL: @merged_heads
+// CHECK:       stage.map domain(64, 4, 32)
+// CHECK-NEXT:  stage.read %x at(32 * i0 + 2048 * i1 + i2)
+func.func @merged_heads(%x: !arr.array<f32[4, 64, 32]>) -> !arr.array<f32[64, 128]> {
+  %y = arr.gather %x map([floordiv(i1, 32), i0, i1 - 32 * floordiv(i1, 32)]) : !arr.array<f32[64, 128]>
+  func.return %y : !arr.array<f32[64, 128]>
+}
