@@ -18,6 +18,8 @@ from actc.runtime.reporting import Progress, log
 
 _LEAST_BATCH = 16_000
 """The characters of C that take the compiler about as long as starting does."""
+_LARGE_BATCH = 80_000
+"""A larger one might run on alone after all others have ended."""
 _MOST_JOBS = 8
 
 
@@ -47,6 +49,14 @@ def _split_evenly(codes: dict[str, str], count: int) -> list[dict[str, str]]:
 
 def _length(codes: dict[str, str]) -> int:
     return sum(map(len, codes.values()))
+
+
+def _take_batch(waiting: dict[str, str]) -> dict[str, str]:
+    batch: dict[str, str] = {}
+    while waiting and _length(batch) < _LARGE_BATCH:
+        name, code = waiting.popitem()
+        batch[name] = code
+    return batch
 
 
 @dataclass
@@ -99,8 +109,7 @@ class Linker:
             waiting[name] = self.parts.code(name)
             has_free_core = sum(batch.job.is_running for batch in batches) < cores - 1
             if has_free_core and _length(waiting) >= _LEAST_BATCH and count < len(names):
-                start(waiting)
-                waiting = {}
+                start(_take_batch(waiting))
         for share in _split_evenly(waiting, min(cores, 1 + _length(waiting) // _LEAST_BATCH)):
             start(share)
         return batches

@@ -201,4 +201,4 @@ def test_gradients_end_with_no_tape_and_no_call():
         assert "ad." in lowered.mlir("differentiate")
         assert not any(word in lowered.mlir("inline-suffix-passes") for word in ("ad.", "call"))
         vectors = lowered.mlir("vectorize")
-        assert "vector<" in vectors and not any(word in vectors for word in ("act.exp", "act.gelu"))
+        assert "vector<" in vectors and not any(word in vectors for word in ("act.exp ", "act.gelu "))

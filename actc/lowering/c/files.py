@@ -26,6 +26,11 @@ _SIZE_HELPERS = {
         "max": "a > b ? a : b",
     }.items()
 }
+_NEEDLESS_PASSES = (
+    *("tree-vectorize", "tree-loop-distribute-patterns"),
+    *("tree-pre", "gcse", "tree-vrp", "tree-bit-ccp", "thread-jumps"),
+)
+"""GCC's. The IR is vectorised, shared and hoisted already, and these would take a third of its time."""
 
 
 def _helpers_for(code: str, target: Target) -> list[str]:
@@ -40,7 +45,7 @@ def _helpers_for(code: str, target: Target) -> list[str]:
 def _pragmas(target: Target, has_crowded: bool) -> tuple[list[str], list[str]]:
     """The lines before all functions, and those after them."""
     extensions = ",".join(target.extensions)
-    options = "fp-contract=off,no-math-errno"
+    options = ",".join(["fp-contract=off", "no-math-errno", *(f"no-{name}" for name in _NEEDLESS_PASSES)])
     if extensions:  # On x86 the loops' own order is best: GCC's would undo the interleaving, and spill more.
         options += ",no-tree-ter,no-schedule-insns2"
     clang, gcc, ending = ["#pragma STDC FP_CONTRACT OFF"], [f'#pragma GCC optimize("{options}")'], list[str]()

@@ -147,6 +147,8 @@ class Registers:
 
     def apply(self, name: str, operands: Sequence[Value], element: Element) -> Value:
         lanes, last = max(operand.lanes for operand in operands), operands[-1].element
+        if name.startswith("shift") and 0 < (operands[-1].constant or 0) < last.bits:
+            name = f"{name}_by"  # The count needs no test, and may be part of the instruction.
         suffix = f"{last.name}.{element.name}" if name in ("cast", "bitcast") else last.name
         if (
             lanes
@@ -179,8 +181,8 @@ class Registers:
             suffix = layout = result = next(operand.layout for operand in operands if operand.lanes)
         elif element is BOOL:
             result = f"m{layout[1:]}"
-        elif name.startswith("shift") and last.constant is not None and 0 < last.constant < last.element.bits:
-            name, fixed = f"{name}_by", [str(operands.pop().constant)]
+        elif name in ("shift_left_by", "shift_right_by"):
+            fixed = [str(operands.pop().constant)]
         elif name == "select":
             suffix = layout
             for at, word in ((2, "keep"), (1, "drop")):  # Selecting against zero is one logical op.

@@ -26,6 +26,10 @@ class Datum(Operand):
     letter = "datum "
 
 
+def _is_power_of_two(value: Expr) -> bool:
+    return value.is_constant and value.offset > 0 and value.offset.bit_count() == 1
+
+
 class Indices:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -51,6 +55,8 @@ class Indices:
         return self.counter(self.value(value))
 
     def atom(self, atom: str) -> Term:
+        if isinstance(atom, Call) and atom.kind == "floordiv" and _is_power_of_two(atom.right):
+            return self.value(atom.left) >> (atom.right.offset.bit_length() - 1)
         if isinstance(atom, Call):
             return apply(_CALLS[atom.kind], self.value(atom.left), self.value(atom.right))
         if atom not in self.terms:
