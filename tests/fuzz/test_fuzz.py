@@ -14,7 +14,8 @@ from actc.runtime import library
 from actc.runtime.compiler import find_compiler
 from actc.tools import opt
 
-SAMPLES = sorted((Path(__file__).parents[1] / "filecheck").glob("[pl]*/*.mlir"))
+FILES = sorted((Path(__file__).parents[1] / "filecheck").glob("[pl]*/**/*.mlir"))
+SAMPLES = [part for path in FILES for part in path.read_text().split("// -----")]
 
 
 @pytest.mark.parametrize("seed, most_steps", [*((seed, 7) for seed in range(32)), (100, 60), (102, 60)])
@@ -48,7 +49,7 @@ def run_opt(path, *arguments):
 def test_mutated_ir_and_pipelines_get_diagnostics(tmp_path, capsys):
     chooser, path, rejected = random.Random(0), tmp_path / "in.mlir", 0
     for _ in range(300):
-        tokens = re.findall(r"\s+|[\w.%]+|.", re.sub(r"//.*", "", chooser.choice(SAMPLES).read_text()))
+        tokens = re.findall(r"\s+|[\w.%]+|.", re.sub(r"//.*", "", chooser.choice(SAMPLES)))
         for _ in range(chooser.randint(0, 2)):
             tokens[chooser.randrange(len(tokens))] = chooser.choice([*tokens, "", "-1", "9" * 30, "é"])
         path.write_text("".join(tokens), encoding="utf-8")

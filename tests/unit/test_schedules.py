@@ -1,0 +1,153 @@
+"""Schedules that a person edits: a legal one gives the same bits, and any other a diagnostic."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+from compare import close, floats, same_bits, widen
+
+import actc
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def outer_sum(x):
+    return np.tanh(x[:, :, None] + x[:, None, :19])
+
+
+def centred_columns(x):
+    return x - x.mean(0)
+
+
+def layer(x):
+    return np.tanh(x @ x[:37].T) + 1
+
+
+def scattered(x):
+    total = np.zeros((7, 45), x.dtype)
+    np.add.at(total, np.arange(70) * 3 % 7, x)
+    return total
+
+
+@pytest.fixture
+def edited(tmp_path):
+    def with_text(lowered, text):
+        (tmp_path / "edited.mlir").write_text(text)
+        return lowered.with_schedule(tmp_path / "edited.mlir")
+
+    return with_text
+
+
+def replaced(text, nest=None, whole=None):
+    """The text with another schedule for its first nest, or for its first kernel."""
+    if nest is not None:
+        text = re.sub(r" schedule\(.*?\) :", f" schedule({nest}) :", text, count=1)
+    if whole is not None:
+        text = re.sub(r"#act.schedule<.*?>", f"#act.schedule<{whole}>", text, count=1)
+    return text
+
+
+@pytest.mark.parametrize(
+    "function, nest, whole",
+    [
+        (outer_sum, "rows [i0], for [i2], for [i0], vector [i1]", "threads 1"),
+        (outer_sum, "rows [i1], tile [i0] 16, tile [i2] 7, for [i1], for [i0], vector [i2]", "threads 4"),
+        (outer_sum, "rows [i2], for [i0], vector [i1] 8, unroll [i2] 3", "tile 5, threads 2"),
+        (layer, "rows [i0, i1], vector [i2] 8, unroll [i1] 3, pack", "tile 9, threads 1"),
+        (layer, "rows [i0, i1], vector [i2] 32, unroll [i1] 2", ""),
+        (softmax, None, "tile 3, threads 3"),
+    ],
+)
+def test_an_edited_schedule_gives_other_code_and_the_same_bits(function, nest, whole, edited, rng):
+    x = floats(rng, 70, 45)
+    lowered = actc.jit(function).lower(x)
+    other = edited(lowered, replaced(lowered.mlir(after="choose-schedule"), nest, whole))
+    assert other.c_source != lowered.c_source
+    close(other.compile()(x), function(widen(x)))
+    same_bits(other.compile()(x), lowered.compile()(x))
+
+
+def random_nest(chooser, rank):
+    axes = chooser.sample(range(rank), rank) if chooser.random() < 0.5 else list(range(rank))
+    groups = [[axes[0]]]
+    for at in axes[1:]:
+        if chooser.random() < 0.25:
+            groups[-1].append(at)
+        else:
+            groups.append([at])
+    named = [f"[{', '.join(f'i{at}' for at in group)}]" for group in groups]
+    tiles = [f"tile {name} {chooser.choice([1, 3, 8, 100])}" for name in named if chooser.random() < 0.3]
+    loops = [f"for {name}" for name in named[:-1]] + [
+        f"vector {named[-1]}{chooser.choice(['', '', ' 1', ' 8'])}"
+    ]
+    if len(named) > 1 and chooser.random() < 0.3:
+        loops = [*loops[1:], f"unroll {named[0]} {chooser.choice([2, 3, 4])}"]
+    return ", ".join([f"rows [i{chooser.choice(groups)[0]}]", *tiles, *loops])
+
+
+@pytest.mark.parametrize("function", [softmax, outer_sum, centred_columns, layer, scattered])
+def test_a_random_schedule_is_refused_or_changes_no_bit(function, edited, rng, monkeypatch):
+    monkeypatch.setenv("ACTC_MACHINE", "thread_cost=1")
+    x, chooser = floats(rng, 70, 45), random.Random(0)
+    lowered = actc.jit(function).lower(x)
+    text, expected = lowered.mlir(after="choose-schedule"), lowered.compile()(x)
+    close(expected, function(widen(x)))
+    nests = list(re.finditer(r"domain\(([^)]*)\).* schedule\((rows.*?)\) :", text))
+    accepted = 0
+    for _ in range(200):
+        nest = chooser.choice(nests)
+        changed = text[: nest.start(2)] + random_nest(chooser, nest[1].count(",") + 1) + text[nest.end(2) :]
+        whole = chooser.choice([None, "", "threads 1", "tile 5", "tile 16, threads 16", "owners"])
+        try:
+            other = edited(lowered, replaced(changed, whole=whole))
+        except actc.CompileError as error:
+            assert re.search(r"edited\.mlir:\d+:\d+: illegal schedule: ", str(error))
+            continue
+        same_bits(other.compile()(x), expected)
+        if (accepted := accepted + 1) == 4:
+            break
+    assert accepted == 4
+
+
+@pytest.mark.parametrize(
+    "old, new, message",
+    [
+        ("for [i0], vector [i1]", "for [i1], vector [i0]", "illegal schedule: the reduced axes"),
+        ("act.exp", "act.tanh", "only schedules may be edited"),
+        ("vector [i1]", "vector [j]", "j is not an axis"),
+    ],
+)
+def test_a_faulty_edit_is_named_at_its_line(old, new, message, edited, rng):
+    lowered = actc.jit(softmax).lower(floats(rng, 70, 45))
+    text = lowered.mlir(after="choose-schedule")
+    line = text[: text.index(old)].count("\n") + 1
+    with pytest.raises(actc.CompileError, match=rf"edited\.mlir:{line}:\d+: .*{message}"):
+        edited(lowered, text.replace(old, new, 1))
+
+
+def test_the_machine_changes_the_schedule_but_no_bit(monkeypatch, rng):
+    x, texts, results = floats(rng, 300, 200), set(), []
+    for machine in ("l1=16384,l2=65536,thread_cost=1", "l1=131072,l2=4194304,thread_cost=999999999"):
+        monkeypatch.setenv("ACTC_MACHINE", machine)
+        lowered = actc.jit(lambda x: softmax(x).sum(0)).lower(x)
+        texts.add(lowered.mlir(after="choose-schedule"))
+        results.append(lowered.compile()(x))
+    assert len(texts) == 2
+    same_bits(*results)
+
+
+def test_a_faulty_machine_is_named(monkeypatch):
+    monkeypatch.setenv("ACTC_MACHINE", "l3=big")
+    with pytest.raises(actc.CompileError, match="ACTC_MACHINE has 'l3=big'"):
+        actc.jit(np.exp)(np.ones(3))
+
+
+@pytest.mark.parametrize("rows", [4, 8, 12, 20, 52, 100])
+def test_threads_cut_no_rows_of_a_product_apart(rows, rng, monkeypatch):
+    monkeypatch.setenv("ACTC_MACHINE", "thread_cost=1")
+    a, b = floats(rng, 3, rows, 600), floats(rng, 3, 600, 200)
+    close(actc.jit(np.matmul)(a, b), widen(a) @ widen(b))
