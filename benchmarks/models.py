@@ -9,7 +9,7 @@ def weights(*shape):
     return (RNG.standard_normal(shape) / numpy.sqrt(shape[0])).astype(numpy.float32)
 
 
-def transformer(np, layers, batch=4, length=64, width=128, heads=4, hidden=384):
+def transformer(np, layers, batch=4, length=64, width=128, heads=4, hidden=384, mask=-1e9):
     def norm(x, gain):
         centred = x - x.mean(-1, keepdims=True)
         return centred / np.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * gain
@@ -20,7 +20,7 @@ def transformer(np, layers, batch=4, length=64, width=128, heads=4, hidden=384):
     def attention(x, layer):
         q, k, v = (by_head(x @ layer[name]) for name in ("query", "key", "value"))
         scores = q @ k.transpose(0, 1, 3, 2) / (width // heads) ** 0.5
-        scores = np.where(np.arange(length)[:, None] >= np.arange(length), scores, -1e9)
+        scores = np.where(np.arange(length)[:, None] >= np.arange(length), scores, mask)
         shares = np.exp(scores - scores.max(-1, keepdims=True))
         shares = shares / shares.sum(-1, keepdims=True)
         return (shares @ v).transpose(0, 2, 1, 3).reshape(x.shape) @ layer["out"]

@@ -80,6 +80,11 @@ class Table:
         return result
 
 
+def record(table, name, times, note=""):
+    table.results.append(Result(name, times, note))
+    print(table.title, name, times, note, flush=True)
+
+
 def agree(ours, theirs, tolerance=2e-4):
     """A race counts only if both sides compute the same thing."""
     for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):

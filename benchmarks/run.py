@@ -12,6 +12,7 @@ import statistics
 import sys
 from pathlib import Path
 
+import compiling
 import hardware
 import numpy as np
 import system
@@ -25,7 +26,9 @@ from actc.sweep import ulp_error
 DOCS = Path(__file__).parent.parent / "docs"
 sys.path.insert(0, str(DOCS.parent / "tests" / "unit"))
 WORKLOADS = {
-    function.__name__: function for function in workloads.WORKLOADS + hardware.WORKLOADS + system.WORKLOADS
+    function.__name__: function
+    for module in (workloads, hardware, compiling, system)
+    for function in module.WORKLOADS
 }
 ON_MORE_THREADS = ("activations", "rows", "indexing", "products", "rnns", "wrapped", "models")
 HEADER = """# Benchmark results

@@ -1,6 +1,6 @@
 """What is not a kernel's own speed: start-up, compile time, instructions, scaling and models."""
 
-from race import CORES, THREADS, Result, Table, normal, with_vjp  # isort: skip
+from race import CORES, THREADS, Table, normal, record, with_vjp  # isort: skip
 
 import copy
 import ctypes
@@ -33,11 +33,6 @@ def seconds(run):
     start = time.perf_counter()
     run()
     return time.perf_counter() - start
-
-
-def record(table, name, times, note=""):
-    table.results.append(Result(name, times, note))
-    print(table.title, name, times, note, flush=True)
 
 
 def startup():
