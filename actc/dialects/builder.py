@@ -48,6 +48,15 @@ class Builder:
     def locate(self) -> LocationAttr:
         return self.location
 
+    @contextmanager
+    def at(self, location: LocationAttr) -> Iterator[None]:
+        """For ops that do another line's work."""
+        outer, self.location = self.location, location
+        try:
+            yield
+        finally:
+            self.location = outer
+
     def expand(self, primitive: str, operands: list[Any], element: Any) -> Any:
         """What to build in place of a primitive, or None for the op itself."""
         return None

@@ -218,7 +218,8 @@ class Fuser(Rewriter):
             composed = _compose(index_map, domain, len(indices), inner.map)
             if composed.divisions > max(_MOST_DIVISIONS, index_map.divisions + inner.map.divisions):
                 return arrays.gather(x, domain, index_map, indices)
-            return self.gather(source, domain, composed, [*indices, *map(read, inner_indices)])
+            with self.builder.at(inner.location if inner_indices else self.builder.location):
+                return self.gather(source, domain, composed, [*indices, *map(read, inner_indices)])
         if x.constant == 0 and str(x.constant) != "-0.0":
             return splat(x.unbroadcast(), domain)
         plain = not index_map.conditions
@@ -252,7 +253,8 @@ class Fuser(Rewriter):
                 self.depth += 1
                 operands = [read(term) for term in found[1]]
                 self.depth -= 1
-                return splat(self.elementwise(found[0], operands), domain)
+                with self.builder.at(found[0].location):
+                    return splat(self.elementwise(found[0], operands), domain)
         return arrays.gather(x, domain, index_map, indices)
 
     def pieces(

@@ -4,6 +4,7 @@ import inspect
 import logging
 import os
 import pty
+import re
 import subprocess
 import sys
 import traceback
@@ -51,6 +52,26 @@ def test_a_constant_does_not_lend_its_line_to_other_kernels(rng):
 
     rows = actc.jit(function).profile(floats(rng, 30), floats(rng, 50)).rows
     assert sorted(len(row.lines) for row in rows) == [1, 1]
+
+
+def test_fusing_views_moves_no_work_to_another_line(rng):
+    def function(table, ids, w):
+        rows = table[ids]
+        y = rows @ w
+        top = y.max(0)
+        centred = y - top
+        return centred @ w
+
+    arguments = floats(rng, 50, 32), np.arange(12), floats(rng, 32, 32)
+    text = actc.jit(function).lower(*arguments).mlir(after="form-stages")
+
+    def lines(pattern):
+        return {int(line) for line in re.findall(rf'{pattern}.*"test_seeing_inside.py":(\d+)', text)}
+
+    assert lines("stage.read %table") == {line_of(function, "table[ids]")}
+    assert lines("act.subtract") == {line_of(function, "y - top")}
+    rows = actc.jit(function).profile(*arguments).rows
+    assert [f"{__file__}:{line_of(function, 'y.max')}"] in [row.lines for row in rows]
 
 
 def test_a_profile_counts_the_calls_in_a_loop(rng):

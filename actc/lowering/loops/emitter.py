@@ -142,9 +142,8 @@ class Emitter:
         if value not in point.known:
             op = value.owner
             assert isinstance(op, Operation)
-            user, self.builder.location = self.builder.location, op.location
-            point.known[value] = self._compute(op, point)
-            self.builder.location = user
+            with self.builder.at(op.location):
+                point.known[value] = self._compute(op, point)
         return point.known[value]
 
     def _compute(self, op: Operation, point: Point) -> Term:

@@ -144,20 +144,21 @@ class Body:
         op, builder = value.owner, self.builder
         if not isinstance(op, Operation):
             raise CompileError("a region's argument cannot be made into loops")
-        reader, builder.location = builder.location, op.location
-        match op:
-            case act.ConstantOp():
-                found = Term(builder, builder.insert(act.ConstantOp, (), op.result_types, op.properties)[0])
-            case act.ElementwiseOp():
-                found = reapply(op, [self.element(x, index, conditions) for x in op.operands])
-            case arr.IotaOp():
-                found = self.position(self.ranges.simplify(op.value, by_axis(index)))
-            case arr.GatherOp():
-                found = self._gathered(op, index, conditions)
-            case _:
-                raise cannot_lower(op)
-        builder.location = reader
-        return found
+        is_view = isinstance(op, arr.GatherOp) and len(op.operands) == 1  # Its work is its reader's.
+        with builder.at(builder.location if is_view else op.location):
+            match op:
+                case act.ConstantOp():
+                    return Term(
+                        builder, builder.insert(act.ConstantOp, (), op.result_types, op.properties)[0]
+                    )
+                case act.ElementwiseOp():
+                    return reapply(op, [self.element(x, index, conditions) for x in op.operands])
+                case arr.IotaOp():
+                    return self.position(self.ranges.simplify(op.value, by_axis(index)))
+                case arr.GatherOp():
+                    return self._gathered(op, index, conditions)
+                case _:
+                    raise cannot_lower(op)
 
     def _gathered(self, op: arr.GatherOp, index: Shape, conditions: Shape) -> Term:
         inner, needed = self.follow_map(op, op.operands[1:], index, conditions)
