@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import sys
 from dataclasses import fields
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import actc
-from actc.dialects import act, ad, arr, vec
+from actc.dialects import act, ad, arr, stage, vec
 from actc.lowering.pipeline import PASSES
 from actc.primitives.record import PRIMITIVES
 
@@ -44,7 +45,7 @@ def dialects():
     lines = [
         f"# Dialects and passes\n\n{NOTE} Every op is written `%result = dialect.op %a, %b clause(value) : type`."
     ]
-    for module in (act, arr, ad, vec):
+    for module in (act, arr, ad, stage, vec):
         lines += [
             f"\n## {module.dialect().name}\n\n{inspect.getdoc(module)}\n",
             "| Op | Clauses | Meaning |\n|---|---|---|",
@@ -63,28 +64,48 @@ def dialects():
     return lines
 
 
-def stages():
-    def softplus(x):
-        return np.log(1 + np.exp(x))
+def example(source):
+    """The function `f` of a source, as if that were the file example.py."""
+    names = {"np": np, "actc": actc}
+    exec(compile(source, "example.py", "exec"), names)
+    return actc.jit(names["f"])
 
-    def gradient(x):
-        return actc.vjp(softplus, x)[1](x)[0]
 
-    lowered = actc.jit(gradient).lower(actc.Spec((8,), "float32"), target="avx2")
-    lines = [
-        f"# One function at every stage\n\n{NOTE} The function is the vjp of `np.log(1 + np.exp(x))`, with `x` as its cotangent."
+ACTIVATION = """def f(x):
+    softplus = lambda x: np.log(1 + np.exp(x))
+    return actc.vjp(softplus, x)[1](x)[0]
+"""
+LAYERS = """def f(x, first, second):
+    for w in (first, second):
+        y = x @ w
+        x = y - y.max(0)
+    return x
+"""
+
+
+def listings(lowered, names):
+    return [
+        f"\n### {f'After `{name}`' if name else 'As traced'}\n\n```mlir\n{lowered.mlir(name)}```"
+        for name in names
     ]
-    for name in (
-        None,
-        "stabilize",
-        "differentiate",
-        "inline-suffix-passes",
-        "make-loops",
-        "expand-math",
-        "vectorize",
-    ):
-        lines.append(f"\n## {f'After `{name}`' if name else 'As traced'}\n\n```mlir\n{lowered.mlir(name)}```")
-    return [*lines, f"\n## C\n\n```c\n{lowered.c_source}```"]
+
+
+def stages():
+    os.environ["ACTC_MACHINE"] = "l1=32768,l2=524288"  # Schedules depend on it.
+    activation = example(ACTIVATION).lower(actc.Spec((8,), "float32"), target="avx2")
+    weights = actc.Spec((32, 32), "float32")
+    layers = example(LAYERS).lower(actc.Spec((12, 32), "float32"), weights, weights, target="avx2")
+    to_kernels = ["form-contractions", "form-stages", "fuse-stages", "outline-kernels"]
+    return [
+        f"# The IR at every stage\n\n{NOTE} [Architecture](architecture.md) says what each pass decides.",
+        f"\n## From a trace to a derivative\n\n```\n{ACTIVATION}```",
+        *listings(activation, [None, "stabilize", "differentiate", "inline-suffix-passes"]),
+        f"\n## From arrays to kernels\n\nWhat two layers have in common ends as calls of one kernel.\n\n```\n{LAYERS}```",
+        *listings(layers, [*to_kernels, "choose-schedule", "pack-operands", "bufferize", "plan-memory"]),
+        "\n## From a kernel to C\n\nThis is the first function again.",
+        *listings(activation, ["plan-memory", "apply-schedule", "expand-math", "vectorize"]),
+        f"\n### C\n\n```c\n{activation.c_source}```",
+    ]
 
 
 if __name__ == "__main__":
