@@ -26,11 +26,10 @@ _SIZE_HELPERS = {
         "max": "a > b ? a : b",
     }.items()
 }
-_NEEDLESS_PASSES = (
-    *("tree-vectorize", "tree-loop-distribute-patterns"),
-    *("tree-pre", "gcse", "tree-vrp", "tree-bit-ccp", "thread-jumps"),
-)
-"""GCC's. The IR is vectorised, shared and hoisted already, and these would take a third of its time."""
+_FALSE_WARNINGS = [
+    '#pragma GCC diagnostic ignored "-Wunused-variable" /* Such as a mask that is tested by lane. */',
+    '#pragma GCC diagnostic ignored "-Warray-bounds" /* For a lane that its mask turns off. */',
+]
 
 
 def _helpers_for(code: str, target: Target) -> list[str]:
@@ -45,9 +44,11 @@ def _helpers_for(code: str, target: Target) -> list[str]:
 def _pragmas(target: Target, has_crowded: bool) -> tuple[list[str], list[str]]:
     """The lines before all functions, and those after them."""
     extensions = ",".join(target.extensions)
-    options = ",".join(["fp-contract=off", "no-math-errno", *(f"no-{name}" for name in _NEEDLESS_PASSES)])
+    options = "fp-contract=off,no-math-errno"
     if extensions:  # On x86 the loops' own order is best: GCC's would undo the interleaving, and spill more.
         options += ",no-tree-ter,no-schedule-insns2"
+        # These would find nothing, slowly. Turning off its other passes costs up to 15% at run time.
+        options += ",no-tree-loop-vectorize,no-tree-loop-distribute-patterns"
     clang, gcc, ending = ["#pragma STDC FP_CONTRACT OFF"], [f'#pragma GCC optimize("{options}")'], list[str]()
     if has_crowded:
         crowded = f' __attribute__((optimize("{options},schedule-insns,sched-pressure")))'
@@ -58,8 +59,7 @@ def _pragmas(target: Target, has_crowded: bool) -> tuple[list[str], list[str]]:
         clang.append(f"#pragma clang attribute push({attribute}, apply_to = function)")
         gcc += ["#ifndef ACTC_FLAGS_ARE_SET", f'#pragma GCC target("{extensions}")', "#endif"]
         ending = ["", "#ifdef __clang__", "#pragma clang attribute pop", "#endif"]
-    unused = '#pragma GCC diagnostic ignored "-Wunused-variable" /* Such as a mask that is tested by lane. */'
-    return ["#ifdef __clang__", *clang, "#else", *gcc, "#endif", unused], ending
+    return ["#ifdef __clang__", *clang, "#else", *gcc, "#endif", *_FALSE_WARNINGS], ending
 
 
 def file_text(title: str, target: Target, functions: Sequence[str], includes: Sequence[str] = ()) -> str:
