@@ -1,4 +1,4 @@
-"""The attributes that make a `func.func` a kernel, and how a module is printed."""
+"""The attributes of a `func.func` that actc compiles, and how a module is printed."""
 
 from __future__ import annotations
 
@@ -28,10 +28,11 @@ class Level(IntEnum):
 
     ARRAYS = 0
     STAGES = 1
-    KERNELS = 2
-    BUFFERS = 3
-    PLANNED = 4
-    LOOPS = 5
+    GROUPS = 2
+    KERNELS = 3
+    BUFFERS = 4
+    PLANNED = 5
+    LOOPS = 6
 
 
 _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
@@ -41,7 +42,7 @@ _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "target": (base.WORD, None),
     # The rest are set by lowering.
     "level": (base.WORD, "arrays"),
-    "role": (base.WORD, "driver"),  # Or `kernel`, for a function that `outline-kernels` made.
+    "role": (base.WORD, "driver"),  # Or `kernel` from `outline-kernels`, or `packing` from `pack-operands`.
     "step": (base.WORD, None),  # Of the innermost loop that calls a kernel with a product.
     "panel": (base.INTEGER, None),  # The width that `form-products` asked for.
     "schedule": (base.SCHEDULE, None),
@@ -78,7 +79,7 @@ def set_level(function: func.FuncOp, level: Level) -> None:
 
 
 def is_outlined(function: func.FuncOp) -> bool:
-    return attribute(function, "role") == "kernel"
+    return attribute(function, "role") != "driver"
 
 
 def at_least(size: Expr, least: int) -> list[Expr]:

@@ -8,6 +8,7 @@
 
 Arrays are flat here: an address counts elements, and only an array's size matters, not its shape.
 A stage makes a value until `bufferize`. From then on it has no result, and writes its first operand.
+A second one is scratch memory, for `recent` sums or for the rows that one of the `owners` lists.
 """
 
 from __future__ import annotations
@@ -22,6 +23,12 @@ from actc.dialects.base import Clause, Hoisting, Op, require, require_types, yie
 from actc.dialects.directives import Schedule
 from actc.dialects.symbolic import ONE, Axis, Expr, Operand, Shape, is_size, product
 from actc.dialects.types import BOOL, I64, StorageType, count_of, element_of, is_storage
+
+SUM_BLOCK = 512
+"""Lanes sum this many floats at a time in their own type, 16 to a lane, as pairwise sums do."""
+PRODUCT_BLOCK = 256
+RECENT_ROWS = 48
+"""All three show in the bits, so they are part of what the ops mean, and of no schedule."""
 
 
 def _expressions(default: Shape | None = None) -> Clause[Shape]:
@@ -134,6 +141,10 @@ class StageOp(Op):
         return self.results[0] if self.results else self.operands[0]
 
     @property
+    def scratch(self) -> SSAValue:
+        return self.operands[1]
+
+    @property
     def rank(self) -> int:
         """How many axes the body may use."""
         return len(self.domain)
@@ -198,7 +209,7 @@ class FoldOp(StageOp):
 
 
 class ReductionOp(StageOp):
-    """Combines the body's values along the last `reduced` axes, in lanes."""
+    """Combines the body's values along the last `reduced` axes, in lanes. Floats go in blocks of 512."""
 
     name = "stage.reduction"
     kind = base.word()
@@ -215,7 +226,7 @@ class ReductionOp(StageOp):
 class PartialsOp(StageOp):
     """A reduction across rows, which the first `rows` axes make. They are cut into `chunks`, and each
     chunk has `width` partial results of its own, which `at` addresses. The last `reduced` axes are
-    combined in lanes. With `recent`, a few rows at a time are summed in the terms' own type."""
+    combined in lanes. With `recent`, 48 rows at a time are summed in the terms' own type."""
 
     name = "stage.partials"
     kind = base.word()
@@ -264,7 +275,8 @@ class UpdateOp(StageOp):
 
 class ProductOp(StageOp):
     """A matrix product over the domain `(batch, m, n, k...)`. The body yields two factors: the left
-    does not depend on `n`, nor the right on `m`. With `pairs`, each i32 holds two i16 terms."""
+    does not depend on `n`, nor the right on `m`. Terms are summed in order, in blocks of 256.
+    With `pairs`, each i32 holds two i16 terms."""
 
     name = "stage.product"
     pairs = base.flag()
@@ -322,6 +334,9 @@ class RepeatOp(Op):
                 _require_elements(value.type, group[0].type, count_of(group[0].type), "a carry")
         for value, result in zip(values[carries:], self.results[carries:], strict=True):
             _require_elements(result.type, value.type, self.length * count_of(value.type), "a stack")
+
+
+# The ops from here on are for buffers.
 
 
 class AllocOp(Op):

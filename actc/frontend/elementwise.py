@@ -12,9 +12,10 @@ import numpy as np
 from actc.dialects.symbolic import symbol
 from actc.frontend.calls.arguments import Arguments, Static
 from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.calls.timed import TimedCall
 from actc.frontend.functions.loops import map_first_axis
 from actc.frontend.functions.regions import as_scalars, inline, is_numeric
-from actc.frontend.kernel import Family, Kernel, TimedCall, array_shapes
+from actc.frontend.kernel import Family, Kernel, array_shapes
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.operands import broadcast_shapes, lift
 from actc.frontend.tracing.selection import Selection
@@ -116,9 +117,12 @@ class Elementwise(Kernel):
             arguments, arguments.signature(ranks=False), _flat_shapes(arguments, shape)
         )
         if _lie_alike(arguments, shape):
-            return TimedCall.bound(arguments, program, sizes, shape)
+            return TimedCall.bound(arguments, program, choose_target(), sizes, shape)
         run = partial(_run_strided, program, arguments, shape, None, is_timed=True)
-        return TimedCall(arguments, program, sizes, arguments.leaves, run)
+        # Unless all are column-major, one that is not row-major goes through a small buffer: a copy.
+        are_read_in_place = all(x.flags.f_contiguous and x.flags.aligned for x in arguments.arrays.values())
+        passed = arguments.leaves if are_read_in_place else arguments.plain_values()
+        return TimedCall(arguments, program, choose_target(), sizes, passed, run)
 
 
 def _common_shape(arguments: Arguments, targets: Sequence[np.ndarray]) -> tuple[int, ...]:

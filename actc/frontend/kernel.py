@@ -10,22 +10,23 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial, reduce, update_wrapper
+from functools import reduce, update_wrapper
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from actc.dialects.kernel import SHORT_AXIS
 from actc.dialects.symbolic import Shape, expr, symbol
 from actc.frontend.calls.arguments import Arguments, Spec
 from actc.frontend.calls.causes import TraceHistory
-from actc.frontend.calls.lowered import Lowered, plain_values
+from actc.frontend.calls.lowered import Lowered
 from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.calls.timed import TimedCall
 from actc.frontend.functions.regions import inline
 from actc.frontend.tracing.trace import refuse, state
 from actc.frontend.tracing.tracebacks import cut_traceback, with_short_tracebacks
 from actc.runtime import shim
 from actc.runtime.forking import fork_must_wait
-from actc.runtime.reporting import log
+from actc.runtime.reporting import Progress, log
 
 if TYPE_CHECKING:
     from actc.frontend.calls.reports import Profile
@@ -52,24 +53,6 @@ class Family:
     shapes: dict[int, tuple[int, ...]]
     programs: list[Program] = field(default_factory=list[Program])
     varying: set[tuple[int, int]] = field(default_factory=set[tuple[int, int]])
-
-
-class TimedCall(NamedTuple):
-    arguments: Arguments
-    program: Program
-    sizes: dict[str, int]
-    passed: list[Any]
-    """What the compiled code is given for each argument."""
-    run: Callable[[], Any]
-    """Calls the timed code, and writes to no argument."""
-
-    @staticmethod
-    def bound(
-        arguments: Arguments, program: Program, sizes: dict[str, int], shape: tuple[int, ...] | None = None
-    ) -> TimedCall:
-        bound = program.bind(choose_target(), arguments.leaves, sizes, shape, guarded=False, is_timed=True)
-        passed = plain_values(arguments)
-        return TimedCall(arguments, program, sizes, passed, partial(bound, *passed))
 
 
 class Kernel:
@@ -114,9 +97,8 @@ class Kernel:
 
         if state.trace is not None:
             raise refuse("A kernel cannot be profiled inside another.", "Profile the outer one.")
-        arguments, program, sizes, passed, run = self._timed_call(args, kwargs)
-        copies = profiling.copied_arguments(arguments.names(self.__wrapped__), arguments, passed)
-        return profiling.profile(program, sizes, choose_target(), run, copies)
+        call = self._timed_call(args, kwargs)
+        return profiling.profile(call, call.arguments.names(self.__wrapped__))
 
     @with_short_tracebacks
     def lower(self, *args: Any, target: str | None = None, **kwargs: Any) -> Lowered:
@@ -127,12 +109,11 @@ class Kernel:
         }
 
         def trace(given: Arguments) -> Program:
-            start = time.perf_counter()
             program = self._program(given, dims, {})
-            log.info("traced %s in %.2f s, because it is lowered", program.name, time.perf_counter() - start)
+            log.info("traced %s in %.2f s, because it is lowered", program.name, program.trace_seconds)
             return program
 
-        return Lowered(trace, arguments, self._read, choose_target(target))
+        return Lowered(trace, arguments, self._read, choose_target(target), self.__wrapped__)
 
     def _inline(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return inline(self._function, args, kwargs, self._stabilize)
@@ -143,8 +124,9 @@ class Kernel:
     def _program(
         self, arguments: Arguments, dims: dict[int, Shape], sizes: dict[str, int], is_optional: bool = False
     ) -> Program:
-        name, names = str(getattr(self, "__name__", "kernel")), arguments.names(self.__wrapped__)
-        return Program(name, names, self._inline, arguments, dims, sizes, is_optional)
+        name, names = str(getattr(self, "__name__", "kernel")), arguments.names(self.__wrapped__, "{}_{}")
+        with Progress(name, "tracing", is_last=False):
+            return Program(name, names, self._inline, arguments, dims, sizes, is_optional)
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         arguments = self._read(args, kwargs)
@@ -153,7 +135,7 @@ class Kernel:
     def _timed_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> TimedCall:
         arguments = self._read(args, kwargs)
         program, sizes = self._find(arguments, arguments.signature(), array_shapes(arguments))
-        return TimedCall.bound(arguments, program, sizes)
+        return TimedCall.bound(arguments, program, choose_target(), sizes)
 
     def _run(
         self,
@@ -164,7 +146,7 @@ class Kernel:
     ) -> Any:
         key, values = (
             (signature, *shapes.values(), shape, *arguments.layouts.items()),
-            plain_values(arguments),
+            arguments.plain_values(),
         )
         bound = self._bound.get(key, _no_plan)
         result = bound(*values)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from actc.frontend.calls.lowered import plain_values
 from actc.frontend.calls.program import choose_target
 from actc.frontend.functions.derivatives import seed_leaves, wrong_shape
 from actc.frontend.kernel import Kernel, array_shapes
@@ -49,7 +48,7 @@ class Pullback:
             return self._reverse(*given)
         arguments = self._reverse._read(given, {})
         bound = self._as_traced.bind(choose_target(), arguments.leaves, self._sizes, guarded=False)
-        return bound(*plain_values(arguments))
+        return bound(*arguments.plain_values())
 
     def _inline(self, cotangent: Any) -> Any:
         """Inside a kernel, as under `vmap`, the function runs again, so nothing may have changed."""

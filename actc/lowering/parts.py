@@ -15,8 +15,8 @@ from actc.dialects import kernel
 from actc.lowering.c import timing
 from actc.lowering.c.files import file_text
 from actc.lowering.c.functions import Driver, kernel_definition, kernel_prototype
+from actc.lowering.drivers import kernels_of
 from actc.lowering.pipeline import loop_passes
-from actc.lowering.stages.outlining import kernels_of
 from actc.lowering.targets import SCALAR, Target
 
 _HIDDEN = '__attribute__((visibility("hidden")))'

@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from actc.dialects import arr, kernel
 from actc.lowering.buffers.bufferizing import Bufferize
+from actc.lowering.buffers.merging import MergeKernels
 from actc.lowering.buffers.planning import PlanMemory
 from actc.lowering.loops.applying import ApplySchedule
 from actc.lowering.schedule.choosing import ChooseSchedule
@@ -83,6 +84,7 @@ class MakeLoops(Pipeline):
             PackOperands(),
             ChooseSchedule(self.target),  # For the kernels that pack.
             Bufferize(),
+            MergeKernels(),
             PlanMemory(),
             ApplySchedule(),
         ]
@@ -99,7 +101,7 @@ def loop_passes(target: Target) -> list[FunctionPass]:
 
 @dataclass(frozen=True)
 class LowerToVector(Pipeline):
-    """From arrays to vector loops: form-contractions, make-loops, expand-math, vectorize, advise-compiler."""
+    """To vector loops: any pending derivatives, form-contractions, make-loops and the passes after it."""
 
     name = "lower-to-vector"
 
@@ -149,7 +151,7 @@ PASSES: dict[str, type[ModulePass]] = {
         *(Inline, Stabilize, HoistFromScans, Differentiate, InlineSuffixPasses, SinkFromScans),
         *(FuseGatherScatter, FormContractions, FormProducts),
         *(FormStages, InsertCopies, FuseStages, OutlineKernels),
-        *(ChooseSchedule, PackOperands, Bufferize, PlanMemory, ApplySchedule),
+        *(ChooseSchedule, PackOperands, Bufferize, MergeKernels, PlanMemory, ApplySchedule),
         *(ExpandMath, Vectorize, AdviseCompiler),
         *(MakeLoops, LowerToVector, Compile, Cse, Dce),
     )

@@ -169,6 +169,7 @@ def contains(function: func.FuncOp, *kinds: type[Operation]) -> bool:
 
 _REACHED_BY = {
     Level.STAGES: "form-stages",
+    Level.GROUPS: "fuse-stages",
     Level.KERNELS: "outline-kernels",
     Level.BUFFERS: "bufferize",
     Level.PLANNED: "plan-memory",

@@ -113,7 +113,7 @@ class Network:
         found = [as_array(array) for array in found]
         for at, (array, shape) in enumerate(zip(found, shapes, strict=True)):
             if array.shape != shape:
-                name = trees.leaf_names(structure, "params")[at]
+                name = trees.leaf_names(structure, "params", "{}_{}")[at]
                 raise ValueError(located(f"{name} must have the shape {shape}, not {array.shape}"))
         return trees.unflatten(structure, found)
 

@@ -68,13 +68,14 @@ def load(
     flags: Sequence[str],
     make_source: Callable[[], str | Parts],
     meanwhile: Callable[[], AbstractContextManager[None]] = nullcontext,
-    name: str = "",
+    progress: Progress | None = None,
 ) -> Library:
     """The library for `program`, a text that determines what `make_source` would return.
 
-    If it has to be compiled, that happens inside `meanwhile()`. One with a `name` is reported.
+    If it has to be compiled, that happens inside `meanwhile()`. One with a `progress` is reported.
     """
-    compiler = find_compiler()
+    progress = progress or Progress("")
+    compiler, name = find_compiler(), progress.name
     settings = (*FLAGS, *flags, compiler.identity)
     key = cache.key_for(program, *settings)
     library = _loaded.get(key)
@@ -84,7 +85,7 @@ def load(
             log.info("cache hit for %s, %s", name, "in memory" if library else "on disk")
         return library or _keep(key, code or b"")
 
-    with Progress(name) as progress, collector_paused(), meanwhile():
+    with progress, collector_paused(), meanwhile():
         source = make_source()
         with compiler.workshop(flags) as workshop:
             if isinstance(source, str):

@@ -15,9 +15,11 @@ from actc.runtime import library, shim, threads
 
 _CHAINS = 12
 """Independent sums: more than the ports hold at once, and fewer than there are registers."""
-_STEPS = 2_000_000
+_STEPS = 500_000
 _UNCACHED_BYTES = 256 << 20
-_TRIES = 3
+_LEAST_TRIES = 3
+_TRYING_SECONDS = 0.2
+"""As long as a profile looks for its quickest run."""
 
 
 class Peaks(NamedTuple):
@@ -33,7 +35,7 @@ def _least_time(work: Callable[[int], object], arrays: Sequence[np.ndarray]) -> 
     """For one thread on each array, which is given by its address."""
     times: list[float] = []
     with ThreadPoolExecutor(len(arrays)) as pool:
-        for _ in range(_TRIES):
+        while len(times) < _LEAST_TRIES or sum(times) < _TRYING_SECONDS:
             start = time.perf_counter()
             list(pool.map(work, [array.ctypes.data for array in arrays]))
             times.append(time.perf_counter() - start)

@@ -25,12 +25,13 @@ def _is_watched() -> bool:
 class Progress:
     """Rewrites one line on standard error while its block runs. Without a `name`, it shows nothing."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.doing = "running the passes"
+    def __init__(self, name: str, doing: str = "", waited: float = 0.0, is_last: bool = True) -> None:
+        """The user has `waited` so many seconds already. A step that is not the last erases its line."""
+        self.name, self.doing = name, doing
+        self._waited, self._is_last = waited, is_last
         self._start = time.perf_counter()
         self._finished = threading.Event()
-        self._drawer = threading.Thread(target=self._draw, daemon=True) if name and _is_watched() else None
+        self._drawer: threading.Thread | None = None
         self._width = 0
 
     @property
@@ -38,7 +39,8 @@ class Progress:
         return time.perf_counter() - self._start
 
     def __enter__(self) -> Self:
-        if self._drawer:
+        if self.name and _is_watched():
+            self._drawer = threading.Thread(target=self._draw, daemon=True)
             self._drawer.start()
         return self
 
@@ -46,17 +48,19 @@ class Progress:
         self._finished.set()
         if self._drawer:
             self._drawer.join()
-        if self._width:
+        if self._width and (error or self._is_last):
             outcome = "stopped compiling" if error else "compiled"
-            self._show(f"{outcome} {self.name} in {self.seconds:.1f} s", end="\n")
+            self._show(f"actc: {outcome} {self.name} in {self._waited + self.seconds:.1f} s", end="\n")
+        elif self._width:
+            self._show("", end="\r")
 
     def _draw(self) -> None:
-        pause = _QUIET_SECONDS
+        pause = max(_QUIET_SECONDS - self._waited, 0)
         while not self._finished.wait(pause):
-            self._show(f"compiling {self.name}: {self.doing}, {self.seconds:.0f} s")
+            self._show(f"actc: compiling {self.name}: {self.doing}, {self._waited + self.seconds:.0f} s")
             pause = _REDRAW_SECONDS
 
     def _show(self, text: str, end: str = "") -> None:
         self._width = max(self._width, len(text))
         with suppress(OSError, ValueError):  # The terminal may have gone.
-            print(f"\ractc: {text:{self._width}}", end=end, file=sys.stderr, flush=True)
+            print(f"\r{text:{self._width}}", end=end, file=sys.stderr, flush=True)

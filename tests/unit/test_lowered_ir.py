@@ -12,7 +12,7 @@ from actc.tools import opt
 
 BACK_END = [
     *("form-contractions", "form-stages", "insert-copies", "fuse-stages", "outline-kernels"),
-    *("choose-schedule", "pack-operands", "bufferize", "plan-memory", "apply-schedule"),
+    *("choose-schedule", "pack-operands", "bufferize", "merge-kernels", "plan-memory", "apply-schedule"),
     *("expand-math", "vectorize", "advise-compiler"),
 ]
 
@@ -39,6 +39,13 @@ def run(source, *arrays):
     return entry(addresses, None, workspace.ctypes.data, None)
 
 
+def test_the_passes_one_by_one_follow_the_target(to_c, capsys, tmp_path):
+    lowered = actc.jit(np.matmul).lower(np.ones((9, 20), "f"), np.ones((20, 40), "f"), target="avx512")
+    assert "avx512" in to_c(lowered.mlir(), "form-products{width=24},make-loops,expand-math,vectorize")
+    assert opt.main([str(tmp_path / "in.mlir"), "-p", "make-loops,vectorize{lanes=4}", "-t", "c"]) == 1
+    assert "use vectorize{lanes=16}" in capsys.readouterr().err
+
+
 def recurrent_loss(w, table, ids):
     def step(state, x):
         state = np.tanh(state @ w + x)
@@ -51,7 +58,7 @@ def recurrent_loss(w, table, ids):
 @pytest.mark.parametrize("name", BACK_END)
 def test_the_text_after_a_pass_gives_the_same_c(name, to_c):
     specs = actc.Spec((16, 16), "f"), actc.Spec(("n", 16), "f"), actc.Spec(("t", 4), "int64")
-    lowered = actc.grad(recurrent_loss, argnums=(0, 1)).lower(*specs, target="avx2")
+    lowered = actc.grad(recurrent_loss, argnums=(0, 1)).lower(*specs, target="scalar")
     text = lowered.mlir(after=name)
     assert '"test_lowered_ir.py":' in text
     assert to_c(text, "lower-to-vector") == lowered.c_source

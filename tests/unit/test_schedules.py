@@ -59,6 +59,8 @@ def replaced(text, nest=None, whole=None):
         (outer_sum, "rows [i2], for [i0], vector [i1] 8, unroll [i2] 3", "tile 5, threads 2"),
         (layer, "rows [i0, i1], vector [i2] 8, unroll [i1] 3, pack", "tile 9, threads 1"),
         (layer, "rows [i0, i1], vector [i2] 32, unroll [i1] 2", ""),
+        (layer, "rows [i0, i1], tile [i2] 16, vector [i2] 8, unroll [i1] 2, pack", None),
+        (layer, "rows [i0, i1], tile [i2] 24, for [i1], vector [i2] 8, unroll [i1] 6, pack", None),
         (softmax, None, "tile 3, threads 3"),
     ],
 )
@@ -69,6 +71,7 @@ def test_an_edited_schedule_gives_other_code_and_the_same_bits(function, nest, w
     assert other.c_source != lowered.c_source
     close(other.compile()(x), function(widen(x)))
     same_bits(other.compile()(x), lowered.compile()(x))
+    assert sum(row.operations for row in other.profile(x).rows) >= x.size
 
 
 def random_nest(chooser, rank):
@@ -117,6 +120,7 @@ def test_a_random_schedule_is_refused_or_changes_no_bit(function, edited, rng, m
     "old, new, message",
     [
         ("for [i0], vector [i1]", "for [i1], vector [i0]", "illegal schedule: the reduced axes"),
+        ("rows [i0]", "rows [i5]", "names an axis that the domain lacks"),
         ("act.exp", "act.tanh", "only schedules may be edited"),
         ("vector [i1]", "vector [j]", "j is not an axis"),
     ],
@@ -127,6 +131,35 @@ def test_a_faulty_edit_is_named_at_its_line(old, new, message, edited, rng):
     line = text[: text.index(old)].count("\n") + 1
     with pytest.raises(actc.CompileError, match=rf"edited\.mlir:{line}:\d+: .*{message}"):
         edited(lowered, text.replace(old, new, 1))
+
+
+def test_a_kernel_without_its_schedule_does_not_lose_its_stages_edits(edited, rng):
+    lowered = actc.jit(softmax).lower(floats(rng, 70, 45))
+    text = re.sub(r", act.schedule = #act.schedule<.*?>", "", lowered.mlir(after="choose-schedule"))
+    with pytest.raises(actc.CompileError, match="its stages have schedules"):
+        edited(lowered, text)
+
+
+def test_a_tile_cannot_depend_on_the_step(edited, rng):
+    def recurrent(w, xs):
+        return actc.scan(lambda state, x: (np.tanh(state @ w + x), None), xs[0], xs)[0]
+
+    lowered = actc.jit(recurrent).lower(floats(rng, 16, 16), floats(rng, 7, 4, 16))
+    with pytest.raises(actc.CompileError, match="in none of the kernel's domains"):
+        edited(lowered, lowered.mlir(after="choose-schedule").replace("tile 48", "tile step0 + 1"))
+
+
+def test_no_tile_changes_how_a_product_of_floats_rounds(edited, rng):
+    def function(x):
+        y = np.exp(x)
+        return y.prod(), y
+
+    x = floats(rng, 5000, scale=0.01)
+    lowered = actc.jit(function).lower(x)
+    text, expected = lowered.mlir(after="choose-schedule"), lowered.compile()(x)[0]
+    close(expected, function(widen(x))[0], 1e-4)
+    for size in (512, 2048):
+        same_bits(edited(lowered, replaced(text, whole=f"tile {size}")).compile()(x)[0], expected)
 
 
 def test_the_machine_changes_the_schedule_but_no_bit(monkeypatch, rng):

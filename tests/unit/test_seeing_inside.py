@@ -40,7 +40,11 @@ def test_a_profile_gives_each_kernel_its_lines_and_its_work(rng):
     assert last.temporary_bytes == 0
     assert all(row.seconds > 0 for row in report.rows)
     assert report.copies == []
-    assert len(str(report).splitlines()) == len(report.rows) + 2
+    assert product.work.startswith("product 256x128x64")
+    assert report.rows[0].work == "packing" and report.rows[0].lines == product.lines[:1]
+    source = actc.jit(model).lower(x, w).c_source
+    assert re.findall(r"^    actc_(kernel\d+)\(", source, re.MULTILINE) == [row.name for row in report.rows]
+    assert all(row.name in str(report) for row in report.rows)
     assert "test_seeing_inside.py:" in str(report)
 
 
@@ -85,7 +89,10 @@ def test_a_profile_counts_the_calls_in_a_loop(rng):
 def test_a_profile_names_the_arguments_that_are_copied(rng):
     report = actc.jit(model).profile(floats(rng, 64, 256)[:, ::2], floats(rng, 128, 64))
     assert report.copies == ["x"]
-    assert str(report).endswith("Copied at every call: x")
+    assert str(report).endswith(": x")
+    assert actc.nn.relu.profile(floats(rng, 64, 256)[:, ::2]).copies == ["x"]
+    nested = [{"w": floats(rng, 9)}, {"w": floats(rng, 18)[::2]}]
+    assert actc.jit(lambda p: p[0]["w"] + p[1]["w"]).profile(nested).copies == ["p[1]['w']"]
 
 
 def test_a_profile_leaves_the_arguments_alone():
@@ -152,14 +159,16 @@ def test_c_names_lines_by_a_base_name_that_stays_text(rng):
 
 
 @pytest.mark.parametrize("on_terminal, delay", [(True, 2.5), (False, 2.5), (True, 0)])
-def test_progress_shows_on_a_terminal_when_compiling_is_slow(on_terminal, delay, tmp_path):
+def test_progress_shows_on_a_terminal_when_compiling_is_slow(on_terminal, delay):
     script = f"""
 import time, numpy as np, actc
-from actc.runtime import compiler, reporting
+from actc.frontend.calls.program import Program
+from actc.runtime import reporting
+reporting._QUIET_SECONDS, quiet = 200, reporting._QUIET_SECONDS
 actc.nn.relu(np.ones(3))
-library = compiler.Workshop.library
-compiler.Workshop.library = lambda *args: time.sleep({delay}) or library(*args)
-reporting._QUIET_SECONDS *= {1 if delay else 100}  # A busy machine may be slow by itself.
+trace = Program._trace
+Program._trace = lambda *args: time.sleep({delay}) or trace(*args)
+reporting._QUIET_SECONDS = quiet * {1 if delay else 100}  # A busy machine may be slow by itself.
 def slow(x): return x + {delay} + {on_terminal:d}.3125
 actc.jit(slow)(np.ones(3))
 """
@@ -169,7 +178,8 @@ actc.jit(slow)(np.ones(3))
     shown = os.read(reader, 1 << 16).decode()
     os.close(reader), os.close(writer)
     if on_terminal and delay:
-        assert "\ractc: compiling slow: " in shown and "\ractc: compiled slow in " in shown
+        assert "\ractc: compiling slow: tracing" in shown and shown.count("\n") == 1
+        assert float(re.search(r"\ractc: compiled slow in (\S+) s", shown)[1]) >= delay
     else:
         assert "slow" not in shown
 

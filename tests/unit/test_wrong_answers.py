@@ -195,6 +195,11 @@ def test_numpys_error(function, argument, kind, quick_compiles):
         actc.jit(function)(argument)
 
 
+def test_the_trace_method_is_numpys():
+    x = np.arange(9.0).reshape(3, 3)
+    assert actc.jit(lambda x: x.trace())(x) == x.trace()
+
+
 def test_what_a_kernel_returns_is_no_python_number():
     doubled = actc.jit(lambda u: actc.elementwise(lambda t: int(t))(u) + u)(U)
     assert doubled.tolist() == [400, 200, 6, 510]

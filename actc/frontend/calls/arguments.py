@@ -187,7 +187,14 @@ class Arguments:
         positional, keywords = self.structure[2]
         return None if keywords[2] else positional[2]
 
-    def names(self, function: Callable[..., Any]) -> list[str]:
+    def plain_values(self) -> list[Any]:
+        """What a bound kernel takes."""
+        return [
+            dtypes.contiguous(x) if type(x) is np.ndarray else x.value if type(x) is Static else x
+            for x in self.leaves
+        ]
+
+    def names(self, function: Callable[..., Any], form: str = "{}[{!r}]") -> list[str]:
         try:
             parameters = [
                 p.name
@@ -204,5 +211,5 @@ class Arguments:
         return [
             name
             for label, part in zip(labels, (*positional, *keywords), strict=True)
-            for name in trees.leaf_names(part, label)
+            for name in trees.leaf_names(part, label, form)
         ]

@@ -46,8 +46,8 @@ def _shown(leaf: Any) -> str:
 def _changed_arguments(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A Python number may change without a trace, so it is blamed only if nothing else has changed."""
     changed = [name for name in now if type(now[name]) is not type(before[name]) or now[name] != before[name]]
-    not_numbers = [name for name in changed if not type(now[name]) is type(before[name]) in (int, float)]
-    return not_numbers or changed
+    numbers = [name for name in changed if {type(now[name]), type(before[name])} in ({int}, {float})]
+    return [name for name in changed if name not in numbers] or changed
 
 
 def _changed_captures(stale: Sequence[Program]) -> list[str]:

@@ -16,12 +16,14 @@ from actc.dialects import kernel
 from actc.dialects.symbolic import Expr
 from actc.frontend.calls.arguments import Arguments, Static
 from actc.frontend.calls.program import Program
+from actc.frontend.calls.timed import TimedCall
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.tracebacks import with_short_tracebacks
 from actc.lowering.targets import Target
 from actc.runtime.forking import fork_must_wait
 
 if TYPE_CHECKING:
+    from actc.frontend.calls.reports import Profile
     from actc.lowering.c.files import WholeProgram
 
 
@@ -35,13 +37,6 @@ class Cost:
     temporary_bytes: Any
 
 
-def plain_values(arguments: Arguments) -> list[Any]:
-    return [
-        dtypes.contiguous(x) if type(x) is np.ndarray else x.value if type(x) is Static else x
-        for x in arguments.leaves
-    ]
-
-
 class Lowered:
     def __init__(
         self,
@@ -49,16 +44,19 @@ class Lowered:
         arguments: Arguments,
         read: Callable[..., Arguments],
         target: Target,
+        function: Callable[..., Any],
     ) -> None:
-        self._trace, self._read, self._target = trace, read, target
+        self._trace, self._read, self._target, self._function = trace, read, target, function
         self._program, self._signature = trace(arguments), arguments.signature()
         self._arguments = arguments
+        self._by_layouts = {tuple(arguments.layouts.items()): self._program}
         self._inputs = [
             (leaf.dtype, self._program.dims[at]) if at in self._program.dims else (np.dtype(type(leaf)), ())
             for at, leaf in enumerate(arguments.leaves)
             if type(leaf) is not Static
         ]
 
+    @with_short_tracebacks
     def mlir(self, after: str | None = None) -> str:
         """The IR as traced, or after the named pass."""
         if after is None:
@@ -76,7 +74,7 @@ class Lowered:
         def trace(arguments: Arguments) -> Program:
             return rescheduled(self._trace(arguments), self._target, text, os.fspath(path))
 
-        return Lowered(trace, self._arguments, self._read, self._target)
+        return Lowered(trace, self._arguments, self._read, self._target, self._function)
 
     def _whole_program(self) -> WholeProgram:
         with fork_must_wait():
@@ -98,33 +96,45 @@ class Lowered:
     def compile(self) -> Callable[..., Any]:
         """A function of arguments like those given to `lower`, at any value of the named sizes."""
         self._program.code(self._target)
-        by_layouts = {tuple(self._arguments.layouts.items()): self._program}
 
         @with_short_tracebacks
         def compiled(*args: Any, **kwargs: Any) -> Any:
             arguments = self._read(args, kwargs)
-            if arguments.signature() != self._signature:
-                raise TypeError(
-                    f"the kernel was lowered for arguments of {', '.join(map(_describe, self._inputs))}"
-                )
-            layouts = tuple(arguments.layouts.items())
-            if layouts not in by_layouts or not by_layouts[layouts].is_current():
-                by_layouts[layouts] = self._trace(replace(self._arguments, layouts=arguments.layouts))
-            program = by_layouts[layouts]
-            sizes = program.match(arguments, {at: array.shape for at, array in arguments.arrays.items()})
-            if sizes is None:
-                assumed = [f"{claim} >= 0" for claim in program.requires] + [
-                    "the Python numbers that it needed"
-                ] * bool(program.fixed)
-                given = ", ".join(str(array.shape) for array in arguments.arrays.values())
-                raise ValueError(
-                    f"the kernel was lowered for {', '.join([*map(_describe, self._inputs), *assumed])}, not for {given}"
-                )
-            result = program.bind(self._target, arguments.leaves, sizes)(*plain_values(arguments))
+            program, sizes = self._program_for(arguments)
+            result = program.bind(self._target, arguments.leaves, sizes)(*arguments.plain_values())
             return program.write_back(result, arguments.leaves)
 
         return compiled
 
+    @with_short_tracebacks
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """As a kernel's `profile`, for this target and these schedules."""
+        with fork_must_wait():
+            from actc.frontend.calls import profiling
+
+        arguments = self._read(args, kwargs)
+        program, sizes = self._program_for(arguments)
+        call = TimedCall.bound(arguments, program, self._target, sizes)
+        return profiling.profile(call, arguments.names(self._function))
+
+    def _program_for(self, arguments: Arguments) -> tuple[Program, dict[str, int]]:
+        if arguments.signature() != self._signature:
+            inputs = ", ".join(map(_describe, self._inputs))
+            raise TypeError(f"the kernel was lowered for arguments of {inputs}")
+        layouts = tuple(arguments.layouts.items())
+        if layouts not in self._by_layouts or not self._by_layouts[layouts].is_current():
+            self._by_layouts[layouts] = self._trace(replace(self._arguments, layouts=arguments.layouts))
+        program = self._by_layouts[layouts]
+        shapes = {at: array.shape for at, array in arguments.arrays.items()}
+        if (sizes := program.match(arguments, shapes)) is not None:
+            return program, sizes
+        needs = [*map(_describe, self._inputs), *(f"{claim} >= 0" for claim in program.requires)]
+        if program.fixed:
+            needs.append("the Python numbers that it needed")
+        given = ", ".join(map(str, shapes.values()))
+        raise ValueError(f"the kernel was lowered for {', '.join(needs)}, not for {given}")
+
+    @with_short_tracebacks
     def export(self, folder: str | os.PathLike[str], name: str) -> None:
         """Write `name.c` and `name.h`, which need only a C compiler and libm."""
         with fork_must_wait():

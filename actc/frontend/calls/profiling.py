@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -14,17 +15,21 @@ from xdsl.dialects import func
 
 from actc.dialects import kernel, stage
 from actc.dialects.locations import all_lines
-from actc.frontend.calls.arguments import Arguments
 from actc.frontend.calls.program import Program
 from actc.frontend.calls.reports import Profile, Row
+from actc.frontend.calls.timed import TimedCall
 from actc.frontend.tracing import dtypes
 from actc.lowering.buffers.costs import bytes_of
 from actc.lowering.c.timing import TALLY
-from actc.lowering.stages.outlining import callee_of, kernels_of
-from actc.lowering.targets import Target
+from actc.lowering.drivers import callee_of, calls_in, kernels_of
 
 _MOST_RUNS = 20
 _ENOUGH_SECONDS = 0.2
+_WORDS: dict[type, str] = {
+    stage.MapOp: "map",
+    stage.UpdateOp: "scatter",
+    **dict.fromkeys((stage.FoldOp, stage.ReductionOp, stage.PartialsOp), "reduction"),
+}
 _one_at_a_time = threading.Lock()
 """Equal programs share a library, and so its tallies."""
 
@@ -32,11 +37,6 @@ _one_at_a_time = threading.Lock()
 def _is_copy(passed: np.ndarray, given: Any) -> bool:
     """Converting `given` once more finds the same memory, unless converting copies."""
     return passed.size > 1 and not np.may_share_memory(passed, dtypes.as_array(given))
-
-
-def copied_arguments(names: list[str], arguments: Arguments, passed: list[Any]) -> list[str]:
-    """Of the arguments, those for which the kernel is `passed` a copy."""
-    return [names[at] for at in arguments.arrays if _is_copy(passed[at], arguments.given[at])]
 
 
 def _copied_captures(program: Program) -> list[str]:
@@ -66,15 +66,28 @@ def _bytes_of_temporaries(call: func.CallOp, callee: func.FuncOp, sizes: dict[st
     return sum(bytes_of(buffer).evaluate(sizes) for buffer in temporaries)
 
 
-def profile(
-    program: Program, sizes: dict[str, int], target: Target, run: Callable[[], Any], copies: list[str]
-) -> Profile:
-    """`run` calls the program's timed code."""
+def _work(outlined: func.FuncOp, sizes: dict[str, int]) -> str:
+    if kernel.attribute(outlined, "role") == "packing":
+        return "packing"
+
+    def word(op: stage.StageOp) -> str:
+        if not isinstance(op, stage.ProductOp):
+            return _WORDS[type(op)]
+        batch, m, n, *depth = (size.evaluate(sizes) for size in op.domain)
+        return f"product {batch * m}x{math.prod(depth)}x{n}"
+
+    counts = Counter(word(op) for op in outlined.body.block.ops if isinstance(op, stage.StageOp))
+    return ", ".join(name if count == 1 else f"{name} ({count})" for name, count in counts.items())
+
+
+def profile(call: TimedCall, names: list[str]) -> Profile:
+    """`names` are those of the call's arguments."""
+    arguments, program, target, sizes, passed, run = call
+    copies = [names[at] for at in arguments.arrays if _is_copy(passed[at], arguments.given[at])]
     driver = program.lower(target, "plan-memory")
     calls = defaultdict[str, list[func.CallOp]](list)
-    for op in driver.walk():
-        if isinstance(op, func.CallOp):
-            calls[callee_of(op)].append(op)
+    for op in calls_in(driver):
+        calls[callee_of(op)].append(op)
     kernels = kernels_of(driver)
 
     memory = ctypes.c_int64 * (len(kernels) * len(TALLY))
@@ -86,10 +99,11 @@ def profile(
     rows: list[Row] = []
     for name, counts in zip(kernels, counted, strict=True):
         tally = dict(zip(TALLY, counts, strict=True))
-        stored = max(_bytes_of_temporaries(call, kernels[name], sizes) for call in calls[name])
+        stored = max(_bytes_of_temporaries(op, kernels[name], sizes) for op in calls[name])
         rows.append(
             Row(
                 name=name,
+                work=_work(kernels[name], sizes),
                 calls=tally["calls"],
                 seconds=tally["nanoseconds"] / 1e9,
                 lines=[str(line) for line in all_lines(calls[name])],

@@ -6,6 +6,7 @@ import copy
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -32,6 +33,7 @@ from actc.lowering.targets import TARGETS, Target, find_target
 from actc.passes.rewriter import main_function, remove_unused
 from actc.runtime import library, shim
 from actc.runtime.forking import fork_must_wait
+from actc.runtime.reporting import Progress
 
 if TYPE_CHECKING:
     from actc.lowering.parts import Parts
@@ -77,7 +79,9 @@ class Program:
         """
         self.name, self.dims, self.is_optional = _identifier(name), dims, is_optional
         self._statics = [leaf.value for leaf in arguments.leaves if type(leaf) is Static]
+        start = time.perf_counter()
         trace, results = self._first_trace_that_works(body, arguments, sizes)
+        self.trace_seconds = time.perf_counter() - start
         remove_unused(trace.block)
         self._volume = volume.total(trace.block)
         volume.check(self._volume, sizes)
@@ -286,7 +290,7 @@ class Program:
                 target.flags,
                 partial(self._parts, target, is_timed),
                 shim.loading_meanwhile,
-                self.name,
+                Progress(self.name, "running the passes", self.trace_seconds),
             )
         return self._libraries[variant]
 

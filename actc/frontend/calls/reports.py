@@ -12,6 +12,7 @@ from actc.plotting import new_figure
 from actc.runtime.peaks import measure_peaks
 
 _LABELLED_ROWS = 8
+_NOTABLE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Row:
     """One generated kernel. Equal layers call the same one, and its figures are for all those calls."""
 
     name: str
+    work: str
+    """Its stages, such as `product 64x128x32, map (2)`."""
     calls: int
     seconds: float
     lines: list[str]
@@ -50,7 +53,7 @@ class Profile:
     name: str
     _target: Target
     seconds: float
-    """Of the whole call, without the copies."""
+    """Of the whole call, without making copies of whole arguments."""
     rows: list[Row]
     """In the order in which the program first calls them."""
     copies: list[str]
@@ -59,18 +62,18 @@ class Profile:
         return sorted(self.rows, key=lambda row: -row.seconds)
 
     def __repr__(self) -> str:
-        total = sum(row.seconds for row in self.rows) or 1.0
-        table = [("kernel", "calls", "time", "share", "Gop/s", "GB/s", "temporary bytes", "lines")]
+        outside = self.seconds - sum(row.seconds for row in self.rows)
+        table = [("kernel", "calls", "time", "share", "Gop/s", "GB/s", "temporary bytes", "lines: work")]
         table += [
             (
                 row.name,
                 str(row.calls),
                 _time(row.seconds),
-                f"{row.seconds / total:.0%}",
+                f"{row.seconds / self.seconds:.0%}",
                 _giga_per_second(row.operations, row.seconds),
                 _giga_per_second(row.bytes, row.seconds),
                 f"{row.temporary_bytes:,}",
-                _short_lines(row.lines),
+                ": ".join(filter(None, [_short_lines(row.lines), row.work])),
             )
             for row in self._slowest_first()
         ]
@@ -78,8 +81,12 @@ class Profile:
         text = [f"{self.name}: {_time(self.seconds)} on {self._target.name}"]
         for name, *figures, lines in table:
             text.append("  ".join([name.ljust(name_width), *map(str.rjust, figures, widths), lines]).rstrip())
+        if outside > _NOTABLE_SHARE * self.seconds:
+            text.append(f"Outside the kernels: {_time(outside)}")
         if self.copies:
-            text.append(f"Copied at every call: {', '.join(self.copies)}")
+            text.append(
+                f"Copied at every call, since not contiguous and aligned arrays: {', '.join(self.copies)}"
+            )
         return "\n".join(text)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
@@ -104,9 +111,10 @@ class Profile:
         areas = [12 + 600 * row.seconds / total for row in rows]
         axes.scatter(intensities, rates, areas, "tab:green", alpha=0.6)
         for row, intensity, rate in zip(rows[:_LABELLED_ROWS], intensities, rates, strict=False):
-            label = _short_lines(row.lines) or row.name
+            label = f"{row.name} {_short_lines(row.lines)}"
             place = {"xytext": (7, -9), "textcoords": "offset points"}
             axes.annotate(label, (intensity, rate), fontsize=7, parse_math=False, **place)
+        axes.margins(y=0.1)
         axes.set(xscale="log", yscale="log", xlabel="operations for each byte", ylabel="Gop/s")
         axes.set_title(f"{self.name}: a kernel's area is its share of {_time(self.seconds)}")
         axes.legend(loc="lower right")

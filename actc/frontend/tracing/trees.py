@@ -142,7 +142,8 @@ def describe(structure: Structure) -> str:
     return repr(unflatten(structure, iter(Leaf, None)))
 
 
-def leaf_names(structure: Structure, name: str) -> list[str]:
+def leaf_names(structure: Structure, name: str, form: str) -> list[str]:
+    """`form` joins a container's name and a key."""
     if structure is None:
         return [name]
     _, keys, children = structure
@@ -150,5 +151,5 @@ def leaf_names(structure: Structure, name: str) -> list[str]:
     return [
         leaf
         for key, child in zip(labels, children, strict=True)
-        for leaf in leaf_names(child, f"{name}_{key}")
+        for leaf in leaf_names(child, form.format(name, key), form)
     ]

@@ -10,7 +10,6 @@ import numpy as np
 
 from actc.dialects.symbolic import Expr, Shape, expr, symbol
 from actc.frontend.calls.arguments import Spec
-from actc.frontend.calls.lowered import plain_values
 from actc.frontend.calls.program import Program, choose_target
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.functions.regions import inline
@@ -109,4 +108,4 @@ def run_as_traced(kernel: Kernel, program: Program, args: Sequence[Any]) -> list
     sizes = program.match(arguments, array_shapes(arguments))
     assert sizes is not None
     bound = program.bind(choose_target(), arguments.leaves, sizes, whole, guarded=False)
-    return trees.flatten(bound(*plain_values(arguments)))[0]
+    return trees.flatten(bound(*arguments.plain_values()))[0]

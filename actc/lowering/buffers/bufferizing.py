@@ -24,9 +24,9 @@ from actc.dialects.kernel import Level
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import ZERO, Expr, symbol
 from actc.dialects.types import count_of, element_of, storage_type
-from actc.lowering.buffers.kernels import Signature, bufferize_kernel, storage_for
-from actc.lowering.stages.copies import LastUses, Origins
-from actc.lowering.stages.outlining import DriverPass, callee_of, kernels_of
+from actc.lowering.buffers.signatures import Signature, bufferize_kernel, storage_for
+from actc.lowering.drivers import DriverPass, callee_of, kernels_of
+from actc.lowering.stages.origins import LastUses, Origins
 from actc.passes.rewriter import blocks_of, body_ops, replace_body
 
 

@@ -11,8 +11,8 @@ from actc.dialects import kernel, stage
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import ZERO, Expr, product
 from actc.dialects.types import count_of, element_of
+from actc.lowering.drivers import callee_of
 from actc.lowering.schedule.plan import Plan
-from actc.lowering.stages.outlining import callee_of
 from actc.passes.rewriter import blocks_of
 
 
@@ -29,7 +29,7 @@ def kernel_cost(plan: Plan) -> tuple[Expr, Expr]:
         for access in member.accesses:
             touched[access.memory] += points * element_of(access.memory.type).size
     moved = (SIZES.minimum(bytes_of(buffer), touched[buffer]) for buffer in plan.function.body.block.args)
-    return plan.rows * plan.row_work, sum(moved, ZERO)
+    return plan.row_count * plan.row_work, sum(moved, ZERO)
 
 
 def _operations(block: Block, kernels: dict[str, func.FuncOp]) -> Expr:

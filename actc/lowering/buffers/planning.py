@@ -21,8 +21,8 @@ from actc.dialects.ranges import SIZES, divide
 from actc.dialects.symbolic import ZERO, Expr
 from actc.dialects.types import count_of, element_of
 from actc.lowering.buffers.costs import driver_cost, kernel_cost
+from actc.lowering.drivers import DriverPass, kernels_of
 from actc.lowering.schedule.plan import Plan
-from actc.lowering.stages.outlining import DriverPass, kernels_of
 from actc.passes.rewriter import blocks_of, body_ops
 
 ALIGNMENT = 64
@@ -30,7 +30,7 @@ THREAD_GAP = 4096
 """Between two threads' parts, or each core's prefetcher takes lines that the other is writing."""
 
 
-class _Place(NamedTuple):
+class _Slot(NamedTuple):
     offset: Expr
     size: Expr
 
@@ -47,8 +47,8 @@ def _plan_thread_part(plan: Plan) -> Expr:
             continue
         count = count_of(op.result.type)
         if op.scope == "tile" and plan.tile is not None:
-            rows = plan.tile if plan.tile == 1 else SIZES.minimum(plan.tile, plan.rows)
-            count = rows * divide(count, plan.rows)[0]
+            rows = plan.tile if plan.tile == 1 else SIZES.minimum(plan.tile, plan.row_count)
+            count = rows * divide(count, plan.row_count)[0]
         op.set(offset=top)
         top = top + _aligned_bytes(count, op.result)
     return top
@@ -65,18 +65,18 @@ def _lifetimes(block: Block) -> dict[stage.AllocOp, tuple[int, int]]:
     return spans
 
 
-class _FreePlaces:
+class _FreeSlots:
     def __init__(self, top: Expr) -> None:
         self.top = top
-        self._by_size: dict[Expr, list[_Place]] = {}
+        self._by_size: dict[Expr, list[_Slot]] = {}
 
-    def take(self, size: Expr) -> _Place:
+    def take(self, size: Expr) -> _Slot:
         """Of the smallest places that are large enough, the one freed last, which may still be cached."""
         fitting = (
             [size] if size in self._by_size else [s for s in self._by_size if SIZES.nonnegative(s - size)]
         )
         if not fitting:
-            place, self.top = _Place(self.top, size), self.top + size
+            place, self.top = _Slot(self.top, size), self.top + size
             return place
         best = min(fitting, key=lambda found: (not found.is_constant, found.offset))
         place = self._by_size[best].pop()
@@ -84,14 +84,14 @@ class _FreePlaces:
             del self._by_size[best]
         return place
 
-    def give_back(self, place: _Place) -> None:
+    def give_back(self, place: _Slot) -> None:
         self._by_size.setdefault(place.size, []).append(place)
 
 
 def _plan_shared_part(block: Block, start: Expr) -> Expr:
     """Give offsets from `start` on to a driver's buffers, and return where they end."""
-    starting, ending = defaultdict[int, list[stage.AllocOp]](list), defaultdict[int, list[_Place]](list)
-    lifetimes, free, ops = _lifetimes(block), _FreePlaces(start), body_ops(block)
+    starting, ending = defaultdict[int, list[stage.AllocOp]](list), defaultdict[int, list[_Slot]](list)
+    lifetimes, free, ops = _lifetimes(block), _FreeSlots(start), body_ops(block)
     for alloc, (first, _) in lifetimes.items():
         starting[first].append(alloc)
     for at, op in enumerate(ops):

@@ -13,7 +13,7 @@ def _key(element: Element) -> str:
 
 
 @dataclass
-class Access:
+class LaneAccess:
     """Where each lane is: at `start + lane * stride`, or at its own offset."""
 
     registers: Registers

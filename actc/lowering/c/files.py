@@ -13,7 +13,7 @@ from actc.dialects.base import OpError
 from actc.dialects.kernel import Level
 from actc.lowering.c.functions import Driver, kernel_definition
 from actc.lowering.c.printer import NOT_LOOPS
-from actc.lowering.stages.outlining import kernels_of
+from actc.lowering.drivers import kernels_of
 from actc.lowering.targets import SCALAR, Target, find_target
 
 _ABI_HEADER = Path(__file__).parents[2] / "runtime" / "include" / "actc_abi.h"
@@ -80,6 +80,11 @@ def file_text(title: str, target: Target, functions: Sequence[str], includes: Se
     return "\n".join([body, *ending, ""])
 
 
+def _symbol_for(name: str, position: int) -> str:
+    """A kernel is called as in the IR and the profile, unless a person has named it."""
+    return f"actc_{name}" if re.fullmatch(r"kernel[0-9]+", name) else f"actc_named{position}"
+
+
 class WholeProgram:
     """A lowered driver and its kernels, all of them static."""
 
@@ -92,7 +97,7 @@ class WholeProgram:
             find_target(target_name),
             kernels_of(function),
         )
-        symbols = {name: f"actc_kernel{at}" for at, name in enumerate(kernels)}
+        symbols = {name: _symbol_for(name, at) for at, name in enumerate(kernels)}
         self.kernels = [
             kernel_definition(kernels[name], symbols[name], self.target, "static") for name in kernels
         ]

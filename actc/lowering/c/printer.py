@@ -15,9 +15,9 @@ from actc.dialects.locations import lines_of
 from actc.dialects.symbolic import Call, Expr, Operand
 from actc.dialects.syntax import Number, read_number
 from actc.dialects.types import BOOL, Element, element_of, is_buffer, lanes_of
-from actc.lowering.c.access import Access
+from actc.lowering.c.access import LaneAccess
 from actc.lowering.c.registers import Registers, Value, layout_of, literal
-from actc.lowering.stages.outlining import callee_of
+from actc.lowering.drivers import callee_of
 from actc.lowering.targets.scalar import C_TYPES
 from actc.lowering.targets.table import Target
 from actc.lowering.vector.hints import unroll_count
@@ -105,6 +105,10 @@ class BodyPrinter:
         if type.name == "arr.array":
             raise OpError(op, NOT_LOOPS)
         element, lanes = element_of(type), lanes_of(type)
+        if lanes % (wanted := registers.target.lanes):
+            raise OpError(
+                op, f"{lanes} lanes do not fill the target's registers; use vectorize{{lanes={wanted}}}"
+            )
         match op:
             case act.ConstantOp():
                 return [literal(read_number(op.value), element)]
@@ -112,7 +116,7 @@ class BodyPrinter:
                 offsets = operands[0] if lanes else None
                 table = self.table(element, [read_number(entry) for entry in op.table])
                 return [
-                    Access(registers, table, literal(True, BOOL), operands[0].text, "1", offsets).load(
+                    LaneAccess(registers, table, literal(True, BOOL), operands[0].text, "1", offsets).load(
                         element, lanes
                     )
                 ]
@@ -180,12 +184,12 @@ class BodyPrinter:
             self.definitions.append(f"static const {C_TYPES[element.name]} {name}[] = {{\n{rows}}};")
         return self.tables[element, entries]
 
-    def access(self, op: vec.AccessOp, operands: list[Value]) -> Access:
+    def access(self, op: vec.AccessOp, operands: list[Value]) -> LaneAccess:
         buffer, mask, *indices = operands
         if indices and indices[0].lanes:
-            return Access(self.registers, buffer.text, mask, "0", "1", indices[0])
+            return LaneAccess(self.registers, buffer.text, mask, "0", "1", indices[0])
         start, stride = (self.expression(value, indices) for value in (op.at, op.stride))
-        return Access(self.registers, buffer.text, mask, start, stride, None)
+        return LaneAccess(self.registers, buffer.text, mask, start, stride, None)
 
     def variables(self, values: Sequence[Value]) -> list[Value]:
         """Copies that may be assigned to. A mask among them has the 32-bit layout."""

@@ -23,10 +23,10 @@ from actc.dialects.kernel import Level
 from actc.dialects.symbolic import Expr, symbol
 from actc.dialects.types import I64, U8, buffer_type, count_of, element_of
 from actc.lowering.buffers.planning import THREAD_GAP
+from actc.lowering.drivers import callee_of, kernels_of
 from actc.lowering.loops.emitter import Emitter, Place, State
 from actc.lowering.loops.kernels import KernelLoops, view
 from actc.lowering.schedule.legality import checked_plan
-from actc.lowering.stages.outlining import callee_of, kernels_of
 from actc.passes.rewriter import FunctionPass, blocks_of, body_ops, replace_body
 from actc.primitives.term import Term, terms, values_of
 

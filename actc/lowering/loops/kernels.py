@@ -12,16 +12,16 @@ from actc.dialects import kernel, stage, vec
 from actc.dialects.base import Hoisting
 from actc.dialects.directives import find
 from actc.dialects.ranges import SIZES, divide
+from actc.dialects.stage import RECENT_ROWS
 from actc.dialects.symbolic import ZERO, Expr, expr, symbol
 from actc.dialects.types import I64, buffer_type, count_of, element_of
-from actc.lowering.loops.bodies import NestBody, accumulator_of, first_partial
 from actc.lowering.loops.emitter import Emitter, Place, State
 from actc.lowering.loops.nests import NestLoops, Span
 from actc.lowering.loops.owners import OWNERS, emit_owned_rows
+from actc.lowering.loops.points import NestBody, accumulator_of, first_partial
 from actc.lowering.loops.prefetch import streams
 from actc.lowering.loops.products import ProductLoops
 from actc.lowering.schedule.plan import Nest, Plan
-from actc.lowering.stages.accumulators import RECENT_ROWS
 from actc.lowering.stages.facts import Stage
 from actc.primitives.term import Term, terms, values_of
 
@@ -31,6 +31,10 @@ def view(emitter: Emitter, memory: Term, offset: Expr, like: SSAValue) -> Term:
     return Term(
         emitter.builder, emitter.builder.add(vec.ViewOp, operands, [buffer_type(element_of(like.type))])[0]
     )
+
+
+def _sums_recent_rows(member: Stage) -> bool:
+    return isinstance(member.op, stage.PartialsOp) and member.op.recent
 
 
 @dataclass
@@ -57,7 +61,11 @@ class KernelLoops:
 
         count, grain = (expr(OWNERS), expr(OWNERS)) if plan.has_owners else (plan.tasks, plan.size("threads"))
         assert grain is not None
-        cost = plan.row_time if count == plan.rows else SIZES.floordiv(plan.rows * plan.row_time, count)
+        cost = (
+            plan.row_time
+            if count == plan.row_count
+            else SIZES.floordiv(plan.row_count * plan.row_time, count)
+        )
         steps = grain.offset if plan.chunks is not None else max(grain.offset // plan.row_unit, 1)
         operands = values_of([indices.value(count), indices.value(cost)])
         region = builder.region([I64.type] * 3, task, hoisting=Hoisting.SCALARS)
@@ -81,11 +89,11 @@ class KernelLoops:
     def chunk(self, chunk: Expr, _: State) -> None:
         plan = self.plan
         assert plan.chunks is not None
-        partials = [member for member in plan.stages if member.chunks is not None]
-        recent = [member for member in partials if len(member.op.operands) > 1]
+        partials = [member for member in plan.stages if member.is_partials]
+        recent = [member for member in partials if _sums_recent_rows(member)]
         for member in partials:
             self.each_partial(member, chunk, self.clear)
-        begin, end = (SIZES.floordiv(edge * plan.rows, plan.chunks) for edge in (chunk, chunk + 1))
+        begin, end = (SIZES.floordiv(edge * plan.row_count, plan.chunks) for edge in (chunk, chunk + 1))
         rows = Span(begin, end - begin)
         if not recent:
             return self.rows(rows, chunk)
@@ -105,12 +113,12 @@ class KernelLoops:
     def clear(self, member: Stage, first: Expr, at: Expr) -> None:
         start = accumulator_of(member).start(self.emitter.builder)[0]
         self.emitter.store(start, member.memory, first + at)
-        for recent in member.op.operands[1:]:
-            self.emitter.store(start.cast(member.element), recent, at)
+        if _sums_recent_rows(member):
+            self.emitter.store(start.cast(member.element), member.op.scratch, at)
 
     def flush(self, member: Stage, first: Expr, at: Expr) -> None:
         """Add the sums of the recent rows to the chunk's wider totals."""
-        partials, recent = member.op.operands
+        partials, recent = member.memory, member.op.scratch
         narrow = self.emitter.load(recent, at, steady=False)
         self.emitter.store(narrow.cast(element_of(partials.type)), partials, first + at, kind="add")
         self.emitter.store(narrow.like(0), recent, at)
@@ -127,7 +135,7 @@ class KernelLoops:
         emitter = self.emitter
         for alloc in self.allocs:
             if alloc.scope == "tile":
-                row_size = divide(count_of(alloc.result.type), self.plan.rows)[0]
+                row_size = divide(count_of(alloc.result.type), self.plan.row_count)[0]
                 emitter.places[alloc.result] = Place(
                     emitter.places[alloc.result].memory, -rows.begin * row_size
                 )

@@ -8,12 +8,12 @@ from functools import partial
 
 from actc.dialects.directives import Directive
 from actc.dialects.ranges import SIZES
+from actc.dialects.stage import SUM_BLOCK
 from actc.dialects.symbolic import ZERO, Call, Expr, expr, product
-from actc.lowering.loops.bodies import NestBody
 from actc.lowering.loops.emitter import Point, State
+from actc.lowering.loops.points import NestBody
 from actc.lowering.loops.prefetch import prefetch_chosen_rows
 from actc.lowering.schedule.plan import Nest
-from actc.lowering.stages.accumulators import SUM_BLOCK
 from actc.lowering.stages.rows import Axes
 from actc.primitives.term import Term
 
@@ -64,8 +64,8 @@ class NestLoops:
     def emit(self, rows: Span) -> None:
         nest, spans = self.nest, Spans()
         for axes in map(_axes_of, nest.loops):
-            if nest.rows and axes[: len(nest.rows)] == nest.rows:
-                inner = product(nest.domain[at] for at in axes[len(nest.rows) :])
+            if nest.row_axes and axes[: len(nest.row_axes)] == nest.row_axes:
+                inner = product(nest.domain[at] for at in axes[len(nest.row_axes) :])
                 spans[axes] = Span(rows.begin * inner, rows.count * inner, rows.pick)
             else:
                 spans[axes] = Span(ZERO, nest.extent(axes))
@@ -94,7 +94,7 @@ class NestLoops:
         def one_tile(offset: Expr, carried: State) -> State:
             assert loop.size is not None
             narrowed = spans | {_axes_of(loop): span.piece(offset, loop.size)}
-            return self.descend(inner, narrowed, point, totals and carried)
+            return self.descend(inner, narrowed, point, None if totals is None else carried)
 
         def one_step(index: Expr, carried: State) -> State:
             if len(inner) == 1 and self.prefetched_bytes is not None:
@@ -103,14 +103,15 @@ class NestLoops:
                 prefetch_chosen_rows(
                     self.emitter, self.nest, start, lanes[-1], spans[lanes].count, self.prefetched_bytes
                 )
-            return self.descend(inner, spans, self.inside(loop, spans, index, point), totals and carried)
+            moved = self.inside(loop, spans, index, point)
+            return self.descend(inner, spans, moved, None if totals is None else carried)
 
         if loop.word == "tile":
             return self.emitter.loop(0, span.count, one_tile, totals, loop.size or 1)
         return self.emitter.loop(0, span.count, one_step, totals)
 
     def lanes(self, loop: Directive, spans: Spans, point: Point, totals: State) -> State:
-        """The vector loop. A sum of floats runs it once for each block."""
+        """The vector loop. A sum or a product of floats runs it once for each block."""
         whole, reducing = spans[_axes_of(loop)], self.body.reducing
 
         def run(span: Span, carried: State) -> State:
@@ -126,7 +127,7 @@ class NestLoops:
         def one_block(offset: Expr, carried: State) -> State:
             return run(whole.piece(offset, expr(SUM_BLOCK)), carried)
 
-        if any(member.kind == "add" and member.element.is_float for member in reducing):
+        if any(member.rounds_in_lanes for member in reducing):
             return self.emitter.loop(0, whole.count, one_block, totals, SUM_BLOCK)
         return run(whole, totals)
 

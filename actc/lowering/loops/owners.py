@@ -25,7 +25,7 @@ def emit_owned_rows(loops: NestLoops, plan: Plan, begin: Expr, end: Expr) -> Non
     emitter, nest, (update,) = loops.emitter, loops.nest, plan.colliding
     indices = emitter.indices
     assert isinstance(update.op, stage.UpdateOp)
-    listed, (key, extent) = update.op.operands[1], update.op.key
+    listed, (key, extent) = update.op.scratch, update.op.key
     low, high = (indices.value(SIZES.floordiv(edge * extent, OWNERS)) for edge in (begin, end))
     others = OWNERS - (end - begin)
     # The first and the last share also own the rows whose targets are out of range.
@@ -33,7 +33,7 @@ def emit_owned_rows(loops: NestLoops, plan: Plan, begin: Expr, end: Expr) -> Non
     is_alone = is_first & is_last
 
     def target_of(row: Expr) -> Term:
-        point, used = Point().at(unravel(row, nest, nest.rows)), key.positions(Operand)
+        point, used = Point().at(unravel(row, nest, nest.row_axes)), key.positions(Operand)
         data = by_operand(
             indices.datum(emitter.value(index, point)) if at in used else expr(0)
             for at, index in enumerate(update.indices)
@@ -50,8 +50,8 @@ def emit_owned_rows(loops: NestLoops, plan: Plan, begin: Expr, end: Expr) -> Non
             offset = emitter.load(listed, counted, (others - 1,), steady=False)
             return indices.counter(select(is_alone, indices.value(counted), offset))
 
-        count = indices.value(Call.of("min", plan.rows - first, count_of(listed.type)))
+        count = indices.value(Call.of("min", plan.row_count - first, count_of(listed.type)))
         (found,) = emitter.loop(0, indices.counter(select(is_alone, 0, count)), note, [indices.value(0)])
         loops.emit(Span(first, indices.counter(select(is_alone, count, found)), pick))
 
-    emitter.loop(0, plan.rows, block, step=count_of(listed.type))
+    emitter.loop(0, plan.row_count, block, step=count_of(listed.type))

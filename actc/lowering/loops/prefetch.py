@@ -49,7 +49,7 @@ def streams(plan: Plan) -> dict[Nest, list[Stream]]:
     for at, nest in enumerate(nests):
         for buffer in _walked_through(nest, least_bytes):
             first_user.setdefault(buffer, at)
-    next_tile = plan.tile * nests[0].row_size(nests[0].rows)
+    next_tile = plan.tile * nests[0].row_size(nests[0].row_axes)
     given: dict[Nest, list[Stream]] = {nest: [] for nest in nests}
     counts = [0] * len(nests)
     for buffer, user in first_user.items():

@@ -6,6 +6,7 @@ registers. Every element is summed in the same order, whatever the schedule or t
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -21,8 +22,6 @@ from actc.lowering.loops.nests import Span
 from actc.primitives.arithmetic import fma
 from actc.primitives.term import Term, apply, constant
 
-_DEPTH = 256
-"""The terms of one block of a sum. It shows in the bits, so no schedule may change it."""
 _PANELS_FOR_ROWS = {1: 4, 2: 2, 3: 2}
 """Fewer rows take more panels at once, to keep enough independent sums in flight."""
 _MOST_UNROLLED_TERMS = 24
@@ -58,10 +57,12 @@ class ProductLoops:
     """Every span of rows starts and ends at a multiple of this."""
 
     def __post_init__(self) -> None:
-        self.batches, self.rows, self.columns, *self.depth = self.op.domain
+        self.batches, self.height, self.columns, *self.depth = self.op.domain
         self.width, self.together = (self._number_of(word) for word in ("vector", "unroll"))
         self.panels = SIZES.ceildiv(self.columns, self.width)
-        self.block_length = SIZES.maximum(SIZES.floordiv(expr(_DEPTH), product(self.depth[1:])), 1)
+        self.block_length = SIZES.maximum(
+            SIZES.floordiv(expr(stage.PRODUCT_BLOCK), product(self.depth[1:])), 1
+        )
 
     def _number_of(self, word: str) -> int:
         directive = find(self.op.schedule, word)
@@ -75,11 +76,11 @@ class ProductLoops:
         end = rows.begin + rows.count
 
         def one_matrix(batch: Expr, _: State) -> None:
-            first = Call.of("max", rows.begin - batch * self.rows, ZERO)
-            last = Call.of("min", end - batch * self.rows, self.rows)
+            first = Call.of("max", rows.begin - batch * self.height, ZERO)
+            last = Call.of("min", end - batch * self.height, self.height)
             self.matrix(batch, first, last - first)
 
-        first, last = (Call.of("floordiv", edge, self.rows) for edge in (rows.begin, end + self.rows - 1))
+        first, last = (Call.of("floordiv", edge, self.height) for edge in (rows.begin, end + self.height - 1))
         self.emitter.loop(first, last, one_matrix)
 
     def full_runs(self, begin: Expr, count: Expr) -> list[_Run]:
@@ -99,33 +100,57 @@ class ProductLoops:
         rest = ZERO if leaves_none else count - done
         last_run = _Run(begin + done, rest, rest.offset if rest.is_constant else 1)
 
-        def one_block(first_term: Expr, _: State) -> None:
-            self.across_panels(runs, _Block(batch, first_term))
-            self.across_panels([last_run], _Block(batch, first_term))
+        def one_block(panels: Span, first_term: Expr, _: State) -> None:
+            self.across_panels(runs, panels, _Block(batch, first_term))
+            self.across_panels([last_run], panels, _Block(batch, first_term))
 
-        self.emitter.loop(0, SIZES.maximum(self.depth[0], 1), one_block, step=self.block_length)
+        def all_blocks(panels: Span) -> None:
+            terms = SIZES.maximum(self.depth[0], 1)
+            self.emitter.loop(0, terms, partial(one_block, panels), step=self.block_length)
 
-    def across_panels(self, runs: list[_Run], block: _Block) -> None:
+        every_panel = Span(ZERO, self.panels)
+        if not find(self.op.schedule, "tile"):
+            return all_blocks(every_panel)
+        size = expr(self._number_of("tile") // self.width)
+        self.emitter.loop(
+            0, self.panels, lambda first, _: all_blocks(every_panel.piece(first, size)), step=size
+        )
+
+    def across_panels(self, runs: list[_Run], panels: Span, block: _Block) -> None:
         runs = [run for run in runs if run.length != 0]
-        if not runs:
-            return
-        together = _PANELS_FOR_ROWS.get(runs[0].together, 1)
-        grouped = SIZES.floordiv(self.columns, self.width * together) * together if together > 1 else ZERO
-
-        def some_panels(panels: int, begin_plus_end: Expr, counted: Expr, _: State) -> None:
-            mirrored = begin_plus_end - panels - counted
-            first_panel = self.emitter.indices.settled(counted + self.backwards * (mirrored - counted))
+        if find(self.op.schedule, "for"):
             for run in runs:
-                shape = replace(block, first_panel=first_panel, panels=panels, rows=run.together)
-                self.emitter.loop(
-                    run.begin, run.begin + run.length, partial(self.microkernel, shape), step=run.together
-                )
+                self.each_row(run, lambda row: self.each_panel([row], panels, block))
+        elif runs:
+            self.each_panel(runs, panels, block)
 
-        self.emitter.loop(0, grouped, partial(some_panels, together, grouped), step=together)
-        self.emitter.loop(grouped, self.panels, partial(some_panels, 1, grouped + self.panels))
+    def each_row(self, run: _Run, action: Callable[[_Run], None]) -> None:
+        """Act on the rows of each microkernel of a run."""
 
-    def microkernel(self, shape: _Block, first_row: Expr, _: State) -> None:
-        block, emitter, target = replace(shape, first_row=first_row), self.emitter, self.op.target
+        def one_step(first_row: Expr, _: State) -> None:
+            action(_Run(first_row, expr(run.together), run.together))
+
+        self.emitter.loop(run.begin, run.begin + run.length, one_step, step=run.together)
+
+    def each_panel(self, runs: list[_Run], panels: Span, block: _Block) -> None:
+        together = _PANELS_FOR_ROWS.get(runs[0].together, 1)
+        begin, end = panels.begin, panels.begin + panels.count
+        full = SIZES.minimum(end, SIZES.floordiv(self.columns, self.width)) - begin
+        grouped = begin + (SIZES.floordiv(full, together) * together if together > 1 else ZERO)
+
+        def some_panels(count: int, begin_plus_end: Expr, counted: Expr, _: State) -> None:
+            mirrored = begin_plus_end - count - counted
+            first_panel = self.emitter.indices.settled(counted + self.backwards * (mirrored - counted))
+            shape = replace(block, first_panel=first_panel, panels=count)
+            for run in runs:
+                self.each_row(run, partial(self.microkernel, shape))
+
+        self.emitter.loop(begin, grouped, partial(some_panels, together, begin + grouped), step=together)
+        self.emitter.loop(grouped, end, partial(some_panels, 1, grouped + end))
+
+    def microkernel(self, shape: _Block, rows: _Run) -> None:
+        block = replace(shape, first_row=rows.begin, rows=rows.together)
+        emitter, target = self.emitter, self.op.target
 
         def one_lane(lane: Expr) -> None:
             zero = constant(emitter.builder, 0, element_of(target.type))
@@ -133,7 +158,7 @@ class ProductLoops:
             for at, total in enumerate(sums):
                 row, panel = divmod(at, block.panels)
                 column = (block.first_panel + panel) * self.width + lane
-                address = (block.batch * self.rows + first_row + row) * self.columns + column
+                address = (block.batch * self.height + block.first_row + row) * self.columns + column
                 if block.first_term != 0:
                     total = total + emitter.load(target, address, (block.first_term - 1,), steady=False)
                 emitter.store(total, target, address)

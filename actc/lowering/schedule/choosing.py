@@ -12,16 +12,17 @@ from dataclasses import dataclass
 from xdsl.dialects import func
 
 from actc.dialects import kernel, stage
+from actc.dialects.base import OpError
 from actc.dialects.directives import Directive, Schedule
 from actc.dialects.kernel import Level
 from actc.dialects.ranges import SIZES
+from actc.dialects.stage import SUM_BLOCK
 from actc.dialects.symbolic import ONE, Expr, expr, product
+from actc.lowering.drivers import DriverPass, kernels_of
 from actc.lowering.machine import Machine, read_machine
-from actc.lowering.schedule.legality import checked_plan, why_not_join, why_not_owners
+from actc.lowering.schedule.legality import LANES, checked_plan, why_not_join, why_not_owners
 from actc.lowering.schedule.plan import JOINED, Nest, Plan
-from actc.lowering.stages.accumulators import RECENT_ROWS, SUM_BLOCK
 from actc.lowering.stages.facts import REDUCING_NEST_COST, Stage, run_start, stages_of
-from actc.lowering.stages.outlining import DriverPass, kernels_of
 from actc.lowering.stages.rows import Axes, SharedRows, row_choices
 from actc.lowering.targets import find_target
 
@@ -34,6 +35,8 @@ _OWNED_ROW = 16
 """An update of shorter rows takes no longer than finding out whose they are."""
 _PRODUCT_ROWS = 6
 """With two registers of columns, twelve sums and their three operands fit in sixteen registers."""
+_PRODUCT_TILE = 8 * _PRODUCT_ROWS
+"""Eight microkernels use each block of a panel while it is in L1."""
 
 
 def _gains_from_joining(nest: Nest, member: Stage) -> bool:
@@ -158,7 +161,7 @@ class _Chooser:
 
     def choose_tile(self) -> Expr | None:
         if self.has_product:
-            return expr(RECENT_ROWS)  # Eight microkernels use each block of a panel while it is in L1.
+            return expr(_PRODUCT_TILE)
         if len(self.nests) == 1:
             return None
         # A tile of eight arrays of floats fills L1. A sum's blocks stay whole.
@@ -179,14 +182,14 @@ class _Chooser:
         return 64 if all(nest.row_size(self.rows_of(nest)) == 1 for nest in self.nests) else 1
 
     def choose_threads(self, plan: Plan) -> list[Directive]:
-        is_quick = SIZES.nonnegative(self.machine.thread_cost - plan.rows * plan.row_time)
+        is_quick = SIZES.nonnegative(self.machine.thread_cost - plan.row_count * plan.row_time)
         if plan.tasks == 1 or is_quick:
             return []
         if not plan.colliding:
             grain = 1 if plan.chunks is not None else self.choose_grain(plan.tile)
             return [Directive("threads", size=expr(grain))]
         nest = self.nests[0]
-        has_long_rows = not SIZES.nonnegative(_OWNED_ROW - 1 - nest.row_size(nest.rows))
+        has_long_rows = not SIZES.nonnegative(_OWNED_ROW - 1 - nest.row_size(nest.row_axes))
         return [Directive("owners")] if has_long_rows and why_not_owners(plan) is None else []
 
     def choose_prefetching(self) -> list[Directive]:
@@ -239,10 +242,15 @@ class ChooseSchedule(DriverPass):
 
     def run(self, function: func.FuncOp) -> None:
         target = find_target(self.target or kernel.attribute(function, "target") or "avx2")
-        panel_width = kernel.attribute(function, "panel") or max(4, 2 * target.lanes)
+        wanted = kernel.attribute(function, "panel") or max(4, 2 * target.lanes)
+        panel_width = next((count for count in LANES if count >= wanted), LANES[-1])
         machine = read_machine()
         for outlined in kernels_of(function).values():
-            if kernel.attribute(outlined, "schedule") is None:
-                _Chooser(outlined, machine, panel_width).choose()
-            else:
+            if kernel.attribute(outlined, "schedule") is not None:
                 checked_plan(outlined)
+            elif any(member.op.schedule for member in stages_of(outlined.body.block)):
+                raise OpError(
+                    outlined, "its stages have schedules, so it needs one too, if only #act.schedule<>"
+                )
+            else:
+                _Chooser(outlined, machine, panel_width).choose()

@@ -15,19 +15,19 @@ from actc.dialects import kernel, stage
 from actc.dialects.base import OpError
 from actc.dialects.directives import Directive, Schedule, find
 from actc.dialects.ranges import SIZES
+from actc.dialects.stage import SUM_BLOCK
 from actc.dialects.symbolic import Axis, Operand
 from actc.lowering.schedule.plan import Nest, Plan
-from actc.lowering.stages.accumulators import SUM_BLOCK
 from actc.lowering.stages.facts import Access, Stage, axes_behind, ops_behind, run_start
 from actc.lowering.stages.rows import Axes, conflict, right_factor_arrays, stays_in_row
 
-_LANES = (1, 2, 4, 8, 16, 32, 64)
+LANES = (1, 2, 4, 8, 16, 32, 64)
 _MOST_UNROLLED = 16
 
 # For each word, how it is written: A stands for axes, and N for a number.
 _KERNEL_FORMS = {"tile": ["N"], "threads": ["N"], "owners": [""], "prefetch": ["N"], "stream": ["N"]}
 _NEST_FORMS = {"rows": ["A"], "tile": ["AN"], "for": ["A"], "vector": ["A", "AN"], "unroll": ["AN"]}
-_PRODUCT_FORMS = {"rows": ["A"], "vector": ["AN"], "unroll": ["AN"], "pack": [""], "alternate": [""]}
+_PRODUCT_FORMS = _NEST_FORMS | {"vector": ["AN"], "pack": [""], "alternate": [""]}
 
 Fault = tuple[Operation, str]
 
@@ -42,7 +42,7 @@ def checked_plan(function: func.FuncOp) -> Plan:
 def _faults(plan: Plan) -> Iterator[Fault]:
     """Only the first counts, so each check may rely on those before it."""
     function = plan.function
-    yield from ((function, reason) for reason in _misspellings(plan.schedule, _KERNEL_FORMS, function))
+    yield from ((function, reason) for reason in _misspellings(plan.schedule, _KERNEL_FORMS, plan))
     for nest in plan.nests:
         yield from _nest_faults(nest, plan)
     if plan.tile is not None or plan.is_shared or plan.chunks is not None:
@@ -58,7 +58,8 @@ def _named(axes: Axes) -> str:
     return f"[{', '.join(map(Axis.at, axes))}]"
 
 
-def _misspellings(schedule: Schedule, forms: dict[str, list[str]], function: func.FuncOp) -> Iterator[str]:
+def _misspellings(schedule: Schedule, forms: dict[str, list[str]], plan: Plan) -> Iterator[str]:
+    sizes = {name for member in plan.stages for size in member.domain for name in size.symbols}
     for directive in schedule:
         word, axes, size = directive
         if word not in forms:
@@ -70,14 +71,14 @@ def _misspellings(schedule: Schedule, forms: dict[str, list[str]], function: fun
             yield f"`{word}` is given twice"
         if size is None:
             continue
-        if not size.symbols <= set(kernel.attribute(function, "sizes")):
-            yield f"`{directive}` uses a name that is not among the kernel's act.sizes"
+        if not size.symbols <= sizes:
+            yield f"`{directive}` uses a name that is in none of the kernel's domains"
         if not SIZES.nonnegative(size - 1) or size.offset >= 1 << 30:
             yield f"the number in `{directive}` must be at least 1, and below 2^30"
         if word != "tile" and not size.is_constant:
             yield f"`{directive}` needs a plain number"
-        if word == "vector" and size.offset not in _LANES:
-            yield f"`{directive}` needs a power of two up to {_LANES[-1]}"
+        if word == "vector" and size.offset not in LANES:
+            yield f"`{directive}` needs a power of two up to {LANES[-1]}"
         if word == "unroll" and size.offset > _MOST_UNROLLED:
             yield f"`{directive}` may make at most {_MOST_UNROLLED} copies"
 
@@ -85,11 +86,17 @@ def _misspellings(schedule: Schedule, forms: dict[str, list[str]], function: fun
 def _nest_faults(nest: Nest, plan: Plan) -> Iterator[Fault]:
     first = nest.first
     forms = _PRODUCT_FORMS if first.is_product else _NEST_FORMS
-    yield from ((first.op, reason) for reason in _misspellings(nest.schedule, forms, plan.function))
+    yield from ((first.op, reason) for reason in _misspellings(nest.schedule, forms, plan))
+    for directive in nest.schedule:
+        if any(at >= len(nest.domain) for at in directive.axes or ()):
+            yield first.op, f"`{directive}` names an axis that the domain lacks"
     reasons = _product_reasons(nest, plan) if first.is_product else _loop_reasons(nest)
     yield from ((first.op, reason) for reason in reasons)
-    if nest.extent(nest.rows) != plan.rows:
-        yield first.op, f"it has {nest.extent(nest.rows)} rows, but the kernel's first stage has {plan.rows}"
+    if nest.extent(nest.row_axes) != plan.row_count:
+        yield (
+            first.op,
+            f"it has {nest.extent(nest.row_axes)} rows, but the kernel's first stage has {plan.row_count}",
+        )
     so_far = Nest()
     for member in nest.stages:
         if so_far.stages and (reason := why_not_join(so_far, member)):
@@ -125,6 +132,7 @@ def _product_reasons(nest: Nest, plan: Plan) -> Iterator[str]:
     for word, axes in wanted.items():
         if (found := find(nest.schedule, word)) is None or found.axes != axes:
             yield f"a product needs `{word} {_named(axes)}`"
+    yield from _product_loop_reasons(nest)
     if find(nest.schedule, "alternate") and kernel.attribute(plan.function, "step") is None:
         yield "`alternate` needs a kernel that a loop calls"
     written = {member.memory for member in plan.stages}
@@ -132,9 +140,21 @@ def _product_reasons(nest: Nest, plan: Plan) -> Iterator[str]:
         yield "the right factor of a product must be ready before its kernel starts"
 
 
+def _product_loop_reasons(nest: Nest) -> Iterator[str]:
+    vector, tiles = find(nest.schedule, "vector"), [loop for loop in nest.loops if loop.word == "tile"]
+    assert vector and vector.size is not None
+    if len(tiles) > 1 or any(tile.axes != (2,) for tile in tiles):
+        yield "a product may have one `tile [i2]`; the kernel's `tile` cuts its rows, and its sums stay whole"
+    for tile in tiles:
+        if tile.size is None or not tile.size.is_constant or tile.size.offset % vector.size.offset:
+            yield f"`{tile}` needs a multiple of the {vector.size} columns of a panel"
+    if any(loop.word == "for" and loop.axes != (1,) for loop in nest.loops):
+        yield "a product may have only `for [i1]`, which puts its rows outside its panels"
+
+
 def _loop_reasons(nest: Nest) -> Iterator[str]:
     """Whether the loops visit each point once."""
-    rank, loops, rows = len(nest.domain), nest.loops, nest.rows
+    rank, loops, rows = len(nest.domain), nest.loops, nest.row_axes
     visiting = [loop for loop in loops if loop.word != "tile"]
     if sorted(at for loop in visiting for at in loop.axes or ()) != list(range(rank)):
         yield f"`for`, `vector` and `unroll` must together name each of {_named(tuple(range(rank)))} once"
@@ -158,41 +178,60 @@ def _visits(loop: Directive, tile: Directive) -> bool:
 
 def _order_reasons(nest: Nest, member: Stage) -> Iterator[str]:
     """Whether the loops combine a stage's values in the order that defines its bits."""
-    rank, loops, op = len(nest.domain), nest.loops, member.op
-    vector = next(loop for loop in loops if loop.word == "vector")
-    lanes, in_lanes = vector.axes or (), set(range(rank - member.reduced, rank))
-    ordered = set(range(rank)) if member.may_collide else in_lanes if member.rounds_in_lanes else set[int]()
-
-    if isinstance(op, stage.PartialsOp):
-        across = set(range(rank)) - op.at.positions(Axis) - in_lanes
+    rank = len(nest.domain)
+    reduced = set(range(rank - member.reduced, rank))
+    ordered = reduced if member.rounds_in_lanes else set[int]()
+    if isinstance(member.op, stage.PartialsOp):
+        across = set(range(rank)) - member.op.at.positions(Axis) - reduced
         ordered = ordered | across
-        if nest.rows != tuple(range(op.rows)):
-            yield f"its chunks are cut from `rows {_named(tuple(range(op.rows)))}`"
-        if not across.isdisjoint(lanes):
-            yield "two lanes would update one partial result"
-    elif not in_lanes.isdisjoint(nest.rows):
+        yield from _partials_reasons(nest, member.op, across)
+    elif not reduced.isdisjoint(nest.row_axes):
         yield "a reduced axis cannot be among the rows"
-    if member.may_collide and nest.rows != tuple(range(len(nest.rows))):
-        yield "updates that may collide run in row-major order, so the rows must be first axes"
-    if in_lanes:
-        is_reduced = [at in in_lanes for loop in loops for at in loop.axes or ()]
-        is_mixed = any(len({at in in_lanes for at in loop.axes or ()}) > 1 for loop in loops)
-        if is_mixed or is_reduced != sorted(is_reduced):
-            yield f"the reduced axes, {_named(tuple(sorted(in_lanes)))}, must have the last loops to themselves"
-        if vector.size is not None or loops[-1] is not vector:
-            yield "a reduction has lanes of its own number, and is not unrolled"
+    if member.may_collide:
+        ordered = set(range(rank))
+        if nest.row_axes != tuple(range(len(nest.row_axes))):
+            yield "updates that may collide run in row-major order, so the rows must be first axes"
+    if reduced:
+        yield from _reduction_reasons(nest, member, reduced)
+    if not _run_in_order(nest, ordered):
+        yield f"the axes {_named(tuple(sorted(ordered)))} must run in order and untiled, or the result would change"
+
+
+def _vector_loop(nest: Nest) -> Directive:
+    return next(loop for loop in nest.loops if loop.word == "vector")
+
+
+def _partials_reasons(nest: Nest, op: stage.PartialsOp, across: set[int]) -> Iterator[str]:
+    """Points that differ only `across` some axes update the same partial result."""
+    if nest.row_axes != tuple(range(op.rows)):
+        yield f"its chunks are cut from `rows {_named(tuple(range(op.rows)))}`"
+    if not across.isdisjoint(_vector_loop(nest).axes or ()):
+        yield "two lanes would update one partial result"
+
+
+def _reduction_reasons(nest: Nest, member: Stage, reduced: set[int]) -> Iterator[str]:
+    rank, vector = len(nest.domain), _vector_loop(nest)
+    is_reduced = [at in reduced for loop in nest.loops for at in loop.axes or ()]
+    is_mixed = any(len({at in reduced for at in loop.axes or ()}) > 1 for loop in nest.loops)
+    if is_mixed or is_reduced != sorted(is_reduced):
+        yield f"the reduced axes, {_named(tuple(sorted(reduced)))}, must have the last loops to themselves"
+    if vector.size is not None or nest.loops[-1] is not vector:
+        yield "a reduction has lanes of its own number, and is not unrolled"
     if member.rounds_in_lanes:
         start = (
             rank - 1
             if member.keeps_rows_apart
             else run_start(nest.domain, member.reduced, member.expressions)
         )
-        if lanes != tuple(range(start, rank)):
-            yield f"other lanes than `vector {_named(tuple(range(start, rank)))}` would change how the sum rounds"
-    visits = [at for loop in loops for at in loop.axes or () if at in ordered]
-    is_unrolled = loops[-1] is not vector and not ordered.isdisjoint(loops[-1].axes or ())
-    if visits != sorted(ordered) or is_unrolled:
-        yield f"the axes {_named(tuple(sorted(ordered)))} must run in order and untiled, or the result would change"
+        if vector.axes != (lanes := tuple(range(start, rank))):
+            yield f"other lanes than `vector {_named(lanes)}` would change how the sum rounds"
+
+
+def _run_in_order(nest: Nest, axes: set[int]) -> bool:
+    last = nest.loops[-1]
+    visits = [at for loop in nest.loops for at in loop.axes or () if at in axes]
+    is_unrolled = last.word == "unroll" and not axes.isdisjoint(last.axes or ())
+    return visits == sorted(axes) and not is_unrolled
 
 
 def _tiling_faults(plan: Plan) -> Iterator[Fault]:
@@ -200,7 +239,7 @@ def _tiling_faults(plan: Plan) -> Iterator[Fault]:
     nest_of = {member: nest for nest in plan.nests for member in nest.stages}
     earlier: dict[SSAValue, list[Access]] = defaultdict(list)
     for member, nest in nest_of.items():
-        if member.chunks is not None and member.chunks != plan.chunks:
+        if member.is_partials and member.chunks != plan.chunks:
             yield member.op, "its chunks are not those of the kernel's other stages"
         if plan.tile is not None and _sums_along_rows(nest, member) and not _keeps_blocks_whole(plan, nest):
             yield (
@@ -211,7 +250,9 @@ def _tiling_faults(plan: Plan) -> Iterator[Fault]:
             for other in earlier[access.memory]:
                 if nest_of[other.stage] is nest or not conflict(other, access):
                     continue
-                if not (stays_in_row(other, nest_of[other.stage].rows) and stays_in_row(access, nest.rows)):
+                if not (
+                    stays_in_row(other, nest_of[other.stage].row_axes) and stays_in_row(access, nest.row_axes)
+                ):
                     yield (
                         member.op,
                         "it shares an array with an earlier stage across rows, so they cannot be split",
@@ -220,12 +261,12 @@ def _tiling_faults(plan: Plan) -> Iterator[Fault]:
 
 
 def _sums_along_rows(nest: Nest, member: Stage) -> bool:
-    return member.rounds_in_lanes and not set(nest.rows).isdisjoint(nest.loops[-1].axes or ())
+    return member.rounds_in_lanes and not set(nest.row_axes).isdisjoint(nest.loops[-1].axes or ())
 
 
 def _keeps_blocks_whole(plan: Plan, nest: Nest) -> bool:
     assert plan.tile is not None
-    terms = plan.tile * nest.row_size(nest.rows)
+    terms = plan.tile * nest.row_size(nest.row_axes)
     return all(coefficient % SUM_BLOCK == 0 for _, coefficient in terms.terms)
 
 
@@ -237,11 +278,11 @@ def why_not_owners(plan: Plan) -> str | None:
     update = colliding[0].op if len(colliding) == 1 else None
     if not isinstance(update, stage.UpdateOp) or not update.key:
         return "`owners` needs exactly one update that may collide, and it must have a key"
-    if nest.loops[0] != Directive("for", nest.rows):
+    if nest.loops[0] != Directive("for", nest.row_axes):
         return "`owners` needs the rows to be the first loop"
     key = update.key[0]
     data = [colliding[0].indices[at] for at in key.positions(Operand)]
-    if not key.positions(Axis) | axes_behind(data) <= set(nest.rows):
+    if not key.positions(Axis) | axes_behind(data) <= set(nest.row_axes):
         return "`owners` needs a key that is the same all along a row"
     reads = (op for op in ops_behind(data) if isinstance(op, stage.ReadOp))
     if any(nest.first.memory_of(read.array) in nest.writers for read in reads):

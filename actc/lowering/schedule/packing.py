@@ -23,12 +23,14 @@ from actc.dialects.builder import block_of
 from actc.dialects.directives import find
 from actc.dialects.index_map import simplify_conditions
 from actc.dialects.kernel import Level
+from actc.dialects.locations import Line, all_lines, location_of
 from actc.dialects.ranges import SIZES, Ranges
 from actc.dialects.symbolic import ZERO, Shape, axes, by_axis, expr, linearize
 from actc.dialects.types import array_type, element_of
+from actc.lowering.drivers import DriverPass, callee_of, calls_in, kernels_of
 from actc.lowering.schedule.legality import checked_plan
 from actc.lowering.stages.facts import ops_behind
-from actc.lowering.stages.outlining import DriverPass, Outliner, callee_of, kernels_of
+from actc.lowering.stages.outlining import Outliner
 from actc.passes.rewriter import remove_unused
 
 
@@ -102,6 +104,8 @@ class _Packing:
 
     function: func.FuncOp
     arguments: list[int]
+    lines: list[Line]
+    """The product's, in the first of the groups that its kernel stands for."""
 
 
 @dataclass
@@ -121,7 +125,8 @@ def _pack_kernel(function: func.FuncOp, outliner: Outliner) -> _PackedKernel | N
             group = Block([packing, act.YieldOp.create(operands=packing.results)])
             outlined, arguments = outliner.kernel_for(stage.GroupOp.create(regions=[Region(group)]), None)
             places = [value.index for value in arguments if isinstance(value, BlockArgument)]
-            packings.append(_Packing(outlined, places))
+            kernel.annotate(outlined, role="packing")
+            packings.append(_Packing(outlined, places, all_lines([op])))
             _read_from_panels(op, panels)
     if not packings:
         return None
@@ -154,7 +159,8 @@ def _pass_panels(call: func.CallOp, packed: _PackedKernel, known: dict[Hashable,
         if key not in known:
             types = packing.function.function_type.outputs.data
             packs = func.CallOp(packing.function.sym_name.data, operands, types)
-            packs.location = call.location
+            are_this_calls = set(packing.lines) <= set(all_lines([call]))
+            packs.location = location_of(*packing.lines) if are_this_calls else call.location
             place.parent.insert_op_before(packs, place)
             known[key] = packs.results[0]
         panels.append(known[key])
@@ -174,6 +180,6 @@ class PackOperands(DriverPass):
             checked_plan(outlined)
         packed = {name: _pack_kernel(outlined, outliner) for name, outlined in kernels.items()}
         known: dict[Hashable, SSAValue] = {}
-        for call in [op for op in function.walk() if isinstance(op, func.CallOp)]:
+        for call in calls_in(function):
             if found := packed[callee_of(call)]:
                 _pass_panels(call, found, known)

@@ -54,7 +54,7 @@ class Nest:
         return self.first.op.schedule
 
     @property
-    def rows(self) -> Axes:
+    def row_axes(self) -> Axes:
         found = find(self.schedule, "rows")
         return (found.axes or ()) if found else ()
 
@@ -101,7 +101,10 @@ class Plan:
         """The plan as it is written. `legality.checked_plan` is for one that will be followed."""
         schedule = kernel.attribute(function, "schedule")
         if schedule is None:
-            raise OpError(function, "the kernel has no act.schedule; run choose-schedule first")
+            when = (
+                "again, after pack-operands" if kernel.attribute(function, "role") == "packing" else "first"
+            )
+            raise OpError(function, f"the kernel has no act.schedule; run choose-schedule {when}")
         nests: list[Nest] = []
         for member in stages_of(function.body.block):
             if member.op.schedule != (JOINED,):
@@ -131,8 +134,8 @@ class Plan:
         return find(self.schedule, "owners") is not None
 
     @cached_property
-    def rows(self) -> Expr:
-        return self.nests[0].extent(self.nests[0].rows)
+    def row_count(self) -> Expr:
+        return self.nests[0].extent(self.nests[0].row_axes)
 
     @cached_property
     def chunks(self) -> Expr | None:
@@ -141,14 +144,14 @@ class Plan:
     @cached_property
     def row_work(self) -> Expr:
         """Roughly, the operations for one row."""
-        works = (nest.row_size(nest.rows) * member.work for nest in self.nests for member in nest.stages)
+        works = (nest.row_size(nest.row_axes) * member.work for nest in self.nests for member in nest.stages)
         return sum(works, ZERO)
 
     @property
     def row_time(self) -> Expr:
         """As `row_work`, with the time that it takes to bring the row through the cache."""
         nest = self.nests[0]
-        moved = product(nest.domain[3:]) if nest.first.is_product else nest.row_size(nest.rows)
+        moved = product(nest.domain[3:]) if nest.first.is_product else nest.row_size(nest.row_axes)
         return self.row_work + _MOVING * moved
 
     @cached_property
@@ -159,7 +162,7 @@ class Plan:
         if self.tile is not None:
             counts.append(self.tile)
         if self.chunks is not None:
-            each, rest = divide(self.rows, self.chunks)
+            each, rest = divide(self.row_count, self.chunks)
             counts.append(each if rest == 0 else ONE)
         are_multiples = all(count.is_constant and count.offset % ROW_UNIT == 0 for count in counts)
         return ROW_UNIT if products and are_multiples else 1
@@ -167,7 +170,7 @@ class Plan:
     @property
     def tasks(self) -> Expr:
         """How many pieces threads could share."""
-        return SIZES.floordiv(self.rows, self.row_unit) if self.chunks is None else self.chunks
+        return SIZES.floordiv(self.row_count, self.row_unit) if self.chunks is None else self.chunks
 
     @property
     def is_shared(self) -> bool:
@@ -180,5 +183,5 @@ class Plan:
             member
             for nest in self.nests
             for member in nest.stages
-            if member.may_collide and not stays_in_row(member.write, nest.rows)
+            if member.may_collide and not stays_in_row(member.write, nest.row_axes)
         ]

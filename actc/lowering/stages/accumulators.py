@@ -12,11 +12,6 @@ from actc.primitives.arrays import neutral
 from actc.primitives.floats import two_sum
 from actc.primitives.term import Term, apply, constant
 
-RECENT_ROWS = 48
-"""Columns are summed this many rows at a time in float32: a product's tile, which must stay whole."""
-SUM_BLOCK = 512
-"""Lanes sum this many floats at a time in their own type, 16 to a lane, as pairwise sums do."""
-
 
 @dataclass(frozen=True)
 class Accumulator:

@@ -15,6 +15,7 @@ from actc.dialects.kernel import SHORT_AXIS
 from actc.dialects.ranges import Ranges
 from actc.dialects.symbolic import Axis, Expr, Shape, axes, expr, linearize, product
 from actc.dialects.types import Element, element_of
+from actc.lowering.stages.origins import Origins
 from actc.primitives.record import PRIMITIVES
 
 REDUCING_NEST_COST = 160
@@ -100,8 +101,8 @@ class Access(NamedTuple):
 @dataclass(eq=False)
 class Stage:
     op: stage.StageOp
-    memories: dict[SSAValue, SSAValue]
-    """For the results of the updates so far, the values that first held their memory."""
+    origins: Origins
+    """Shared by a block's stages, which are made in order: each update adds itself."""
 
     def __post_init__(self) -> None:
         op = self.op
@@ -109,6 +110,7 @@ class Stage:
         self.value, *further = yielded(op.body)
         self.element = element_of(self.value.type)
         self.is_product = isinstance(op, stage.ProductOp)
+        self.is_partials = isinstance(op, stage.PartialsOp)
         self.is_map = isinstance(op, stage.MapOp | stage.FoldOp)
         """Whether each point makes the element at its own position."""
         self.fills = isinstance(op, stage.UpdateOp) and op.fills
@@ -121,12 +123,12 @@ class Stage:
         combines = isinstance(op, stage.ReductionOp | stage.PartialsOp | stage.UpdateOp)
         self.kind = op.kind if combines else "set"
         if isinstance(op, stage.UpdateOp) and op.results:
-            self.memories[op.result] = self.memory_of(op.operands[0])
+            self.origins.continues(op.result, op.operands[0])
         self.memory = self.memory_of(op.target)
         self.reads = reads_in(op.body)
 
     def memory_of(self, value: SSAValue) -> SSAValue:
-        return self.memories.get(value, value)
+        return self.origins[value]
 
     @cached_property
     def write(self) -> Access:
@@ -176,5 +178,5 @@ class Stage:
 
 
 def stages_of(block: Block) -> list[Stage]:
-    memories: dict[SSAValue, SSAValue] = {}
-    return [Stage(op, memories) for op in block.ops if isinstance(op, stage.StageOp)]
+    origins = Origins()
+    return [Stage(op, origins) for op in block.ops if isinstance(op, stage.StageOp)]

@@ -18,11 +18,12 @@ from dataclasses import dataclass
 from xdsl.dialects import func, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from actc.dialects import act, stage
+from actc.dialects import act, kernel, stage
 from actc.dialects.kernel import Level
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import Expr, product
 from actc.lowering.stages.facts import Stage
+from actc.lowering.stages.origins import Origins
 from actc.lowering.stages.rows import SharedRows
 from actc.passes.rewriter import FunctionPass, blocks_of, body_ops
 
@@ -33,6 +34,7 @@ _MOST_OPEN = 8
 _LOOK_AHEAD = 3
 _LONGEST_PRODUCT_CHAIN = 3
 _LARGE_WORK = 1 << 17
+"""Worth sharing among threads on any machine."""
 
 Item = SharedRows | Operation
 """A group, or an op that the driver runs itself."""
@@ -40,7 +42,7 @@ Item = SharedRows | Operation
 
 def _holds_back(small: Stage, large: Stage) -> bool:
     """Whether a small reduction's few chunks would keep threads from a much larger stage."""
-    if small.chunks is None:
+    if not small.is_partials:
         return False
     lesser, greater = (product(member.domain) * member.work for member in (small, large))
     return SIZES.nonnegative(greater - 8 * lesser) and not SIZES.nonnegative(_LARGE_WORK - greater)
@@ -103,7 +105,7 @@ class _Grouping:
         self.needs: dict[Item, set[Item | None]] = defaultdict(set)
         self.last_growth: dict[Item, int] = {}
         self.clock = itertools.count()
-        self.memories: dict[SSAValue, SSAValue] = {}
+        self.origins = Origins()
         self.last_writer: dict[SSAValue, Item] = {}
         self.readers: dict[SSAValue, set[Item]] = defaultdict(set)
 
@@ -113,12 +115,12 @@ class _Grouping:
             self.open = []
             return
         if isinstance(op, stage.ReadOp):
-            self.readers[self.memories.get(op.array, op.array)].add(op)
+            self.readers[self.origins[op.array]].add(op)
         self.open.append(op)
         self._note_growth(op, {*self.open})
 
     def add_stage(self, op: stage.StageOp) -> None:
-        member = Stage(op, self.memories)
+        member = Stage(op, self.origins)
         writers = {self.last_writer.get(access.memory) for access in member.accesses}
         must_follow = writers | self.readers.pop(member.memory, set())
         group, counts = self._group_for(member, must_follow)
@@ -200,5 +202,5 @@ class FuseStages(FunctionPass):
     levels = (Level.STAGES,)
 
     def run(self, function: func.FuncOp) -> None:
-        if not any(isinstance(op, stage.GroupOp) for op in function.walk()):
-            _fuse(function.body.block, in_loop=False)
+        _fuse(function.body.block, in_loop=False)
+        kernel.set_level(function, Level.GROUPS)

@@ -21,32 +21,9 @@ from actc.dialects.kernel import Level
 from actc.dialects.locations import all_lines, location_of
 from actc.dialects.symbolic import Expr, is_size
 from actc.dialects.types import count_of
+from actc.lowering.drivers import structure_of
 from actc.lowering.stages.fusion import enclose
 from actc.passes.rewriter import FunctionPass, blocks_of, body_ops, captures
-
-
-def kernels_of(driver: func.FuncOp) -> dict[str, func.FuncOp]:
-    """The kernels that a driver calls, by name, in the order of their first calls."""
-    assert driver.parent
-    by_name = {op.sym_name.data: op for op in driver.parent.ops if isinstance(op, func.FuncOp)}
-    names = (callee_of(op) for op in driver.walk() if isinstance(op, func.CallOp))
-    return {name: by_name[name] for name in names}
-
-
-def callee_of(call: func.CallOp) -> str:
-    return call.callee.root_reference.data
-
-
-def _structure(body: Block, arguments: list[SSAValue]) -> Hashable:
-    """Equal for two groups exactly if they compute the same from their arguments."""
-    numbers = {value: at for at, value in enumerate(arguments)}
-    parts: list[Hashable] = [value.type for value in arguments]
-    for op in body.walk():
-        operands = tuple(numbers[value] for value in op.operands)
-        parts.append((op.name, operands, *op.result_types, *op.properties.items()))
-        for result in op.results:
-            numbers[result] = len(numbers)
-    return tuple(parts)
 
 
 def _expressions(body: Block) -> Iterator[Expr]:
@@ -75,7 +52,7 @@ class Outliner:
         arguments = captures(group)
         if not any(isinstance(op, stage.ProductOp) for op in group.body.ops):
             step = None
-        key = (_structure(group.body, arguments), step)
+        key = (structure_of(group.body, arguments), step)
         if key in self.kernels:
             group.body.drop_all_references()
         else:
@@ -136,17 +113,8 @@ class OutlineKernels(FunctionPass):
     """Make each distinct group, or stage outside any, into a function, and call that."""
 
     name = "outline-kernels"
-    levels = (Level.STAGES,)
+    levels = (Level.STAGES, Level.GROUPS)
 
     def run(self, function: func.FuncOp) -> None:
         _outline_block(function.body.block, Outliner(function), None)
         kernel.set_level(function, Level.KERNELS)
-
-
-@dataclass(frozen=True)
-class DriverPass(FunctionPass):
-    """A pass that works on a driver together with its kernels."""
-
-    def run_if_due(self, function: func.FuncOp) -> None:
-        if not kernel.is_outlined(function):
-            super().run_if_due(function)

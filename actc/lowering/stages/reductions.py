@@ -14,9 +14,10 @@ from xdsl.ir import Region, SSAValue
 from actc.dialects import arr, stage
 from actc.dialects.kernel import SHORT_AXIS, at_least
 from actc.dialects.ranges import SIZES
+from actc.dialects.stage import RECENT_ROWS
 from actc.dialects.symbolic import Axis, Expr, Shape, axis, expr, linearize, product
 from actc.dialects.types import F32, array_type, element_of, shape_of
-from actc.lowering.stages.accumulators import RECENT_ROWS, Accumulator
+from actc.lowering.stages.accumulators import Accumulator
 from actc.lowering.stages.bodies import Arrays, Body, frame
 from actc.lowering.stages.facts import (
     axes_behind,

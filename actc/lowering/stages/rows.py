@@ -39,7 +39,7 @@ def _choices(domain: Shape, counts: range) -> dict[Expr, Axes]:
 
 def stays_in_row(access: Access, rows: Axes) -> bool:
     """Whether each row touches only its own part of the array."""
-    if access.writes and access.stage.chunks is not None:
+    if access.writes and access.stage.is_partials:
         return False
     return _stays_in_row(access.stage.domain, rows, count_of(access.memory.type), access.at, access.when)
 

@@ -14,6 +14,11 @@ from actc.dialects.kernel import Level
 from actc.passes.rewriter import FunctionPass, body_ops, has_effect
 
 _UNROLL = "act.unroll"
+_COPIES = 4
+_LEAST_SUMS = 4
+_SHORT_BODY = 32
+_CROWDED_BODIES = range(17, 150)
+"""In ops. A shorter body has registers enough, and a longer one is not interleaved."""
 
 
 def unroll_count(loop: scf.ForOp) -> int | None:
@@ -24,13 +29,14 @@ def unroll_count(loop: scf.ForOp) -> int | None:
 def _only_accumulates(loop: scf.ForOp) -> bool:
     """Whether it is like the inner loop of a product, whose counter is a tenth of its instructions."""
     ops = body_ops(loop.body.block)
-    return len(loop.results) >= 4 and len(ops) < 32 and not any(op.regions or has_effect(op) for op in ops)
+    is_plain = not any(op.regions or has_effect(op) for op in ops)
+    return is_plain and len(loop.results) >= _LEAST_SUMS and len(ops) < _SHORT_BODY
 
 
 def _has_several_results(loop: scf.ForOp) -> bool:
     ops = body_ops(loop.body.block)
     stores = sum(isinstance(op, vec.StoreOp) for op in ops)
-    return stores > 1 and 16 < len(ops) < 150 and not any(op.regions for op in ops)
+    return stores > 1 and len(ops) in _CROWDED_BODIES and not any(op.regions for op in ops)
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class AdviseCompiler(FunctionPass):
         loops = [op for op in function.walk() if isinstance(op, scf.ForOp)]
         accumulating = list(filter(_only_accumulates, loops))
         for loop in accumulating:
-            loop.attributes[_UNROLL] = base.INTEGER.new(4)
+            loop.attributes[_UNROLL] = base.INTEGER.new(_COPIES)
         # GCC's scheduler helps a loop with several results, but spills a product's sums.
         if not accumulating and any(map(_has_several_results, loops)):
             kernel.annotate(function, crowded=1)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from xdsl.dialects import func, scf
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from actc.dialects import act, vec
+from actc.dialects import act, kernel, vec
 from actc.dialects.builder import Builder
 from actc.dialects.kernel import Level
 from actc.dialects.symbolic import ONE, Axis, Expr, by_operand, expr, operand, symbol
@@ -20,6 +20,7 @@ from actc.dialects.types import BOOL, I64, Element, element_of, lanes_of, vector
 from actc.errors import CompileError
 from actc.lowering.loops.indices import Datum, Indices
 from actc.lowering.loops.prefetch import CACHE_LINE
+from actc.lowering.targets import find_target
 from actc.lowering.vector.ordering import finish_short_chains_first
 from actc.lowering.vector.speculation import EXPANDED_LATE, Speculation
 from actc.passes.rewriter import FunctionPass, Rewriter, body_ops, rebuild
@@ -286,16 +287,24 @@ class _Vectorizer(_Expanding):
         return [end, *term.loop((begin, end, lanes), totals, step)]
 
 
+def _default_lanes(function: func.FuncOp) -> int:
+    assert function.parent
+    names = (kernel.attribute(op, "target") for op in function.parent.ops if isinstance(op, func.FuncOp))
+    return max([8, *(find_target(name).lanes for name in names if name)])
+
+
 @dataclass(frozen=True)
 class Vectorize(FunctionPass):
     """Turn each `vec.loop` into loops over vectors, for registers of `lanes` 32-bit lanes."""
 
     name = "vectorize"
     levels = (Level.ARRAYS, Level.LOOPS)
-    lanes: int = 8
+    lanes: int | None = None
+    """By default 8, or more if the module's target has more."""
 
     def run(self, function: func.FuncOp) -> None:
-        if self.lanes not in (1, 4, 8, 16):
-            raise CompileError(f"lanes must be 1, 4, 8 or 16, not {self.lanes}")
+        lanes = _default_lanes(function) if self.lanes is None else self.lanes
+        if lanes not in (1, 4, 8, 16):
+            raise CompileError(f"lanes must be 1, 4, 8 or 16, not {lanes}")
         large = sum(1 for _ in function.walk()) > _LARGE_FUNCTION
-        rebuild(function, _Vectorizer, self.lanes, 12 if large else _LONG_BODY)
+        rebuild(function, _Vectorizer, lanes, 12 if large else _LONG_BODY)

@@ -66,7 +66,7 @@ class NestBody:
             address, *conditions = self.emitter.resolve((write.at, *write.when), member.indices, point)
             self.emitter.store(value, member.memory, address, tuple(conditions), member.kind)
         elif op.recent:
-            self.emitter.store(value, op.operands[1], write.at.substitute(point.axes), kind="add")
+            self.emitter.store(value, op.scratch, write.at.substitute(point.axes), kind="add")
         else:
             self._save(member, accumulator_of(member).step(self._restore(member, point), value), point)
 
@@ -95,14 +95,14 @@ class NestBody:
         return [first + cell * member.op.width for cell in range(accumulator_of(member).cells)]
 
     def _restore(self, member: Stage, point: Point) -> State:
-        if member.chunks is None:
+        if not member.is_partials:
             return accumulator_of(member).start(self.emitter.builder)
         return [
             self.emitter.load(member.memory, at, steady=False) for at in self._partial_cells(member, point)
         ]
 
     def _save(self, member: Stage, cells: State, point: Point) -> None:
-        if member.chunks is None:
+        if not member.is_partials:
             total = accumulator_of(member).finish(cells)
             return self.emitter.store(total, member.memory, member.write.at.substitute(point.axes))
         for cell, address in zip(cells, self._partial_cells(member, point), strict=True):

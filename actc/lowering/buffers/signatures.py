@@ -48,7 +48,7 @@ def _scope_of_temporary(memory: SSAValue, plan: Plan) -> str:
     )
     if is_forwarded and all(member.is_map for _, member in writers):
         return "registers"
-    if plan.tile is not None and all(stays_in_row(member.write, nest.rows) for nest, member in writers):
+    if plan.tile is not None and all(stays_in_row(member.write, nest.row_axes) for nest, member in writers):
         return "tile"
     return "whole"
 
