@@ -110,7 +110,11 @@ class Profile:
         total = sum(row.seconds for row in rows)
         areas = [12 + 600 * row.seconds / total for row in rows]
         axes.scatter(intensities, rates, areas, "tab:green", alpha=0.6)
+        labelled: list[tuple[float, float]] = []
         for row, intensity, rate in zip(rows[:_LABELLED_ROWS], intensities, rates, strict=False):
+            if any(1 / 3 < intensity / x < 3 and 0.8 < rate / y < 1.25 for x, y in labelled):
+                continue  # Its label would cover a slower kernel's.
+            labelled.append((intensity, rate))
             label = f"{row.name} {_short_lines(row.lines)}"
             place = {"xytext": (7, -9), "textcoords": "offset points"}
             axes.annotate(label, (intensity, rate), fontsize=7, parse_math=False, **place)
