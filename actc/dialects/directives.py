@@ -45,5 +45,6 @@ def _parse_axes(parser: AttrParser) -> tuple[int, ...]:
     return tuple(positions)
 
 
-def find(schedule: Schedule, word: str) -> Directive | None:
-    return next((directive for directive in schedule if directive.word == word), None)
+def find(schedule: Schedule, word: str, axes: tuple[int, ...] | None = None) -> Directive | None:
+    """The first with this word, and with these axes if any are given."""
+    return next((found for found in schedule if found.word == word and axes in (None, found.axes)), None)

@@ -8,7 +8,7 @@
 
 Arrays are flat here: an address counts elements, and only an array's size matters, not its shape.
 A stage makes a value until `bufferize`. From then on it has no result, and writes its first operand.
-A second one is scratch memory, for `recent` sums or for the rows that one of the `owners` lists.
+A second one is scratch memory: for `recent` sums, the rows that one of the `owners` lists, or a product.
 """
 
 from __future__ import annotations

@@ -17,6 +17,9 @@ from actc.dialects.base import Clause, Hoisting, Op, require, require_types, yie
 from actc.dialects.symbolic import ONE, Expr, Operand, operand
 from actc.dialects.types import BOOL, F32, F64, I64, element_of, is_buffer, lanes_of
 
+LONGEST_RECORD = 16
+"""The most neighbours that one access may move in each lane."""
+
 
 def _check_indices(indices: Sequence[SSAValue], *values: Expr) -> None:
     names = {Operand.at(at) for at in range(len(indices))}
@@ -78,25 +81,54 @@ class LoadOp(AccessOp):
         self.check_access(self.result, self.operands)
 
 
-class LoadFourOp(AccessOp):
-    """As four `vec.load`s, at `at` to `at + 3`. Strided vectors are then one transpose."""
+class LoadAdjacentOp(AccessOp):
+    """As one `vec.load` for each result, at `at`, `at + 1` and so on. Strided vectors are then shuffles."""
 
-    name = "vec.load_four"
+    name = "vec.load_adjacent"
     operand_count = (2, None)
-    result_count = 4
+    result_count = None
 
     def check(self) -> None:
-        self.check_access(self.result, self.operands)
-        require_types(self.results, [self.result.type] * 4, "the results")
-        require(not any(lanes_of(index.type) for index in self.operands[2:]), "indices must be scalars")
+        _check_adjacent(self, self.results, self.operands)
 
 
-class StoreOp(AccessOp):
+class WriteOp(AccessOp):
+    """The base of the stores. The values come before the buffer."""
+
+    operand_count = (3, None)
+    result_count = 0
+
+    @property
+    def stored(self) -> Sequence[SSAValue]:
+        return self.operands[:1]
+
+
+class StoreAdjacentOp(WriteOp):
+    """As one `vec.store` for each of its first `count` operands, at `at`, `at + 1` and so on."""
+
+    name = "vec.store_adjacent"
+    count = base.integer()
+
+    @property
+    def stored(self) -> Sequence[SSAValue]:
+        return self.operands[: self.count]
+
+    def check(self) -> None:
+        require(self.count <= len(self.operands) - 2, "count(...) must leave a buffer and a mask")
+        _check_adjacent(self, self.stored, self.operands[self.count :])
+
+
+def _check_adjacent(op: AccessOp, values: Sequence[SSAValue], rest: Sequence[SSAValue]) -> None:
+    require(0 < len(values) <= LONGEST_RECORD, f"{op.name} moves from 1 to {LONGEST_RECORD} values")
+    op.check_access(values[0], rest)
+    require_types(values, [values[0].type] * len(values), "the values")
+    require(not any(lanes_of(index.type) for index in rest[2:]), "indices must be scalars")
+
+
+class StoreOp(WriteOp):
     """`vec.store %value, %buffer, %mask, %indices...`. Lanes are combined in, first lane first."""
 
     name = "vec.store"
-    operand_count = (3, None)
-    result_count = 0
     kind = base.word("set")
 
     def check(self) -> None:
@@ -213,7 +245,8 @@ def dialect() -> Dialect:
             IndexOp,
             ViewOp,
             LoadOp,
-            LoadFourOp,
+            LoadAdjacentOp,
+            StoreAdjacentOp,
             StoreOp,
             PrefetchOp,
             LoopOp,

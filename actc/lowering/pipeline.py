@@ -21,6 +21,7 @@ from actc.lowering.stages.forming import FormStages
 from actc.lowering.stages.fusion import FuseStages
 from actc.lowering.stages.outlining import OutlineKernels
 from actc.lowering.targets import Target, find_target
+from actc.lowering.vector.adjacent import JoinAccesses
 from actc.lowering.vector.expand import ExpandMath
 from actc.lowering.vector.hints import AdviseCompiler
 from actc.lowering.vector.vectorize import Vectorize
@@ -91,7 +92,7 @@ class MakeLoops(Pipeline):
 
 
 def _vector_passes(target: Target) -> list[FunctionPass]:
-    return [ExpandMath(), Vectorize(target.lanes), AdviseCompiler()]
+    return [ExpandMath(), JoinAccesses(), Vectorize(target.lanes), AdviseCompiler()]
 
 
 def loop_passes(target: Target) -> list[FunctionPass]:
@@ -152,7 +153,7 @@ PASSES: dict[str, type[ModulePass]] = {
         *(FuseGatherScatter, FormContractions, FormProducts),
         *(FormStages, InsertCopies, FuseStages, OutlineKernels),
         *(ChooseSchedule, PackOperands, Bufferize, MergeKernels, PlanMemory, ApplySchedule),
-        *(ExpandMath, Vectorize, AdviseCompiler),
+        *(ExpandMath, JoinAccesses, Vectorize, AdviseCompiler),
         *(MakeLoops, LowerToVector, Compile, Cse, Dce),
     )
 }

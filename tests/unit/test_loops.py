@@ -43,7 +43,7 @@ def test_extremes_keep_a_nan_anywhere_in_a_row(at, rng):
 def test_transposes(shape, order, rng):
     kernel, x = actc.jit(lambda x: 2 * x.transpose(order)), floats(rng, *shape)
     for given in (x, actc.Spec([f"n{'x' * at}" for at in range(x.ndim)], "f")):
-        assert "vec.load_four" in kernel.lower(given).mlir("vectorize")
+        assert "vec.load_adjacent" in kernel.lower(given).mlir("vectorize")
         same_bits(kernel.lower(given).compile()(x), 2 * x.transpose(order))
 
 

@@ -61,6 +61,12 @@ def replaced(text, nest=None, whole=None):
         (layer, "rows [i0, i1], vector [i2] 32, unroll [i1] 2", ""),
         (layer, "rows [i0, i1], tile [i2] 16, vector [i2] 8, unroll [i1] 2, pack", None),
         (layer, "rows [i0, i1], tile [i2] 24, for [i1], vector [i2] 8, unroll [i1] 6, pack", None),
+        (layer, "rows [i0, i1], tile [i2] 16, vector [i2] 8, unroll [i1] 4, pack [i2], threads [i2]", ""),
+        (
+            layer,
+            "rows [i0, i1], tile [i2] 32, tile [i3] 7, vector [i2] 8, unroll [i1] 2, unroll [i2] 4",
+            None,
+        ),
         (softmax, None, "tile 3, threads 3"),
     ],
 )
@@ -133,6 +139,23 @@ def test_a_faulty_edit_is_named_at_its_line(old, new, message, edited, rng):
         edited(lowered, text.replace(old, new, 1))
 
 
+@pytest.mark.parametrize(
+    "words, whole, message",
+    [
+        ("pack [i2]", "", r"need a `tile \[i2\]`"),
+        ("tile [i2] 12", "", "needs a multiple of the 8 columns"),
+        ("tile [i2] 16, tile [i3] 8, pack [i2]", "", "but not both"),
+        ("threads [i2]", "threads 4", "a kernel's rows or a product's columns"),
+        ("tile [i1] 8", "", r"may have only `tile \[i2\]` or `tile \[i3\]`"),
+    ],
+)
+def test_a_faulty_schedule_of_a_product_is_refused(words, whole, message, edited, rng):
+    lowered = actc.jit(layer).lower(floats(rng, 70, 45))
+    nest = f"rows [i0, i1], {words}, vector [i2] 8, unroll [i1] 2"
+    with pytest.raises(actc.CompileError, match=message):
+        edited(lowered, replaced(lowered.mlir(after="choose-schedule"), nest, whole))
+
+
 def test_a_kernel_without_its_schedule_does_not_lose_its_stages_edits(edited, rng):
     lowered = actc.jit(softmax).lower(floats(rng, 70, 45))
     text = re.sub(r", act.schedule = #act.schedule<.*?>", "", lowered.mlir(after="choose-schedule"))
@@ -146,7 +169,7 @@ def test_a_tile_cannot_depend_on_the_step(edited, rng):
 
     lowered = actc.jit(recurrent).lower(floats(rng, 16, 16), floats(rng, 7, 4, 16))
     with pytest.raises(actc.CompileError, match="in none of the kernel's domains"):
-        edited(lowered, lowered.mlir(after="choose-schedule").replace("tile 48", "tile step0 + 1"))
+        edited(lowered, replaced(lowered.mlir(after="choose-schedule"), whole="tile step0 + 1"))
 
 
 def test_no_tile_changes_how_a_product_of_floats_rounds(edited, rng):

@@ -13,7 +13,7 @@ from actc.dialects.kernel import Level
 from actc.dialects.symbolic import expr
 from actc.dialects.types import I64, count_of, element_of, storage_type
 from actc.lowering.schedule.legality import checked_plan
-from actc.lowering.schedule.plan import Plan
+from actc.lowering.schedule.plan import Plan, ProductPlan
 from actc.lowering.stages.facts import Stage
 from actc.lowering.stages.rows import stays_in_row
 from actc.passes.rewriter import replace_body
@@ -57,6 +57,8 @@ def _scratch_type(member: Stage, plan: Plan) -> Attribute | None:
     """What each thread needs for a stage, besides its tiles."""
     if isinstance(member.op, stage.PartialsOp) and member.op.recent:
         return storage_type(member.element, member.op.width)
+    if member.is_product and (count := ProductPlan(member.op, plan.tile).scratch_count) is not None:
+        return storage_type(member.element, count)
     if plan.has_owners and member in plan.colliding:
         return storage_type(I64, expr(ROW_LIST))
     return None

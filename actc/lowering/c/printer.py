@@ -138,8 +138,10 @@ class BodyPrinter:
                 return [Value(element, [name])]
             case vec.LoadOp():
                 return [self.access(op, operands).load(element, lanes)]
-            case vec.LoadFourOp():
-                return self.access(op, operands).load_four(element, lanes)
+            case vec.LoadAdjacentOp():
+                return self.access(op, operands).load_adjacent(element, lanes, len(op.results))
+            case vec.StoreAdjacentOp():
+                self.access(op, operands[op.count :]).store_adjacent(operands[: op.count])
             case vec.StoreOp():
                 self.access(op, operands[1:]).store(operands[0], op.kind)
             case vec.PrefetchOp():

@@ -122,11 +122,6 @@ class Emitter:
             self.builder, self.builder.insert(vec.LoadOp, operands, types, properties, (), unchanged)[0]
         )
 
-    def load_four(self, buffer: SSAValue, address: Expr) -> list[Term]:
-        operands, at = self._access(buffer, address, ())
-        types = [element_of(buffer.type).type] * 4
-        return terms(self.builder, self.builder.add(vec.LoadFourOp, operands, types, at=at))
-
     def store(
         self, value: Term, buffer: SSAValue, address: Expr, conditions: Shape = (), kind: str = "set"
     ) -> None:

@@ -21,7 +21,7 @@ from actc.lowering.loops.owners import OWNERS, emit_owned_rows
 from actc.lowering.loops.points import NestBody, accumulator_of, first_partial
 from actc.lowering.loops.prefetch import streams
 from actc.lowering.loops.products import ProductLoops
-from actc.lowering.schedule.plan import Nest, Plan
+from actc.lowering.schedule.plan import Nest, Plan, ProductPlan
 from actc.lowering.stages.facts import Stage
 from actc.primitives.term import Term, terms, values_of
 
@@ -50,15 +50,11 @@ class KernelLoops:
         self.streams = streams(self.plan)
 
     def emit(self) -> None:
-        plan, builder, indices = self.plan, self.emitter.builder, self.emitter.indices
-        builder.location = plan.nests[0].first.op.location
+        plan = self.plan
+        self.emitter.builder.location = plan.nests[0].first.op.location
         if not plan.is_shared:
-            return self.task(ZERO, plan.tasks, ZERO)
-
-        def task(arguments: Sequence[SSAValue]) -> list[SSAValue]:
-            self.task(*(indices.counter(term) for term in terms(builder, arguments)))
-            return []
-
+            self.place(self.allocs, ZERO)
+            return self.task(Span(ZERO, plan.tasks))
         count, grain = (expr(OWNERS), expr(OWNERS)) if plan.has_owners else (plan.tasks, plan.size("threads"))
         assert grain is not None
         cost = (
@@ -67,17 +63,39 @@ class KernelLoops:
             else SIZES.floordiv(plan.row_count * plan.row_time, count)
         )
         steps = grain.offset if plan.chunks is not None else max(grain.offset // plan.row_unit, 1)
-        operands = values_of([indices.value(count), indices.value(cost)])
-        region = builder.region([I64.type] * 3, task, hoisting=Hoisting.SCALARS)
-        builder.insert(vec.ParallelOp, operands, (), vec.ParallelOp.encode(grain=steps), [region])
+        self.share(self.allocs, count, cost, steps, self.task)
 
-    def task(self, begin: Expr, end: Expr, worker: Expr) -> None:
+    def place(self, allocs: Sequence[stage.AllocOp], worker: Expr) -> None:
+        for alloc in allocs:
+            memory, stride = self.scratch
+            start = worker * self.emitter.indices.counter(stride) + alloc.offset
+            self.emitter.places[alloc.result] = Place(view(self.emitter, memory, start, alloc.result))
+
+    def share(
+        self,
+        own: Sequence[stage.AllocOp],
+        count: Expr,
+        cost: Expr,
+        grain: int,
+        action: Callable[[Span], None],
+    ) -> None:
+        """Threads act on parts of a count, each with buffers of its `own`."""
+        builder, indices = self.emitter.builder, self.emitter.indices
+
+        def one_part(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+            begin, end, worker = (indices.counter(term) for term in terms(builder, arguments))
+            self.place(own, worker)
+            action(Span(begin, end - begin))
+            return []
+
+        operands = values_of([indices.value(count), indices.value(cost)])
+        region = builder.region([I64.type] * 3, one_part, hoisting=Hoisting.SCALARS)
+        builder.insert(vec.ParallelOp, operands, (), vec.ParallelOp.encode(grain=grain), [region])
+
+    def task(self, tasks: Span) -> None:
         """What one thread does at a time."""
         emitter, plan = self.emitter, self.plan
-        for alloc in self.allocs:
-            memory, stride = self.scratch
-            start = worker * emitter.indices.counter(stride) + alloc.offset
-            emitter.places[alloc.result] = Place(view(emitter, memory, start, alloc.result))
+        begin, end = tasks.begin, tasks.begin + tasks.count
         if plan.has_owners:
             emitter.begin_nest()
             emit_owned_rows(self.nest_loops(plan.nests[0], ZERO), plan, begin, end)
@@ -125,7 +143,7 @@ class KernelLoops:
 
     def rows(self, rows: Span, chunk: Expr) -> None:
         rows, size = Span(self.emitter.indices.settled(rows.begin), rows.count), self.plan.tile
-        if size is None:
+        if size is None or SIZES.nonnegative(size - self.plan.row_count):
             return self.tile(rows, chunk)
         self.emitter.loop(
             0, rows.count, lambda offset, _: self.tile(rows.piece(offset, size), chunk), step=size
@@ -142,9 +160,14 @@ class KernelLoops:
         for nest in self.plan.nests:
             emitter.begin_nest()
             if isinstance(nest.first.op, stage.ProductOp):
-                ProductLoops(emitter, nest.first.op, self.goes_backwards(nest), self.plan.row_unit).emit(rows)
+                self.product_loops(nest.first.op, self.goes_backwards(nest)).emit(rows)
             else:
                 self.nest_loops(nest, chunk).emit(rows)
+
+    def product_loops(self, op: stage.ProductOp, backwards: Expr) -> ProductLoops:
+        share = partial(self.share, [alloc for alloc in self.allocs if alloc.result in op.operands[1:]])
+        plan = ProductPlan(op, self.plan.tile)
+        return ProductLoops(self.emitter, op, plan, share, backwards, self.plan.row_unit)
 
     def nest_loops(self, nest: Nest, chunk: Expr) -> NestLoops:
         body = NestBody(self.emitter, nest, chunk, self.streams.get(nest, []))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +15,6 @@ from actc.lowering.loops.points import NestBody
 from actc.lowering.loops.prefetch import prefetch_chosen_rows
 from actc.lowering.schedule.plan import Nest
 from actc.lowering.stages.rows import Axes
-from actc.primitives.term import Term
 
 _ROWS_AHEAD = 4
 
@@ -141,8 +140,6 @@ class NestLoops:
         def together(lane: Expr, first: Expr, _: State) -> None:
             in_lane = self.inside(vector, spans, lane, point)
             points = [self.inside(unroll, spans, first + copy, in_lane) for copy in range(copies)]
-            if copies == 4 and len(axes) == 1:
-                self.read_transposed(axes[0], _axes_of(vector)[-1], points)
             self.body.emit(*points)
 
         self.emitter.vector_loop(
@@ -150,14 +147,7 @@ class NestLoops:
             lambda lane: self.emitter.loop(0, whole, partial(together, lane), step=copies),
             lanes=0 if vector.size is None else vector.size.offset,
         )
+        if whole == span.count:
+            return
         rest = spans | {axes: replace(span, begin=span.begin + whole, count=span.count - whole)}
         self.descend([Directive("for", axes), Directive("vector", vector.axes)], rest, point, None)
-
-    def read_transposed(self, along: int, lanes: int, points: list[Point]) -> None:
-        """Four neighbours in each lane are one load and a transpose, rather than four gathers."""
-        loaded: dict[Hashable, list[Term]] = {}
-        for read in self.nest.transposed_reads(along, lanes):
-            if (key := (read.array, read.at)) not in loaded:
-                loaded[key] = self.emitter.load_four(read.array, read.at.substitute(points[0].axes))
-            for point, value in zip(points, loaded[key], strict=True):
-                point.known[read.result] = value

@@ -1,30 +1,33 @@
 """The loops of a matrix product, after Goto and van de Geijn.
 
-A block of one panel stays in L1 while the tile's rows go by, a few at a time, with their sums in
-registers. Every element is summed in the same order, whatever the schedule or the target.
+From the outside in: matrices, tiles of columns, blocks of terms, and microkernels, which keep the sums of
+a few rows in registers. Every element is summed in the same order, whatever the schedule or the target.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 from actc.dialects import stage
 from actc.dialects.base import yielded
-from actc.dialects.directives import find
-from actc.dialects.ranges import SIZES, divide
+from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import ZERO, Call, Expr, Shape, expr, product
 from actc.dialects.types import element_of
 from actc.lowering.loops.emitter import Emitter, Point, State
 from actc.lowering.loops.nests import Span
+from actc.lowering.loops.panels import PackedBlock, each_panel_width
+from actc.lowering.schedule.plan import ProductPlan
+from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS
 from actc.primitives.arithmetic import fma
 from actc.primitives.term import Term, apply, constant
 
-_PANELS_FOR_ROWS = {1: 4, 2: 2, 3: 2}
-"""Fewer rows take more panels at once, to keep enough independent sums in flight."""
 _MOST_UNROLLED_TERMS = 24
+
+Share = Callable[[Expr, Expr, int, Callable[[Span], None]], None]
+"""Has threads run an action on parts of a count, given the cost of one and the best multiple."""
 
 
 class _Run(NamedTuple):
@@ -37,20 +40,23 @@ class _Run(NamedTuple):
 
 @dataclass(frozen=True)
 class _Block:
-    """The sums that one microkernel keeps in registers, and the terms that it adds to them."""
+    """A part of the product. Each loop narrows it, until its sums fit in registers."""
 
     batch: Expr
-    first_term: Expr
-    first_panel: Expr = ZERO
-    panels: int = 1
-    first_row: Expr = ZERO
-    rows: int = 1
+    rows: Span
+    panels: Span
+    terms: Span
+    packed: PackedBlock | None = None
+    whole: _Block | None = None
+    """The block that this is a slice of. Between slices the sums wait in the scratch memory."""
 
 
 @dataclass
 class ProductLoops:
     emitter: Emitter
     op: stage.ProductOp
+    plan: ProductPlan
+    share: Share
     backwards: Expr
     """1 where the panels go last to first, to start with those that the last call left in the cache."""
     row_unit: int
@@ -58,71 +64,92 @@ class ProductLoops:
 
     def __post_init__(self) -> None:
         self.batches, self.height, self.columns, *self.depth = self.op.domain
-        self.width, self.together = (self._number_of(word) for word in ("vector", "unroll"))
-        self.panels = SIZES.ceildiv(self.columns, self.width)
-        self.block_length = SIZES.maximum(
-            SIZES.floordiv(expr(stage.PRODUCT_BLOCK), product(self.depth[1:])), 1
-        )
-
-    def _number_of(self, word: str) -> int:
-        directive = find(self.op.schedule, word)
-        assert directive and directive.size is not None
-        return directive.size.offset
+        self.width = self.plan.width
 
     def emit(self, rows: Span) -> None:
         self.emitter.builder.location = self.op.location
         if self.batches == 1:
-            return self.matrix(ZERO, rows.begin, rows.count)
+            return self.matrix(ZERO, rows)
         end = rows.begin + rows.count
+        has_whole_matrices = self.height.is_constant and self.row_unit % max(self.height.offset, 1) == 0
 
         def one_matrix(batch: Expr, _: State) -> None:
             first = Call.of("max", rows.begin - batch * self.height, ZERO)
             last = Call.of("min", end - batch * self.height, self.height)
-            self.matrix(batch, first, last - first)
+            self.matrix(batch, Span(ZERO, self.height) if has_whole_matrices else Span(first, last - first))
 
         first, last = (Call.of("floordiv", edge, self.height) for edge in (rows.begin, end + self.height - 1))
         self.emitter.loop(first, last, one_matrix)
 
-    def full_runs(self, begin: Expr, count: Expr) -> list[_Run]:
-        """The rows that microkernels take at full speed."""
-        if self.together != 6:
-            return [_Run(begin, SIZES.floordiv(count, self.together) * self.together, self.together)]
-        # Any even number of rows from 4 on is sixes and at most two fours.
-        even = SIZES.floordiv(count, 2) * 2
-        fours = SIZES.minimum(even - SIZES.floordiv(even, 3) * 3, SIZES.floordiv(even, 4)) * 4
-        sixes = SIZES.floordiv(even - fours, 6) * 6
-        return [_Run(begin, sixes, 6), _Run(begin + sixes, fours, 4)]
+    def pieces(self, span: Span, size: Expr | int | None, action: Callable[[Span], None]) -> None:
+        if size is None or SIZES.nonnegative(expr(size) - span.count):
+            return action(span)
+        self.emitter.loop(0, span.count, lambda offset, _: action(span.piece(offset, expr(size))), step=size)
 
-    def matrix(self, batch: Expr, begin: Expr, count: Expr) -> None:
-        runs = self.full_runs(begin, count)
-        done = sum((run.length for run in runs), ZERO)
-        leaves_none = self.row_unit % self.together == 0 or (self.together == 6 and self.row_unit % 4 == 0)
-        rest = ZERO if leaves_none else count - done
-        last_run = _Run(begin + done, rest, rest.offset if rest.is_constant else 1)
+    def matrix(self, batch: Expr, rows: Span) -> None:
+        def one_tile(panels: Span) -> None:
+            every_term = Span(ZERO, self.depth[0])
+            self.pieces_of_terms(every_term, lambda terms: self.block(_Block(batch, rows, panels, terms)))
 
-        def one_block(panels: Span, first_term: Expr, _: State) -> None:
-            self.across_panels(runs, panels, _Block(batch, first_term))
-            self.across_panels([last_run], panels, _Block(batch, first_term))
+        def some_panels(panels: Span) -> None:
+            self.pieces(panels, self.plan.tile_panels, one_tile)
 
-        def all_blocks(panels: Span) -> None:
-            terms = SIZES.maximum(self.depth[0], 1)
-            self.emitter.loop(0, terms, partial(one_block, panels), step=self.block_length)
+        count = SIZES.ceildiv(self.columns, self.width)
+        if not self.plan.shares_columns:
+            return some_panels(Span(ZERO, count))
+        cost = (rows.count + 4) * product(self.depth) * self.width
+        self.share(count, cost, self.plan.tile_panels or 1, some_panels)
 
-        every_panel = Span(ZERO, self.panels)
-        if not find(self.op.schedule, "tile"):
-            return all_blocks(every_panel)
-        size = expr(self._number_of("tile") // self.width)
-        self.emitter.loop(
-            0, self.panels, lambda first, _: all_blocks(every_panel.piece(first, size)), step=size
-        )
+    def pieces_of_terms(self, terms: Span, action: Callable[[Span], None]) -> None:
+        """There is one even where there are no terms, which sets the sums to zero."""
+        size = self.plan.block_length
+        if SIZES.nonnegative(size - terms.count):
+            return action(terms)
+        end = SIZES.maximum(terms.count, 1)
+        self.emitter.loop(0, end, lambda offset, _: action(terms.piece(offset, size)), step=size)
 
-    def across_panels(self, runs: list[_Run], panels: Span, block: _Block) -> None:
-        runs = [run for run in runs if run.length != 0]
-        if find(self.op.schedule, "for"):
-            for run in runs:
-                self.each_row(run, lambda row: self.each_panel([row], panels, block))
-        elif runs:
-            self.each_panel(runs, panels, block)
+    def block(self, block: _Block) -> None:
+        if self.plan.packs_blocks:
+            packed = PackedBlock(self.emitter, self.op, self.plan, block.batch, block.panels, block.terms)
+            packed.pack()
+            block = replace(block, packed=packed)
+        if self.plan.slice_terms is None:
+            return self.microkernels(block)
+
+        def one_slice(offset: Expr, _: State) -> None:
+            terms = block.terms.piece(offset, expr(self.plan.slice_terms or 1))
+            self.microkernels(replace(block, terms=terms, whole=block))
+
+        self.emitter.loop(0, SIZES.maximum(block.terms.count, 1), one_slice, step=self.plan.slice_terms)
+        self.finish_slices(block)
+
+    def runs(self, rows: Span) -> tuple[list[_Run], _Run]:
+        """The rows that microkernels take at full speed, and the rest."""
+        together, begin, count = self.plan.together, rows.begin, rows.count
+        if together == 6:  # Any even number of rows from 4 on is sixes and at most two fours.
+            even = SIZES.floordiv(count, 2) * 2
+            fours = SIZES.minimum(even - SIZES.floordiv(even, 3) * 3, SIZES.floordiv(even, 4)) * 4
+            most = SIZES.floordiv(even - fours, 6) * 6
+        else:
+            most = SIZES.floordiv(count, together) * together
+            has_fours = together > 4 and self.row_unit % together != 0 and not count.is_constant
+            fours = SIZES.floordiv(count - most, 4) * 4 if has_fours else ZERO
+        if self.row_unit % together == 0:
+            return [_Run(begin, count, together)], _Run(begin, ZERO, 1)
+        leaves_none = together in (6, 8) and self.row_unit % 4 == 0 and not count.is_constant
+        rest = ZERO if leaves_none else count - most - fours
+        last = _Run(begin + most + fours, rest, rest.offset if rest.is_constant else 1)
+        return [_Run(begin, most, together), _Run(begin + most, fours, 4)], last
+
+    def microkernels(self, block: _Block) -> None:
+        full, last = self.runs(block.rows)
+        for runs in (full, [last]):
+            runs = [run for run in runs if run.length != 0]
+            if self.plan.has_rows_outside:
+                for run in runs:
+                    self.each_row(run, lambda row: self.each_panel([row], block))
+            elif runs:
+                self.each_panel(runs, block)
 
     def each_row(self, run: _Run, action: Callable[[_Run], None]) -> None:
         """Act on the rows of each microkernel of a run."""
@@ -132,61 +159,94 @@ class ProductLoops:
 
         self.emitter.loop(run.begin, run.begin + run.length, one_step, step=run.together)
 
-    def each_panel(self, runs: list[_Run], panels: Span, block: _Block) -> None:
-        together = _PANELS_FOR_ROWS.get(runs[0].together, 1)
-        begin, end = panels.begin, panels.begin + panels.count
+    def each_panel(self, runs: list[_Run], block: _Block) -> None:
+        together = -(-self.plan.panels_for_one_row // runs[0].together)
+        begin, end = block.panels.begin, block.panels.begin + block.panels.count
         full = SIZES.minimum(end, SIZES.floordiv(self.columns, self.width)) - begin
-        grouped = begin + (SIZES.floordiv(full, together) * together if together > 1 else ZERO)
+        is_grouped = together > 1 or self.backwards != 0
+        grouped = begin + (SIZES.floordiv(full, together) * together if is_grouped else ZERO)
 
-        def some_panels(count: int, begin_plus_end: Expr, counted: Expr, _: State) -> None:
-            mirrored = begin_plus_end - count - counted
-            first_panel = self.emitter.indices.settled(counted + self.backwards * (mirrored - counted))
-            shape = replace(block, first_panel=first_panel, panels=count)
+        def some_panels(count: int, first: Expr, lanes: Expr) -> None:
+            narrowed = replace(block, panels=Span(first, expr(count)))
             for run in runs:
-                self.each_row(run, partial(self.microkernel, shape))
+                self.each_row(run, partial(self.microkernel, narrowed, lanes))
 
-        self.emitter.loop(begin, grouped, partial(some_panels, together, begin + grouped), step=together)
-        self.emitter.loop(grouped, end, partial(some_panels, 1, grouped + end))
+        def one_group(counted: Expr, _: State) -> None:
+            mirrored = begin + grouped - together - counted
+            first = self.emitter.indices.settled(counted + self.backwards * (mirrored - counted))
+            some_panels(together, first, expr(self.width))
 
-    def microkernel(self, shape: _Block, rows: _Run) -> None:
-        block = replace(shape, first_row=rows.begin, rows=rows.together)
-        emitter, target = self.emitter, self.op.target
+        self.emitter.loop(begin, grouped, one_group, step=together)
+        rest = Span(grouped, end - grouped)
+        each_panel_width(self.emitter, self.columns, self.width, rest, partial(some_panels, 1))
 
-        def one_lane(lane: Expr) -> None:
-            zero = constant(emitter.builder, 0, element_of(target.type))
-            sums = self.accumulate(block, lane, (), [zero] * (block.rows * block.panels))
-            for at, total in enumerate(sums):
-                row, panel = divmod(at, block.panels)
-                column = (block.first_panel + panel) * self.width + lane
-                address = (block.batch * self.height + block.first_row + row) * self.columns + column
-                if block.first_term != 0:
-                    total = total + emitter.load(target, address, (block.first_term - 1,), steady=False)
-                emitter.store(total, target, address)
+    def places(self, block: _Block, lane: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """The row and the column of each of a microkernel's sums."""
+        for row in range(block.rows.count.offset):
+            for panel in range(block.panels.count.offset):
+                yield block.rows.begin + row, (block.panels.begin + panel) * self.width + lane
 
-        is_full = block.panels > 1 or self.panels * self.width == self.columns
-        left = self.columns - block.first_panel * self.width
-        count = expr(self.width) if is_full else SIZES.minimum(left, self.width)
-        emitter.vector_loop(count, one_lane, lanes=self.width)
+    def address(self, block: _Block, row: Expr, column: Expr) -> Expr:
+        return (block.batch * self.height + row) * self.columns + column
+
+    def waiting(self, whole: _Block, row: Expr, column: Expr) -> Expr:
+        """Where a sum waits for the next slice."""
+        return (row - whole.rows.begin) * self.plan.sums_stride + column - whole.panels.begin * self.width
+
+    def add_to_result(self, block: _Block, row: Expr, column: Expr, total: Term) -> None:
+        address, target = self.address(block, row, column), self.op.target
+        if block.terms.begin != 0:
+            total = total + self.emitter.load(target, address, (block.terms.begin - 1,), steady=False)
+        self.emitter.store(total, target, address)
+
+    def finish_slices(self, block: _Block) -> None:
+        emitter, first = self.emitter, block.panels.begin * self.width
+
+        def one_sum(row: Expr, lane: Expr) -> None:
+            total = emitter.load(self.op.scratch, self.waiting(block, row, first + lane), steady=False)
+            self.add_to_result(block, row, first + lane, total)
+
+        count = SIZES.minimum(block.panels.count * self.width, self.columns - first)
+        end = block.rows.begin + block.rows.count
+        emitter.loop(block.rows.begin, end, lambda row, _: emitter.vector_loop(count, partial(one_sum, row)))
+
+    def microkernel(self, shape: _Block, lanes: Expr, rows: _Run) -> None:
+        block, emitter = replace(shape, rows=Span(rows.begin, expr(rows.together))), self.emitter
+
+        def whole_block(lane: Expr) -> None:
+            places = list(self.places(block, lane))
+            if block.packed:  # The result is too large for the cache.
+                for place in places:
+                    emitter.prefetch(self.op.target, self.address(block, *place))
+            zero = constant(emitter.builder, 0, element_of(self.op.target.type))
+            for place, total in zip(
+                places, self.accumulate(block, lane, (), [zero] * len(places)), strict=True
+            ):
+                self.add_to_result(block, *place, total)
+
+        def one_slice(whole: _Block, lane: Expr) -> None:
+            addresses = [self.waiting(whole, *place) for place in self.places(block, lane)]
+            is_later = (block.terms.begin - whole.terms.begin - 1,)
+            sums = [emitter.load(self.op.scratch, at, is_later, steady=False) for at in addresses]
+            for at, total in zip(addresses, self.accumulate(block, lane, (), sums), strict=True):
+                emitter.store(total, self.op.scratch, at)
+
+        body = partial(one_slice, block.whole) if block.whole else whole_block
+        emitter.vector_loop(lanes, body, lanes=self.width)
 
     def accumulate(self, block: _Block, lane: Expr, index: Shape, sums: State) -> State:
         """The sums after the terms whose first indices are `index`."""
         if len(index) == len(self.depth):
             return self.add_term(block, lane, index, sums)
-        if index:
-            first, extent = ZERO, self.depth[len(index)]
-        else:
-            length = self.block_length
-            is_even = length.is_constant and divide(self.depth[0], length)[1] == 0
-            first = block.first_term
-            extent = length if is_even else SIZES.minimum(self.depth[0] - first, length)
-        if index and extent.is_constant and extent.offset * len(sums) <= _MOST_UNROLLED_TERMS:
-            for position in range(extent.offset):
-                sums = self.accumulate(block, lane, (*index, expr(position)), sums)
+        span = Span(ZERO, self.depth[len(index)]) if index else block.terms
+        if span.count.is_constant and span.count.offset * len(sums) <= _MOST_UNROLLED_TERMS:
+            for position in range(span.count.offset):
+                sums = self.accumulate(block, lane, (*index, span.begin + position), sums)
             return sums
         return self.emitter.loop(
             0,
-            extent,
-            lambda position, inner: self.accumulate(block, lane, (*index, first + position), inner),
+            span.count,
+            lambda position, inner: self.accumulate(block, lane, (*index, span.begin + position), inner),
             sums,
         )
 
@@ -195,12 +255,17 @@ class ProductLoops:
         assert lane.atom
         # That a lane is inside its panel cancels the divisions in an address into packed panels.
         point = Point(ranges=SIZES.extended(lane.atom, expr(self.width)))
-        point = point.at({0: block.batch} | dict(enumerate(index, 3)))
-        columns = ((block.first_panel + panel) * self.width + lane for panel in range(block.panels))
-        rights = [self.emitter.value(right, point.at({2: column})) for column in columns]
+        point = point.at({0: block.batch} | dict(enumerate(index, TERMS)))
+
+        def right_at(panel: Expr) -> Term:
+            if block.packed:
+                return block.packed.load(panel, index[0], lane)
+            return self.emitter.value(right, point.at({COLUMNS: panel * self.width + lane}))
+
+        rights = [right_at(block.panels.begin + panel) for panel in range(block.panels.count.offset)]
         totals, updated = iter(sums), State()
-        for row in range(block.rows):
-            factor = self.emitter.value(left, Point(point.axes).at({1: block.first_row + row}))
+        for row in range(block.rows.count.offset):
+            factor = self.emitter.value(left, Point(point.axes).at({ROWS: block.rows.begin + row}))
             updated += [self.multiply_add(factor, other, next(totals)) for other in rights]
         return updated
 

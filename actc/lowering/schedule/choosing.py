@@ -13,30 +13,29 @@ from xdsl.dialects import func
 
 from actc.dialects import kernel, stage
 from actc.dialects.base import OpError
-from actc.dialects.directives import Directive, Schedule
+from actc.dialects.directives import Directive
 from actc.dialects.kernel import Level
 from actc.dialects.ranges import SIZES
 from actc.dialects.stage import SUM_BLOCK
 from actc.dialects.symbolic import ONE, Expr, expr, product
+from actc.dialects.vec import LONGEST_RECORD
 from actc.lowering.drivers import DriverPass, kernels_of
 from actc.lowering.machine import Machine, read_machine
 from actc.lowering.schedule.legality import LANES, checked_plan, why_not_join, why_not_owners
 from actc.lowering.schedule.plan import JOINED, Nest, Plan
-from actc.lowering.stages.facts import REDUCING_NEST_COST, Stage, run_start, stages_of
+from actc.lowering.schedule.products import ProductChoice
+from actc.lowering.stages.facts import REDUCING_NEST_COST, Stage, is_short, run_start, stages_of
 from actc.lowering.stages.rows import Axes, SharedRows, row_choices
-from actc.lowering.targets import find_target
+from actc.lowering.targets import Target, find_target
 
 _NEST_COST = 1200
 """The C compiler is slow on a longer loop."""
 _LEAST_TRANSPOSE = 1024
 _TRANSPOSE_COST = 60
+_LEAST_RECORDS = 32
 _FLOATS_IN_LINE = 16
 _OWNED_ROW = 16
 """An update of shorter rows takes no longer than finding out whose they are."""
-_PRODUCT_ROWS = 6
-"""With two registers of columns, twelve sums and their three operands fit in sixteen registers."""
-_PRODUCT_TILE = 8 * _PRODUCT_ROWS
-"""Eight microkernels use each block of a panel while it is in L1."""
 
 
 def _gains_from_joining(nest: Nest, member: Stage) -> bool:
@@ -88,16 +87,39 @@ class _Walk:
             expressions = {value for member in nest.stages for value in member.expressions}
             self.run_start = run_start(nest.domain, nest.reduced, expressions)
         self.turned_axis = self._turned_axis()
+        self.record = self._record()
+        if self.record:
+            self.turned_axis, outer = None, nest.domain[: self.record[0]]
+            self.run_start = run_start(
+                outer, 0, {value for member in nest.stages for value in member.expressions}
+            )
+
+    def _record(self) -> Axes:
+        """The short last axes that each lane had best take whole, such as a point's coordinates."""
+        nest = self.nest
+        if not self._is_plain or not is_short(nest.extent(tuple(range(self.run_start, self.rank)))):
+            return ()
+        start = self.rank
+        while start > 1 and is_short(nest.domain[start - 1]) and self._fits_record(start - 1):
+            start -= 1
+        is_long = start < self.rank and not SIZES.nonnegative(_LEAST_RECORDS - 1 - nest.domain[start - 1])
+        return tuple(range(start, self.rank)) if is_long else ()
+
+    def _fits_record(self, start: int) -> bool:
+        count = product(self.nest.domain[start:]).offset
+        return count <= LONGEST_RECORD and count * self.nest.cost <= _NEST_COST
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether its points may run in any order."""
+        kinds = stage.MapOp | stage.UpdateOp | stage.FoldOp
+        return all(isinstance(member.op, kinds) and not member.may_collide for member in self.nest.stages)
 
     def _turned_axis(self) -> int | None:
         """The axis to take four at a time, if the nest is a transpose that is worth it."""
         nest = self.nest
-        is_plain = all(
-            isinstance(member.op, stage.MapOp | stage.UpdateOp) and not member.may_collide
-            for member in nest.stages
-        )
         is_small = SIZES.nonnegative(_LEAST_TRANSPOSE - 1 - product(nest.domain))
-        if not is_plain or is_small or nest.cost > _TRANSPOSE_COST:
+        if not self._is_plain or is_small or nest.cost > _TRANSPOSE_COST:
             return None
         long = (at for at in range(self.run_start) if not SIZES.nonnegative(3 - nest.domain[at]))
         return next((at for at in long if nest.transposed_reads(at, self.rank - 1)), None)
@@ -105,10 +127,19 @@ class _Walk:
     @property
     def most_row_axes(self) -> int:
         """With more, the rows would cut through its vector loop."""
+        if self.record:
+            return self.run_start or self.record[0]
         return self.run_start if self.turned_axis is None else max(self.turned_axis, 1)
 
     def loops(self, rows: Axes, has_few_rows: bool) -> list[Directive]:
         everything = tuple(range(self.rank))
+        if self.record and len(rows) <= self.record[0]:
+            lanes = (
+                everything[max(self.run_start, len(rows)) if self.run_start else 0 : self.record[0]] or rows
+            )
+            outer = [rows, *((at,) for at in range(len(rows), lanes[0]))] if lanes[0] else []
+            unroll = Directive("unroll", self.record, self.nest.extent(self.record))
+            return [*(Directive("for", axes) for axes in outer if axes), Directive("vector", lanes), unroll]
         if rows == everything and has_few_rows and not self.nest.reduced:
             return [Directive("vector", everything, ONE)]  # A tile's rows would not fill a vector.
         if self.run_start == 0 or rows == everything:
@@ -131,14 +162,26 @@ class _Walk:
 class _Chooser:
     function: func.FuncOp
     machine: Machine
-    panel_width: int
+    target: Target
+    asked_width: int | None
 
     def __post_init__(self) -> None:
         self.nests = _form_nests(stages_of(self.function.body.block))
         self.walks = [_Walk(nest) for nest in self.nests]
         self.stages = [member for nest in self.nests for member in nest.stages]
-        self.has_product = any(member.is_product for member in self.stages)
+        self.products = {member: self.product_choice(member) for member in self.stages if member.is_product}
         self.row_count = self.choose_row_count()
+
+    def product_choice(self, member: Stage) -> ProductChoice:
+        return ProductChoice(
+            member,
+            self.machine,
+            self.target,
+            step=kernel.attribute(self.function, "step"),
+            is_alone=len(self.stages) == 1,
+            has_chunks=any(other.is_partials for other in self.stages),
+            asked_width=self.asked_width,
+        )
 
     def rows_of(self, nest: Nest) -> Axes:
         return row_choices(nest.first).get(self.row_count, ())
@@ -151,7 +194,7 @@ class _Chooser:
         if not shared.counts:  # Only a group that was written by hand has none in common.
             return ONE
         rank = max(walk.rank for walk in self.walks)
-        largest = [walk for walk in self.walks if walk.rank == rank and walk.run_start]
+        largest = [walk for walk in self.walks if walk.rank == rank and (walk.run_start or walk.record)]
         leave_lanes_whole = [
             count
             for count in shared.counts
@@ -160,8 +203,8 @@ class _Chooser:
         return leave_lanes_whole[-1] if leave_lanes_whole else shared.counts[0]
 
     def choose_tile(self) -> Expr | None:
-        if self.has_product:
-            return expr(_PRODUCT_TILE)
+        if self.products:
+            return expr(max(choice.tile() for choice in self.products.values()))
         if len(self.nests) == 1:
             return None
         # A tile of eight arrays of floats fills L1. A sum's blocks stay whole.
@@ -201,34 +244,29 @@ class _Chooser:
         row = widest.row_size(self.rows_of(widest))
         next_tile_fits = not row.is_constant or row.offset <= self.machine.l2 // 32
         take_turns = sum(nest.domain == widest.domain for nest in self.nests) > 1
-        if take_turns and next_tile_fits and not self.has_product:
+        if take_turns and next_tile_fits and not self.products:
             chosen.append(Directive("stream", size=large))
         return chosen
-
-    def product_schedule(self) -> Schedule:
-        in_loop = kernel.attribute(self.function, "step") is not None
-        return (
-            Directive("rows", (0, 1)),
-            Directive("vector", (2,), expr(self.panel_width)),
-            Directive("unroll", (1,), expr(_PRODUCT_ROWS)),
-            Directive("pack"),
-            *([Directive("alternate")] if in_loop else []),
-        )
 
     def choose(self) -> None:
         _move_together(self.nests, self.function)
         tile = self.choose_tile()
         has_few_rows = tile is not None and not (tile.is_constant and tile.offset >= kernel.SHORT_AXIS)
+        by_columns = [
+            member for member, choice in self.products.items() if choice.is_better_shared_by_columns
+        ]
+        if len(by_columns) < len(self.products):
+            by_columns = []
         for nest, walk in zip(self.nests, self.walks, strict=True):
             if nest.first.is_product:
-                nest.first.op.set(schedule=self.product_schedule())
+                nest.first.op.set(schedule=self.products[nest.first].schedule(nest.first in by_columns))
             else:
                 rows = self.rows_of(nest)
                 nest.first.op.set(schedule=(Directive("rows", rows), *walk.loops(rows, has_few_rows)))
             for member in nest.stages[1:]:
                 member.op.set(schedule=(JOINED,))
         tiling = () if tile is None else (Directive("tile", size=tile),)
-        threads = self.choose_threads(Plan(self.function, self.nests, tiling))
+        threads = [] if by_columns else self.choose_threads(Plan(self.function, self.nests, tiling))
         kernel.annotate(self.function, schedule=(*tiling, *threads, *self.choose_prefetching()))
 
 
@@ -242,8 +280,8 @@ class ChooseSchedule(DriverPass):
 
     def run(self, function: func.FuncOp) -> None:
         target = find_target(self.target or kernel.attribute(function, "target") or "avx2")
-        wanted = kernel.attribute(function, "panel") or max(4, 2 * target.lanes)
-        panel_width = next((count for count in LANES if count >= wanted), LANES[-1])
+        asked = kernel.attribute(function, "panel")
+        width = asked and next((count for count in LANES if count >= asked), LANES[-1])
         machine = read_machine()
         for outlined in kernels_of(function).values():
             if kernel.attribute(outlined, "schedule") is not None:
@@ -253,4 +291,4 @@ class ChooseSchedule(DriverPass):
                     outlined, "its stages have schedules, so it needs one too, if only #act.schedule<>"
                 )
             else:
-                _Chooser(outlined, machine, panel_width).choose()
+                _Chooser(outlined, machine, target, width).choose()

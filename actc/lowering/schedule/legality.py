@@ -17,7 +17,8 @@ from actc.dialects.directives import Directive, Schedule, find
 from actc.dialects.ranges import SIZES
 from actc.dialects.stage import SUM_BLOCK
 from actc.dialects.symbolic import Axis, Operand
-from actc.lowering.schedule.plan import Nest, Plan
+from actc.lowering.schedule.plan import SHARE_COLUMNS, Nest, Plan, ProductPlan
+from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS
 from actc.lowering.stages.facts import Access, Stage, axes_behind, ops_behind, run_start
 from actc.lowering.stages.rows import Axes, conflict, right_factor_arrays, stays_in_row
 
@@ -27,7 +28,14 @@ _MOST_UNROLLED = 16
 # For each word, how it is written: A stands for axes, and N for a number.
 _KERNEL_FORMS = {"tile": ["N"], "threads": ["N"], "owners": [""], "prefetch": ["N"], "stream": ["N"]}
 _NEST_FORMS = {"rows": ["A"], "tile": ["AN"], "for": ["A"], "vector": ["A", "AN"], "unroll": ["AN"]}
-_PRODUCT_FORMS = _NEST_FORMS | {"vector": ["AN"], "pack": [""], "alternate": [""]}
+_PRODUCT_FORMS = _NEST_FORMS | {"vector": ["AN"], "pack": ["A", ""], "threads": ["A"], "alternate": [""]}
+_PRODUCT_AXES = {
+    "tile": [(COLUMNS,), (TERMS,)],
+    "for": [(ROWS,)],
+    "unroll": [(ROWS,), (COLUMNS,)],
+    "pack": [(COLUMNS,), None],
+    "threads": [(COLUMNS,)],
+}
 
 Fault = tuple[Operation, str]
 
@@ -67,7 +75,8 @@ def _misspellings(schedule: Schedule, forms: dict[str, list[str]], plan: Plan) -
         if "A" * (axes is not None) + "N" * (size is not None) not in forms[word]:
             example = forms[word][-1].replace("A", " [i0]").replace("N", " 8")
             yield f"`{directive}` should have the form `{word}{example}`"
-        if word not in ("for", "tile") and find(schedule, word) is not directive:
+        may_repeat = word in ("for", "tile") or (word == "unroll" and forms is _PRODUCT_FORMS)
+        if not may_repeat and find(schedule, word) is not directive:
             yield f"`{word}` is given twice"
         if size is None:
             continue
@@ -130,9 +139,11 @@ def why_not_join(nest: Nest, member: Stage) -> str | None:
 def _product_reasons(nest: Nest, plan: Plan) -> Iterator[str]:
     wanted = {"rows": (0, 1), "vector": (2,), "unroll": (1,)}
     for word, axes in wanted.items():
-        if (found := find(nest.schedule, word)) is None or found.axes != axes:
+        if find(nest.schedule, word, axes) is None:
             yield f"a product needs `{word} {_named(axes)}`"
-    yield from _product_loop_reasons(nest)
+    yield from _product_loop_reasons(nest, ProductPlan(nest.first.op, plan.tile))
+    if SHARE_COLUMNS in nest.schedule and (plan.size("threads") is not None or plan.has_owners):
+        yield "threads may share a kernel's rows or a product's columns, but not both"
     if find(nest.schedule, "alternate") and kernel.attribute(plan.function, "step") is None:
         yield "`alternate` needs a kernel that a loop calls"
     written = {member.memory for member in plan.stages}
@@ -140,16 +151,23 @@ def _product_reasons(nest: Nest, plan: Plan) -> Iterator[str]:
         yield "the right factor of a product must be ready before its kernel starts"
 
 
-def _product_loop_reasons(nest: Nest) -> Iterator[str]:
-    vector, tiles = find(nest.schedule, "vector"), [loop for loop in nest.loops if loop.word == "tile"]
-    assert vector and vector.size is not None
-    if len(tiles) > 1 or any(tile.axes != (2,) for tile in tiles):
-        yield "a product may have one `tile [i2]`; the kernel's `tile` cuts its rows, and its sums stay whole"
-    for tile in tiles:
-        if tile.size is None or not tile.size.is_constant or tile.size.offset % vector.size.offset:
-            yield f"`{tile}` needs a multiple of the {vector.size} columns of a panel"
-    if any(loop.word == "for" and loop.axes != (1,) for loop in nest.loops):
-        yield "a product may have only `for [i1]`, which puts its rows outside its panels"
+def _product_loop_reasons(nest: Nest, product: ProductPlan) -> Iterator[str]:
+    for directive in nest.schedule:
+        word, axes, size = directive
+        if axes not in _PRODUCT_AXES.get(word, [axes]):
+            forms = (f"`{Directive(word, allowed)}`" for allowed in _PRODUCT_AXES[word])
+            yield f"a product may have only {' or '.join(forms)}"
+        if find(nest.schedule, word, axes) is not directive:
+            yield f"`{Directive(word, axes)}` is given twice"
+        if size is not None and not size.is_constant:
+            yield f"`{directive}` needs a plain number"
+    if (product.tile_columns or 0) % product.width:
+        yield f"`tile [i2]` needs a multiple of the {product.width} columns of a panel"
+    if product.packs_blocks and product.slice_terms:
+        yield "a product may have `pack [i2]` or `tile [i3]`, but not both"
+    if product.packs_blocks or product.slice_terms:
+        if product.tile_columns is None or len(nest.domain) > TERMS + 1:
+            yield "`pack [i2]` and `tile [i3]` need a `tile [i2]`, and one axis of terms"
 
 
 def _loop_reasons(nest: Nest) -> Iterator[str]:

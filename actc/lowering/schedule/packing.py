@@ -29,6 +29,7 @@ from actc.dialects.symbolic import ZERO, Shape, axes, by_axis, expr, linearize
 from actc.dialects.types import array_type, element_of
 from actc.lowering.drivers import DriverPass, callee_of, calls_in, kernels_of
 from actc.lowering.schedule.legality import checked_plan
+from actc.lowering.schedule.plan import PACK_WHOLE
 from actc.lowering.stages.facts import ops_behind
 from actc.lowering.stages.outlining import Outliner
 from actc.passes.rewriter import remove_unused
@@ -95,7 +96,7 @@ def _read_from_panels(product: stage.ProductOp, panels: SSAValue) -> None:
     product.body.insert_op_before(read, terminator)
     terminator.operands[1] = read.result
     remove_unused(product.body)
-    product.set(schedule=tuple(directive for directive in product.schedule if directive.word != "pack"))
+    product.set(schedule=tuple(directive for directive in product.schedule if directive != PACK_WHOLE))
 
 
 @dataclass
@@ -119,7 +120,7 @@ def _pack_kernel(function: func.FuncOp, outliner: Outliner) -> _PackedKernel | N
     body, packings = function.body.block, list[_Packing]()
     old_arguments = body.args
     for op in body.ops:
-        if isinstance(op, stage.ProductOp) and find(op.schedule, "pack"):
+        if isinstance(op, stage.ProductOp) and PACK_WHOLE in op.schedule:
             packing = _packing_stage(op)
             panels = body.insert_arg(packing.result.type, len(body.args))
             group = Block([packing, act.YieldOp.create(operands=packing.results)])

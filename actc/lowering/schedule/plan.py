@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,14 +13,21 @@ from actc.dialects import kernel, stage
 from actc.dialects.base import OpError
 from actc.dialects.directives import Directive, Schedule, find
 from actc.dialects.ranges import SIZES, divide
-from actc.dialects.symbolic import ONE, ZERO, Axis, Expr, product
-from actc.dialects.types import F32
+from actc.dialects.symbolic import ONE, ZERO, Axis, Expr, expr, product
+from actc.dialects.types import F32, F64
+from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, right_factor
 from actc.lowering.stages.facts import Stage, stages_of
 from actc.lowering.stages.rows import Axes, stays_in_row
 
 LOOP_WORDS = ("tile", "for", "vector", "unroll")
 JOINED = Directive("joined")
+PACK_WHOLE = Directive("pack")
+PACK_BLOCKS = Directive("pack", (COLUMNS,))
+SHARE_COLUMNS = Directive("threads", (COLUMNS,))
+TURNED_COLUMNS = 16
 ROW_UNIT = 4
+_SMALL_MATRIX = 32
+_FEW_MATRICES = 15
 _MOVING = 4
 """What bringing an element through the cache costs, in operations. It makes a copy worth sharing."""
 
@@ -82,11 +90,55 @@ class Nest:
             for member in self.stages
             if not isinstance(member.op, stage.FoldOp)
             for read in member.reads
-            if read.result.type == F32.type
+            if read.result.type in (F32.type, F64.type)
             and not (read.when or read.indices or self.forwarder(read))
             and read.at.stride(Axis.at(along)) == 1
             and read.at.stride(Axis.at(lanes)) not in (None, -1, 0, 1, 2)
         ]
+
+
+@dataclass
+class ProductPlan:
+    """What a product's schedule says, and how its scratch memory is laid out."""
+
+    op: stage.StageOp
+    tile_rows: Expr | None
+
+    def __post_init__(self) -> None:
+        schedule, depth = self.op.schedule, self.op.domain[TERMS:]
+        self.width = self._number("vector", COLUMNS) or 1
+        self.together = self._number("unroll", ROWS) or 1
+        self.panels_for_one_row = self._number("unroll", COLUMNS) or 1
+        self.tile_columns, self.slice_terms = self._number("tile", COLUMNS), self._number("tile", TERMS)
+        self.tile_panels = self.tile_columns and self.tile_columns // self.width
+        self.has_rows_outside = find(schedule, "for") is not None
+        self.packs_blocks, self.shares_columns = PACK_BLOCKS in schedule, SHARE_COLUMNS in schedule
+        self.block_length = SIZES.maximum(SIZES.floordiv(expr(stage.PRODUCT_BLOCK), product(depth[1:])), 1)
+        """How far a block of terms goes along their first axis."""
+        longest = min(depth[0].offset, stage.PRODUCT_BLOCK) if depth[0].is_constant else stage.PRODUCT_BLOCK
+        # One more than a multiple of four, so that the panels start in different sets of the cache.
+        self.block_terms = -(-longest // 4) * 4 + 1
+        self.packed_count = (self.tile_columns or 0) * self.block_terms
+        self.staged_stride = -(-longest // 32) * 32 + 16
+        self.sums_stride = (self.tile_columns or 0) + 16
+
+    def _number(self, word: str, at: int) -> int | None:
+        found = find(self.op.schedule, word, (at,))
+        return found.size.offset if found and found.size is not None else None
+
+    @cached_property
+    def is_turned(self) -> bool:
+        """Whether packing must transpose."""
+        right = right_factor(self.op)
+        return not right.is_contiguous_along(COLUMNS) and right.is_contiguous_along(TERMS)
+
+    @property
+    def scratch_count(self) -> Expr | None:
+        if self.packs_blocks:
+            return expr(self.packed_count + self.is_turned * TURNED_COLUMNS * self.staged_stride)
+        rows = self.op.domain[ROWS]
+        rows = rows if self.tile_rows is None else SIZES.minimum(rows, self.tile_rows)
+        return rows * self.sums_stride if self.slice_terms else None
 
 
 @dataclass(eq=False)
@@ -158,14 +210,22 @@ class Plan:
     def row_unit(self) -> int:
         """No thread, chunk or tile cuts so many rows apart. Products then need no code for odd rows."""
         products = [nest for nest in self.nests if nest.first.is_product]
-        counts = [nest.domain[1] for nest in products]
+        counts = [nest.domain[ROWS] for nest in products]
         if self.tile is not None:
             counts.append(self.tile)
         if self.chunks is not None:
             each, rest = divide(self.row_count, self.chunks)
             counts.append(each if rest == 0 else ONE)
-        are_multiples = all(count.is_constant and count.offset % ROW_UNIT == 0 for count in counts)
-        return ROW_UNIT if products and are_multiples else 1
+        if not products or not all(count.is_constant and count != 0 for count in counts):
+            return 1
+        common = math.gcd(*(count.offset for count in counts))
+        if common == counts[0].offset and self.row_count != common:
+            is_plenty = common <= _SMALL_MATRIX or not SIZES.nonnegative(
+                _FEW_MATRICES * common - self.row_count
+            )
+            if is_plenty:
+                return common  # Whole matrices of a batch.
+        return ROW_UNIT if common % ROW_UNIT == 0 else 1
 
     @property
     def tasks(self) -> Expr:

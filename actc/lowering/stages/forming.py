@@ -43,7 +43,7 @@ from actc.passes.rewriter import FunctionPass, body_ops, replace_body
 from actc.primitives.term import Term, terms
 
 _NEAR = 16
-"""A product reads its left factor in place if neighbours along the sum are at most so far apart."""
+"""A product reads its left factor in place if its rows are adjacent, or its terms at most so far apart."""
 _RECOMPUTABLE = (act.ElementwiseOp, act.ConstantOp, arr.IotaOp, arr.GatherOp)
 
 
@@ -199,9 +199,11 @@ class _StageFormer:
         shape = shape_of(left.type)
         body = self.arrays.body(shape, lambda body: [body.element(left, axes(len(shape)))])
         read = _only_read(body)
-        stride = read.at.stride(Axis.at(len(shape) - 1)) if read else None
+        along_rows, along_terms = (read and read.at.stride(Axis.at(at)) for at in (1, len(shape) - 1))
         body.drop_all_references()
-        return stride is not None and stride.is_constant and abs(stride.offset) <= _NEAR
+        if along_terms is None:
+            return False
+        return along_rows == 1 or (along_terms.is_constant and abs(along_terms.offset) <= _NEAR)
 
     def contract(self, op: arr.ContractOp) -> SSAValue:
         left, right = op.operands

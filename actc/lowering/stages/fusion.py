@@ -35,6 +35,7 @@ _LOOK_AHEAD = 3
 _LONGEST_PRODUCT_CHAIN = 3
 _LARGE_WORK = 1 << 17
 """Worth sharing among threads on any machine."""
+_LARGE_FACTOR = 1 << 16
 
 Item = SharedRows | Operation
 """A group, or an op that the driver runs itself."""
@@ -46,6 +47,12 @@ def _holds_back(small: Stage, large: Stage) -> bool:
         return False
     lesser, greater = (product(member.domain) * member.work for member in (small, large))
     return SIZES.nonnegative(greater - 8 * lesser) and not SIZES.nonnegative(_LARGE_WORK - greater)
+
+
+def _cuts_into_short_tiles(partials: Stage, other: Stage) -> bool:
+    """Whether a sum's chunks would have a product pack a large right factor for every few rows."""
+    is_large_product = other.is_product and not SIZES.nonnegative(_LARGE_FACTOR - product(other.domain[2:]))
+    return partials.is_partials and is_large_product
 
 
 def _has_domain(group: SharedRows, member: Stage) -> bool:
@@ -91,7 +98,8 @@ def _gains_from(group: SharedRows, member: Stage, in_loop: bool) -> bool:
     if member.is_product and products and not in_loop:  # In a loop, each group is a wait for all threads.
         if products >= _LONGEST_PRODUCT_CHAIN or not _continues_chain(group, member):
             return False
-    return not any(_holds_back(member, other) or _holds_back(other, member) for other in group.stages)
+    pairs = (pair for other in group.stages for pair in ((member, other), (other, member)))
+    return not any(_holds_back(*pair) or _cuts_into_short_tiles(*pair) for pair in pairs)
 
 
 class _Grouping:

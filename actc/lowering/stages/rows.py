@@ -16,7 +16,8 @@ from actc.dialects import stage
 from actc.dialects.ranges import divide
 from actc.dialects.symbolic import ONE, ZERO, Axis, Expr, Shape, axis, linearize, product
 from actc.dialects.types import count_of
-from actc.lowering.stages.facts import Access, Stage, ops_behind
+from actc.lowering.stages.factors import right_factor
+from actc.lowering.stages.facts import Access, Stage
 
 Axes = tuple[int, ...]
 
@@ -66,8 +67,7 @@ def right_factor_arrays(member: Stage) -> list[SSAValue]:
     """What a product needs whole before it starts, so that it can be packed."""
     if not member.is_product:
         return []
-    right = member.op.body.last_op.operands[1:]  # pyright: ignore[reportOptionalMemberAccess]
-    return [member.memory_of(op.array) for op in ops_behind(right) if isinstance(op, stage.ReadOp)]
+    return [member.memory_of(read.array) for read in right_factor(member.op).reads]
 
 
 def _cuts_runs(member: Stage, total: Stage) -> bool:

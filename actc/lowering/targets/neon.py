@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from actc.lowering.targets.table import Target, Template, either_sign
+from actc.lowering.targets.table import Target, Template, either_sign, shuffles
 
 _COMPARISONS = {"less": "clt", "less_equal": "cle", "equal": "ceq"}
 _LOGIC = {"and": "and", "or": "orr", "xor": "eor"}
@@ -40,12 +40,11 @@ def _width(bits: int) -> dict[str, Template]:
             }
         )
     table |= {f"{op}.{f}": f"v{word}q_{f}({{0}})" for op, word in _UNARY.items()}
-    if bits == 32:
-        table |= {
-            "load_quads.f32": "vld1q_f32({0})",
-            "zip_low.f32": "vzip1q_f32({0}, {1})",
-            "zip_high.f32": "vzip2q_f32({0}, {1})",
-        }
+    table |= {
+        f"load_quads.{f}": f"vld1q_{f}({{0}})",
+        f"zip_low.{f}": f"vzip1q_{f}({{0}}, {{1}})",
+        f"zip_high.{f}": f"vzip2q_{f}({{0}}, {{1}})",
+    }
     table |= {f"{op}.{m}": f"v{word}q_{u}({{0}}, {{1}})" for op, word in _LOGIC.items()}
     table |= either_sign({f"{op}.{i}": f"v{word}q_{s}({{0}}, {{1}})" for op, word in _LOGIC.items()})
     table |= either_sign(
@@ -88,4 +87,6 @@ _TABLE: dict[str, Template] = {
     "cast.m64.m32": "vmovn_high_u64(vmovn_u64({0}), {1})",
 }
 
-NEON = Target("neon", 4, _REGISTERS, _TABLE, header="arm_neon.h", features=("ASIMD",))
+NEON = Target(
+    "neon", 4, _REGISTERS, _TABLE, shuffles(16), header="arm_neon.h", features=("ASIMD",), register_count=32
+)

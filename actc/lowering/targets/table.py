@@ -28,10 +28,23 @@ class Target:
     """As `-m` flags and `target` attributes spell them."""
     features: tuple[str, ...] = ()
     """As NumPy's CPU detection spells them."""
+    register_count: int = 16
 
     @property
     def flags(self) -> tuple[str, ...]:
         return tuple(f"-m{extension}" for extension in self.extensions)
+
+
+def shuffles(register_bytes: int) -> dict[str, str]:
+    """Helpers that take any lanes from two registers. The C compiler finds the instructions."""
+    text = """\
+typedef int{bits}_t actc_lanes{bits} __attribute__((vector_size({size})));
+#ifdef __clang__
+#define actc_shuffle{bits}(a, b, ...) __builtin_shufflevector((actc_lanes{bits})(a), (actc_lanes{bits})(b), __VA_ARGS__)
+#else
+#define actc_shuffle{bits}(a, b, ...) __builtin_shuffle((actc_lanes{bits})(a), (actc_lanes{bits})(b), (actc_lanes{bits}){{__VA_ARGS__}})
+#endif"""
+    return {f"actc_shuffle{bits}": text.format(bits=bits, size=register_bytes) for bits in (32, 64)}
 
 
 def either_sign(table: dict[str, Template]) -> dict[str, Template]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from actc.lowering.targets.table import Target, Template, either_sign
+from actc.lowering.targets.table import Target, Template, either_sign, shuffles
 
 _FLOATS = {"f32": "ps", "f64": "pd"}
 _PREDICATES = {"less": "LT_OQ", "less_equal": "LE_OQ", "equal": "EQ_OQ", "not_equal": "NEQ_UQ"}
@@ -27,6 +27,8 @@ def _common(bits: int) -> dict[str, Template]:
         rounder = "roundscale" if bits == 512 else "round"
         table |= {f"{op}.{name}": f"{mm}_{rounder}_{p}({{0}}, {mode})" for op, mode in _ROUNDINGS.items()}
         table[f"sqrt.{name}"] = f"{mm}_sqrt_{p}({{0}})"
+        table[f"zip_low.{name}"] = f"{mm}_unpacklo_{p}({{0}}, {{1}})"
+        table[f"zip_high.{name}"] = f"{mm}_unpackhi_{p}({{0}}, {{1}})"
         table[f"splat.{name}"] = f"{mm}_set1_{p}({{0}})"
         table[f"pack.{name}"] = f"{mm}_set_{p}({{1}})"
         table[f"load.{name}"] = f"{mm}_loadu_{p}({{0}})"
@@ -63,8 +65,6 @@ def _common(bits: int) -> dict[str, Template]:
             "swap_2.f32": f"{mm}_shuffle_ps({{0}}, {{0}}, 0x4e)",
             "swap_1.f32": f"{mm}_shuffle_ps({{0}}, {{0}}, 0xb1)",
             "swap_1.f64": f"{mm}_shuffle_pd({{0}}, {{0}}, {0x55 >> (8 - bits // 64):#x})",
-            "zip_low.f32": f"{mm}_unpacklo_ps({{0}}, {{1}})",
-            "zip_high.f32": f"{mm}_unpackhi_ps({{0}}, {{1}})",
             "cast.i32.f32": f"{mm}_cvtepi32_ps({{0}})",
             "cast.f32.i32": f"{mm}_cvttps_epi32({{0}})",
         }
@@ -131,6 +131,7 @@ def _sse4() -> Target:
         "cast.i64.i32": narrow,
         "cast.m64.m32": narrow,
         "load_quads.f32": "_mm_loadu_ps({0})",
+        "load_quads.f64": "_mm_loadu_pd({0})",
         "fma.f32": "actc_fma({0}, {1}, {2})",
     }
     fma = """\
@@ -143,7 +144,14 @@ static inline __m128 actc_fma(__m128 a, __m128 b, __m128 c) {
 }"""
     table = _common(128) | _full_masks(128) | table
     return Target(
-        "sse4", 4, _registers(128), table, {"actc_fma": fma}, "nmmintrin.h", ("sse4.2",), ("SSE42",)
+        "sse4",
+        4,
+        _registers(128),
+        table,
+        {"actc_fma": fma} | shuffles(16),
+        "nmmintrin.h",
+        ("sse4.2",),
+        ("SSE42",),
     )
 
 
@@ -178,8 +186,7 @@ def _avx2() -> Target:
         "load.i8": f"_mm256_cvtepi8_epi32({load64})",
         "store.ui16": f"_mm_storeu_si128((__m128i *)({{0}}), {halves % ('{1}', '{1}')})",
         "store.ui8": f"_mm_storel_epi64((__m128i *)({{0}}), _mm_packus_epi16({halves % ('{1}', '{1}')}, _mm_setzero_si128()))",
-        "load_every_other.f32": f"_mm256_castpd_ps({in_order})"
-        % ("_mm256_loadu_ps({0})", "_mm256_loadu_ps({0} + 7)", "0xd8"),
+        "load_quads.f64": "_mm256_set_m128d(_mm_loadu_pd({0} + {1}), _mm_loadu_pd({0}))",
         "load_quads.f32": "_mm256_set_m128(_mm_loadu_ps({0} + {1}), _mm_loadu_ps({0}))",
         "swap_4.f32": "_mm256_permute2f128_ps({0}, {0}, 1)",
         "swap_2.f64": "_mm256_permute2f128_pd({0}, {0}, 1)",
@@ -215,7 +222,7 @@ static inline void actc_store_{p}({"float" if p == "ps" else "double"} *to, __m2
         8,
         _registers(256),
         table,
-        helpers,
+        helpers | shuffles(32),
         "immintrin.h",
         ("avx2", "fma", "f16c"),
         ("AVX2", "FMA3", "F16C"),
@@ -226,12 +233,15 @@ def _avx512() -> Target:
     integers = ("_mm512_castsi512_si256({0})", "_mm512_extracti64x4_epi64({0}, 1)")
     floats = ("_mm512_castps512_ps256({0})", "_mm512_extractf32x8_ps({0}, 1)")
     load256 = "_mm256_loadu_si256((const __m256i *)({0}))"
-    low, high = (
-        f"_mm256_set_m128(_mm_loadu_ps({{0}} + {k + 1} * {{1}}), _mm_loadu_ps({{0}} + {k} * {{1}}))"
-        for k in (0, 2)
-    )
+    load128 = "_mm_loadu_si128((const __m128i *)({0}))"
+    join = "_mm512_inserti64x4(_mm512_castsi256_si512(%s), %s, 1)"
     table: dict[str, Template] = {
-        "load_quads.f32": f"_mm512_insertf32x8(_mm512_castps256_ps512({low}), {high}, 1)",
+        "cast.i32.f64": _widen("_mm512_cvtepi32_pd", *integers),
+        "cast.f64.i32": join % ("_mm512_cvttpd_epi32({0})", "_mm512_cvttpd_epi32({1})"),
+        "cast.i64.i32": join % ("_mm512_cvtepi64_epi32({0})", "_mm512_cvtepi64_epi32({1})"),
+        "cast.ui32.i64": _widen("_mm512_cvtepu32_epi64", *integers),
+        "cast.i64.f64": "_mm512_cvtepi64_pd({0})",
+        "cast.f64.i64": "_mm512_cvttpd_epi64({0})",
         "swap_8.f32": "_mm512_shuffle_f32x4({0}, {0}, 0x4e)",
         "swap_4.f32": "_mm512_shuffle_f32x4({0}, {0}, 0xb1)",
         "swap_4.f64": "_mm512_shuffle_f64x2({0}, {0}, 0x4e)",
@@ -244,14 +254,23 @@ def _avx512() -> Target:
         "cast.m64.m32": "_mm512_kunpackb({1}, {0})",
         "cast.f16.f32": "_mm512_cvtph_ps(_mm512_cvtepi32_epi16({0}))",
         "cast.f32.f16": "_mm512_cvtepu16_epi32(_mm512_cvtps_ph({0}, 8))",
-        "load.ui16": f"_mm512_cvtepu16_epi32({load256})",
-        "load.ui8": "_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)({0})))",
-        "store.ui16": "_mm256_storeu_si256((__m256i *)({0}), _mm512_cvtepi32_epi16({1}))",
         "larger.i64": "_mm512_max_epi64({0}, {1})",
         "smaller.i64": "_mm512_min_epi64({0}, {1})",
         "multiply.i64": "_mm512_mullo_epi64({0}, {1})",
     }
+    for bits, load, narrow in ((8, load128, "128"), (16, load256, "256")):
+        masked = f"_mm512_castsi512_si{narrow}(_mm512_maskz_loadu_epi{bits}({{1}}, {{0}}))"
+        store = f"_mm{'256' * (bits == 16)}_storeu_si{narrow}((__m{narrow}i *)({{0}}), _mm512_cvtepi32_epi{bits}({{1}}))"
+        for name, sign in ((f"i{bits}", "i"), (f"ui{bits}", "u")):
+            table[f"load.{name}"] = f"_mm512_cvtep{sign}{bits}_epi32({load})"
+            table[f"load_masked.{name}"] = f"_mm512_cvtep{sign}{bits}_epi32({masked})"
+            table[f"store.{name}"] = store
+            table[f"store_masked.{name}"] = f"_mm512_mask_cvtepi32_storeu_epi{bits}({{0}}, {{1}}, {{2}})"
     for (name, p), width in zip(_FLOATS.items(), (32, 64), strict=True):
+        quads = "_mm512_castps128_ps512(_mm_loadu_ps((const float *)({0})))"
+        for at in (1, 2, 3):
+            quads = f"_mm512_insertf32x4({quads}, _mm_loadu_ps((const float *)({{0}} + {at} * {{1}})), {at})"
+        table[f"load_quads.{name}"] = quads if p == "ps" else f"_mm512_castps_pd({quads})"
         i, mask, type = f"i{width}", f"m{width}", f"__mmask{512 // width}"
         table |= {
             f"{op}.{name}": f"_mm512_cmp_{p}_mask({{0}}, {{1}}, _CMP_{c})" for op, c in _PREDICATES.items()
@@ -266,6 +285,8 @@ def _avx512() -> Target:
                 f"equal.{i}": equal,
                 f"not_equal.{i}": f"({type})~{equal}",
                 f"select.{i}": f"_mm512_mask_blend_epi{width}({{0}}, {{2}}, {{1}})",
+                f"load_masked.{i}": f"_mm512_maskz_loadu_epi{width}({{1}}, {{0}})",
+                f"store_masked.{i}": f"_mm512_mask_storeu_epi{width}({{0}}, {{1}}, {{2}})",
             }
         )
         table |= {
@@ -286,10 +307,11 @@ def _avx512() -> Target:
         16,
         registers,
         _common(512) | table,
-        {},
+        shuffles(64),
         "immintrin.h",
         extensions,
         ("AVX512F", "AVX512DQ", "AVX512BW"),
+        register_count=32,
     )
 
 

@@ -35,7 +35,7 @@ def _only_accumulates(loop: scf.ForOp) -> bool:
 
 def _has_several_results(loop: scf.ForOp) -> bool:
     ops = body_ops(loop.body.block)
-    stores = sum(isinstance(op, vec.StoreOp) for op in ops)
+    stores = sum(isinstance(op, vec.WriteOp) for op in ops)
     return stores > 1 and len(ops) in _CROWDED_BODIES and not any(op.regions for op in ops)
 
 

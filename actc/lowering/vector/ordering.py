@@ -15,7 +15,7 @@ from actc.passes.rewriter import ancestors, body_ops, has_effect, inputs_of
 
 def finish_short_chains_first(body: Block) -> None:
     ops = body_ops(body)
-    stores = [op for op in ops if isinstance(op, vec.StoreOp)]
+    stores = [op for op in ops if isinstance(op, vec.WriteOp)]
     if len(stores) < 2:
         return
     early = ops[: ops.index(stores[0])]

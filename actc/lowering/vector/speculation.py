@@ -48,7 +48,7 @@ class Speculation:
     @staticmethod
     def of(loop: vec.LoopOp) -> Speculation | None:
         ops = list(loop.body.ops)
-        stores = (at for at, op in enumerate(ops) if any(isinstance(o, vec.StoreOp) for o in op.walk()))
+        stores = (at for at, op in enumerate(ops) if any(isinstance(o, vec.WriteOp) for o in op.walk()))
         first = next(stores, len(ops) - 1)
         early = dict.fromkeys(inner for op in ops[:first] for inner in op.walk())
         scales = (op for op in early if isinstance(op, act.ElementwiseOp) and op.primitive == "scale")

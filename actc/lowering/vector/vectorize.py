@@ -133,7 +133,7 @@ class _Lanes(_Expanding):
                 self.builder.add(vec.PrefetchOp, values_of([memory, self.mask, *operands]), at=at)
 
     def access(self, op: vec.AccessOp) -> None:
-        stored = [self.term(op.operands[0])] if isinstance(op, vec.StoreOp) else []
+        stored = [self.term(value) for value in op.stored] if isinstance(op, vec.WriteOp) else []
         buffer, own_mask, *indices = op.operands[len(stored) :]
         memory, mask, address = self.term(buffer), self.term(own_mask), self.expression(op.at, indices)
         stride = self.stride(address)
@@ -145,10 +145,9 @@ class _Lanes(_Expanding):
                 address.split(_LANE)[1], ONE if uniform else stride
             )
         rest = values_of([memory, mask if uniform else mask & self.mask, *operands])
-        if isinstance(op, vec.StoreOp):
-            self.builder.add(
-                vec.StoreOp, [_splat(stored[0], self.lanes).value, *rest], at=at, stride=stride, kind=op.kind
-            )
+        if stored:
+            properties = op.properties | op.encode(at=at, stride=stride)
+            self.builder.insert(type(op), [*values_of(self.widened(stored)), *rest], (), properties)
         else:
             types = op.result_types if uniform else self.vector(memory.element) * len(op.results)
             loaded = self.builder.add(type(op), rest, types, at=at, stride=stride)
@@ -193,7 +192,7 @@ def _interleaving(op: vec.LoopOp, registers: int | None) -> int:
     if any(isinstance(inner, act.RareOp) for inner in ops):
         return 2 if length < 100 else 1
     wanted = 4 if length <= 80 else 2 if length <= 160 else 1
-    crowded = length > 12 and sum(isinstance(inner, vec.StoreOp) for inner in ops) > 1
+    crowded = length > 12 and sum(isinstance(inner, vec.WriteOp) for inner in ops) > 1
     if wanted == 4 and crowded and (registers is None or registers >= 32):
         return 3  # With several results alive, four of each do not fit in sixteen registers.
     return wanted if registers is None else min(wanted, 1 << max(registers // 2, 1).bit_length() - 1)
@@ -225,6 +224,8 @@ class _Vectorizer(_Expanding):
                 main = tail = main // 2  # The lanes left out would hold only the neutral value.
         elif op.lanes:
             main = tail = max(op.lanes, self.register)
+            if count:  # No more registers than it fills.
+                main = tail = min(main, -(-count // self.register) * self.register)
         else:
             main, tail = self.register * _interleaving(op, count and count // self.register), self.register
         totals = [

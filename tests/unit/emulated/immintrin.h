@@ -9,6 +9,7 @@
 #include <simde/x86/avx512.h>
 
 typedef union { simde__m512 ps; simde__m512d pd; simde__m512i si; __m256 half_ps[2]; __m256i half_si[2];
+                __m128i quarter_si[4];
                 float f[16]; double d[8]; int32_t i[16]; uint32_t u[16]; int64_t l[8]; uint64_t ul[8]; uint16_t h[32]; uint8_t b[64]; } lanes;
 #define __m512 simde__m512
 #define __m512d simde__m512d
@@ -68,4 +69,39 @@ typedef union { simde__m512 ps; simde__m512d pd; simde__m512i si; __m256 half_ps
 #define _mm512_maskz_loadu_pd(mask, from) MAP(0, pd, 8, r.d[k] = (mask) >> k & 1 ? (from)[k] : 0)
 #undef _mm512_mask_storeu_pd
 #define _mm512_mask_storeu_pd(to, mask, x) (void)MAP(x, i[0], 8, if ((mask) >> k & 1) (to)[k] = a.d[k])
+#undef _mm512_cvtepi32_pd
+#define _mm512_cvtepi32_pd(x) MAP(x, pd, 8, r.d[k] = a.i[k])
+#undef _mm512_cvttpd_epi32
+#define _mm512_cvttpd_epi32(x) MAP(x, half_si[0], 8, r.i[k] = _mm_cvttsd_si32(_mm_set_sd(a.d[k])))
+#undef _mm512_cvtepi64_pd
+#define _mm512_cvtepi64_pd(x) MAP(x, pd, 8, r.d[k] = (double)a.l[k])
+#undef _mm512_cvttpd_epi64
+#define _mm512_cvttpd_epi64(x) MAP(x, si, 8, r.l[k] = _mm_cvttsd_si64(_mm_set_sd(a.d[k])))
+#undef _mm512_cvtepi64_epi32
+#define _mm512_cvtepi64_epi32(x) MAP(x, half_si[0], 8, r.u[k] = (uint32_t)a.l[k])
+#undef _mm512_cvtepu32_epi64
+#define _mm512_cvtepu32_epi64(x) MAP(x, si, 8, r.l[k] = a.u[k])
+#undef _mm512_cvtepi16_epi32
+#define _mm512_cvtepi16_epi32(x) MAP(x, si, 16, r.i[k] = (int16_t)a.h[k])
+#undef _mm512_cvtepi8_epi32
+#define _mm512_cvtepi8_epi32(x) MAP(x, si, 16, r.i[k] = (int8_t)a.b[k])
+#undef _mm512_cvtepi32_epi8
+#define _mm512_cvtepi32_epi8(x) MAP(x, quarter_si[0], 16, r.b[k] = (uint8_t)a.i[k])
+#undef _mm512_maskz_loadu_epi8
+#define _mm512_maskz_loadu_epi8(mask, from) MAP(0, si, 16, r.b[k] = (mask) >> k & 1 ? (uint8_t)(from)[k] : 0)
+#undef _mm512_maskz_loadu_epi16
+#define _mm512_maskz_loadu_epi16(mask, from) MAP(0, si, 16, r.h[k] = (mask) >> k & 1 ? (uint16_t)(from)[k] : 0)
+#undef _mm512_maskz_loadu_epi32
+#define _mm512_maskz_loadu_epi32(mask, from) MAP(0, si, 16, r.u[k] = (mask) >> k & 1 ? (uint32_t)(from)[k] : 0)
+#undef _mm512_maskz_loadu_epi64
+#define _mm512_maskz_loadu_epi64(mask, from) MAP(0, si, 8, r.ul[k] = (mask) >> k & 1 ? (uint64_t)(from)[k] : 0)
+#define STORE(to, mask, x, field, count) (void)MAP(x, i[0], count, if ((mask) >> k & 1) (to)[k] = a.field[k])
+#undef _mm512_mask_cvtepi32_storeu_epi8
+#define _mm512_mask_cvtepi32_storeu_epi8(to, mask, x) STORE(to, mask, x, i, 16)
+#undef _mm512_mask_cvtepi32_storeu_epi16
+#define _mm512_mask_cvtepi32_storeu_epi16(to, mask, x) STORE(to, mask, x, i, 16)
+#undef _mm512_mask_storeu_epi32
+#define _mm512_mask_storeu_epi32(to, mask, x) STORE(to, mask, x, i, 16)
+#undef _mm512_mask_storeu_epi64
+#define _mm512_mask_storeu_epi64(to, mask, x) STORE(to, mask, x, l, 8)
 #endif

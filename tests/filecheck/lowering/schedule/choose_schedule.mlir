@@ -33,11 +33,12 @@ func.func @transpose(%x: !arr.array<f32[512, 512]>) -> !arr.array<f32[512, 512]>
 
 // -----
 
-// A product takes six rows by two registers, and packs its right factor.
-// CHECK: stage.product {{.*}} schedule(rows [i0, i1], vector [i2] 16, unroll [i1] 6, pack)
-func.func @product(%a: !arr.array<f32[1, m, 64]>, %b: !arr.array<f32[1, 64, 32]>) -> !arr.array<f32[1, m, 32]> {
-  %c = arr.contract %a, %b : !arr.array<f32[1, m, 32]>
-  func.return %c : !arr.array<f32[1, m, 32]>
+// Each lane takes a whole point, since three coordinates would not fill a vector.
+// CHECK: stage.map domain(n, 3) schedule(rows [i0], vector [i0], unroll [i1] 3)
+func.func @points(%p: !arr.array<f32[n, 3]>, %s: !arr.array<f32[3]>) -> !arr.array<f32[n, 3]> {
+  %spread = arr.gather %s map([i1]) : !arr.array<f32[n, 3]>
+  %y = act.multiply %p, %spread : !arr.array<f32[n, 3]>
+  func.return %y : !arr.array<f32[n, 3]>
 }
 
 // -----

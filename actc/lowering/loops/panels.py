@@ -1,0 +1,115 @@
+"""`pack [i2]`: copies a block of a product's right factor into panels, in one thread's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from actc.dialects import stage
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import ZERO, Expr, expr
+from actc.lowering.loops.emitter import Emitter, Point, State
+from actc.lowering.loops.nests import Span
+from actc.lowering.schedule.plan import TURNED_COLUMNS, ProductPlan
+from actc.lowering.stages.factors import COLUMNS, TERMS, right_factor
+from actc.primitives.term import Term
+
+
+def each_panel_width(
+    emitter: Emitter, columns: Expr, width: int, panels: Span, action: Callable[[Expr, Expr], None]
+) -> None:
+    """Act on each panel and its number of columns. If that is known for the last one, it gets its own code."""
+    end, full = panels.begin + panels.count, SIZES.floordiv(columns, width)
+    if not columns.is_constant:
+        emitter.loop(panels.begin, end, lambda at, _: action(at, SIZES.minimum(columns - at * width, width)))
+        return
+    if full != 0:
+        emitter.loop(panels.begin, SIZES.minimum(end, full), lambda at, _: action(at, expr(width)))
+    if (rest := columns - full * width) != 0:
+        emitter.loop(SIZES.maximum(full, panels.begin), end, lambda _, __: action(full, rest))
+
+
+@dataclass
+class PackedBlock:
+    """Some panels of one matrix, for some terms."""
+
+    emitter: Emitter
+    op: stage.ProductOp
+    plan: ProductPlan
+    batch: Expr
+    panels: Span
+    terms: Span
+
+    def address(self, panel: Expr, term: Expr, lane: Expr) -> Expr:
+        """`term` counts from the block's first."""
+        return ((panel - self.panels.begin) * self.plan.block_terms + term) * self.plan.width + lane
+
+    def load(self, panel: Expr, term: Expr, lane: Expr) -> Term:
+        address = self.address(panel, term - self.terms.begin, lane)
+        return self.emitter.load(self.op.scratch, address, steady=False)
+
+    def element(self, column: Expr, term: Expr) -> Term:
+        point = Point().at({0: self.batch, COLUMNS: column, TERMS: self.terms.begin + term})
+        return self.emitter.value(right_factor(self.op).value, point)
+
+    def pack(self) -> None:
+        if self.plan.is_turned:
+            self.each_panel(self.turn_panel)
+        else:
+            self.emitter.loop(0, self.terms.count, self.copy_term)
+
+    def each_panel(self, action: Callable[[Expr, Expr], None]) -> None:
+        each_panel_width(self.emitter, self.op.domain[COLUMNS], self.plan.width, self.panels, action)
+
+    def copy_term(self, term: Expr, _: State) -> None:
+        emitter, width = self.emitter, self.plan.width
+
+        def one_panel(panel: Expr, count: Expr) -> None:
+            def one_lane(lane: Expr) -> None:
+                value = self.element(panel * width + lane, term)
+                emitter.store(value, self.op.scratch, self.address(panel, term, lane))
+
+            emitter.vector_loop(count, one_lane, lanes=width)
+
+        self.each_panel(one_panel)
+
+    def turn_panel(self, panel: Expr, count: Expr) -> None:
+        """A few columns at a time are computed along the terms, in whole vectors, and then transposed."""
+        group = min(TURNED_COLUMNS, self.plan.width)
+
+        def one_group(first: Expr, _: State) -> None:
+            columns = Span(ZERO, count).piece(first, expr(group))
+            self.stage_columns(Span(panel * self.plan.width + first, columns.count))
+            self.transpose(panel, first, group)
+
+        self.emitter.loop(0, count, one_group, step=group)
+
+    def staged(self, column: Expr, term: Expr) -> Expr:
+        return self.plan.packed_count + column * self.plan.staged_stride + term
+
+    def stage_columns(self, columns: Span) -> None:
+        def one_column(column: Expr, _: State) -> None:
+            def one_lane(term: Expr) -> None:
+                value = self.element(columns.begin + column, term)
+                self.emitter.store(value, self.op.scratch, self.staged(column, term))
+
+            self.emitter.vector_loop(self.terms.count, one_lane)
+
+        self.emitter.loop(0, columns.count, one_column)
+
+    def transpose(self, panel: Expr, first: Expr, group: int) -> None:
+        """It moves whole groups and fours. What lies past the block's edges is never used."""
+        emitter = self.emitter
+
+        def four_terms(lane: Expr, term: Expr) -> None:
+            values = [
+                emitter.load(self.op.scratch, self.staged(lane, term + at), steady=False) for at in range(4)
+            ]
+            for at, value in enumerate(values):
+                emitter.store(value, self.op.scratch, self.address(panel, term + at, first + lane))
+
+        emitter.vector_loop(
+            expr(group),
+            lambda lane: emitter.loop(0, self.terms.count, lambda term, _: four_terms(lane, term), step=4),
+            lanes=group,
+        )

@@ -1,0 +1,173 @@
+"""The schedule of a matrix product: its microkernel, and how its right factor comes through the caches.
+
+A microkernel keeps some rows of one *panel* of columns in registers. It takes the left factor from
+wherever that lies, an element at a time, and the right factor a vector at a time. So what there is to
+choose is how those vectors come to be contiguous and near.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from actc.dialects.directives import Directive, Schedule
+from actc.dialects.ranges import SIZES
+from actc.dialects.stage import PRODUCT_BLOCK
+from actc.dialects.symbolic import Expr, expr, product
+from actc.lowering.machine import Machine
+from actc.lowering.schedule.plan import PACK_BLOCKS, PACK_WHOLE, SHARE_COLUMNS
+from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, right_factor
+from actc.lowering.stages.facts import Stage
+from actc.lowering.targets import Target
+
+_SUMS_IN_FLIGHT = 8
+"""Two ports, each with a latency of four cycles."""
+_TILE_UNIT = 24
+"""Whole microkernels of four, six or eight rows."""
+_CACHED_TILE = 2 * _TILE_UNIT
+_ROWS_FOR_A_PACK = 20 * _TILE_UNIT
+"""Packing a vector from memory takes as long as its products with some twenty rows."""
+_FEW_ROWS = 16
+_SLICE = 8
+"""So many rows of the right factor are read side by side, which the prefetchers can follow."""
+
+
+class _Source(Enum):
+    IN_PLACE = auto()
+    IN_SLICES = auto()
+    PACKED_WHOLE = auto()
+    PACKED_BLOCKS = auto()
+
+
+def _at_most(size: Expr, limit: int) -> bool:
+    return size.is_constant and size.offset <= limit
+
+
+def _round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+@dataclass
+class ProductChoice:
+    member: Stage
+    machine: Machine
+    target: Target
+    step: str | None
+    """Of the loop that calls the kernel."""
+    is_alone: bool
+    """Whether the kernel has no other stages."""
+    has_chunks: bool
+    asked_width: int | None
+
+    def __post_init__(self) -> None:
+        self.batches, self.rows, self.columns, *self.depth = self.member.domain
+        self.size, self.right = self.member.element.size, right_factor(self.member.op)
+        self.right_bytes = self.columns * product(self.depth) * self.size
+        self.width = self.asked_width or self.panel_width()
+        self.source = self.choose_source()
+
+    def registers_for(self, columns: int) -> int:
+        return -(-columns // max(self.target.lanes * 4 // self.size, 1))
+
+    def panel_width(self) -> int:
+        """Three quarters of the registers hold six rows of sums. The rest hold the factors."""
+        registers = self.target.register_count // 8
+        width = max(registers * self.target.lanes * 4 // self.size, self.target.lanes, 4)
+        while width > max(self.target.lanes, 4) and _at_most(self.columns, width // 2):
+            width //= 2
+        return width
+
+    @property
+    def panel_registers(self) -> int:
+        return self.registers_for(self.columns.offset if _at_most(self.columns, self.width) else self.width)
+
+    def microkernel_rows(self) -> int:
+        most = 8 if 8 * self.panel_registers <= self.target.register_count * 3 // 4 else 6
+        return self.rows.offset if _at_most(self.rows, most) and self.rows != 0 else most
+
+    @property
+    def fits_l2(self) -> bool:
+        return _at_most(self.right_bytes, self.machine.l2 // 2)
+
+    @property
+    def cached_rows(self) -> int:
+        """The rows of the left factor and the result that stay in L2 while other stages use them."""
+        row = (self.columns + product(self.depth)) * self.size
+        return (
+            max(self.machine.l2 // 4 // max(row.offset, 1), _CACHED_TILE) if row.is_constant else _CACHED_TILE
+        )
+
+    def choose_source(self) -> _Source:
+        if self.step is not None and not self.right.uses_size(self.step):
+            return _Source.PACKED_WHOLE  # Once, for all steps of the loop.
+        if self.right.is_contiguous_along(COLUMNS):
+            if _at_most(self.right_bytes, self.machine.l1 // 2) and _at_most(self.rows, 4 * _FEW_ROWS):
+                return _Source.IN_PLACE
+            if _at_most(self.rows, _FEW_ROWS):  # Too few to pay for a copy.
+                is_near = _at_most(self.columns, 2 * self.width) or len(self.depth) > 1
+                return _Source.IN_PLACE if is_near else _Source.IN_SLICES
+        if len(self.depth) > 1:
+            return _Source.PACKED_WHOLE
+        has_short_tiles = self.has_chunks or not (self.is_alone or _at_most(self.rows, self.cached_rows))
+        if self.has_chunks or (has_short_tiles and self.fits_l2):
+            return _Source.PACKED_WHOLE  # Each of many tiles would pack the same again.
+        return _Source.PACKED_BLOCKS
+
+    def tile(self) -> int:
+        """The rows that it would best take at a time: whole matrices, or even shares of one."""
+        most = _ROWS_FOR_A_PACK if self.source is _Source.PACKED_BLOCKS else _CACHED_TILE
+        most *= 2 if self.is_alone else 1
+        if not self.rows.is_constant or self.rows == 0:
+            return most
+        rows = self.rows.offset
+        if rows <= most:
+            return rows * max(_CACHED_TILE // rows, 1)
+        if self.source is not _Source.PACKED_BLOCKS:
+            return most
+        return _round_up(-(-rows // -(-rows // most)), _TILE_UNIT)
+
+    def tile_columns(self) -> int:
+        if self.source is _Source.IN_SLICES:  # Their sums stay in L1.
+            most = self.machine.l1 // 2 // (self.rows.offset * self.size or 1)
+            most = max(most, 2048 // self.size)
+        elif _at_most(self.rows, _FEW_ROWS) and self.right.is_contiguous_along(TERMS):
+            most = self.width  # The next block continues the same rows of memory.
+        else:  # A block stays in L2.
+            terms = self.depth[0].offset if _at_most(self.depth[0], PRODUCT_BLOCK) else PRODUCT_BLOCK
+            most = self.machine.l2 // 2 // (max(terms, 1) * self.size)
+        most = max(most // self.width, 1) * self.width
+        if not self.columns.is_constant or self.columns == 0:
+            return most
+        return _round_up(-(-self.columns.offset // -(-self.columns.offset // most)), self.width)
+
+    @property
+    def is_better_shared_by_columns(self) -> bool:
+        """Threads that shared these few rows would each bring the whole right factor through the cache."""
+        is_quick = SIZES.nonnegative(self.machine.thread_cost - self.right_bytes)
+        has_columns = not _at_most(self.columns, 4 * self.width - 1)
+        has_few_rows = _at_most(self.batches * self.rows, _ROWS_FOR_A_PACK // 2) and self.batches == 1
+        return has_few_rows and has_columns and not is_quick and self.source is not _Source.PACKED_WHOLE
+
+    def schedule(self, shares_columns: bool) -> Schedule:
+        loops: list[Directive] = []
+        if self.source in (_Source.IN_SLICES, _Source.PACKED_BLOCKS):
+            loops.append(Directive("tile", (COLUMNS,), expr(self.tile_columns())))
+        if self.source is _Source.IN_SLICES:
+            loops.append(Directive("tile", (TERMS,), expr(_SLICE if _at_most(self.rows, 8) else 2 * _SLICE)))
+        if self.source is _Source.PACKED_BLOCKS:
+            loops.append(Directive("for", (ROWS,)))
+        loops.append(Directive("vector", (COLUMNS,), expr(self.width)))
+        loops.append(Directive("unroll", (ROWS,), expr(self.microkernel_rows())))
+        if _at_most(self.rows, 3) or not self.rows.is_constant:
+            loops.append(
+                Directive("unroll", (COLUMNS,), expr(max(_SUMS_IN_FLIGHT // self.panel_registers, 1)))
+            )
+        packing = {_Source.PACKED_WHOLE: [PACK_WHOLE], _Source.PACKED_BLOCKS: [PACK_BLOCKS]}
+        alternates = self.source is _Source.PACKED_WHOLE and self.step is not None
+        return (
+            Directive("rows", (0, ROWS)),
+            *loops,
+            *packing.get(self.source, []),
+            *[SHARE_COLUMNS] * shares_columns,
+            *[Directive("alternate")] * alternates,
+        )

@@ -1,0 +1,40 @@
+"""What fusion, the schedule and the loops ask about the factors of a product."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from actc.dialects import stage
+from actc.dialects.base import yielded
+from actc.dialects.symbolic import Axis
+from actc.lowering.stages.facts import axes_behind, ops_behind
+
+ROWS, COLUMNS, TERMS = 1, 2, 3
+"""Axes of a product's domain. The batch comes first, and further axes of terms may follow."""
+
+
+@dataclass
+class Factor:
+    value: SSAValue
+
+    def __post_init__(self) -> None:
+        self.reads = [op for op in ops_behind([self.value]) if isinstance(op, stage.ReadOp)]
+
+    def is_contiguous_along(self, at: int) -> bool:
+        """Whether lanes along an axis would load whole vectors."""
+        strides = {read.at.stride(Axis.at(at)) for read in self.reads}
+        is_chosen_by_data = any(at in axes_behind(read.indices) for read in self.reads)
+        return (
+            any(stride == 1 for stride in strides)
+            and not is_chosen_by_data
+            and all(stride in (0, 1) for stride in strides)
+        )
+
+    def uses_size(self, name: str) -> bool:
+        return any(name in value.symbols for read in self.reads for value in read.expressions)
+
+
+def right_factor(product: stage.StageOp) -> Factor:
+    return Factor(yielded(product.body)[1])

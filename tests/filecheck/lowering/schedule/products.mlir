@@ -1,0 +1,37 @@
+// RUN: actc-opt %s --split-input-file --pass-pipeline='form-stages,fuse-stages,outline-kernels,choose-schedule{target=avx2}' | filecheck %s
+
+// A small right factor is read where it lies, by six rows of two registers.
+// CHECK: schedule(rows [i0, i1], vector [i2] 16, unroll [i1] 6) :
+func.func @small(%a: !arr.array<f32[1, 40, 64]>, %b: !arr.array<f32[1, 64, 32]>) -> !arr.array<f32[1, 40, 32]> {
+  %c = arr.contract %a, %b : !arr.array<f32[1, 40, 32]>
+  func.return %c : !arr.array<f32[1, 40, 32]>
+}
+
+// -----
+
+// A large one is packed in blocks that fill half of L2.
+// CHECK: schedule(rows [i0, i1], tile [i2] 256, for [i1], vector [i2] 16, unroll [i1] 6, pack [i2])
+func.func @large(%a: !arr.array<f32[1, 1000, 1000]>, %b: !arr.array<f32[1, 1000, 1000]>) -> !arr.array<f32[1, 1000, 1000]> {
+  %c = arr.contract %a, %b : !arr.array<f32[1, 1000, 1000]>
+  func.return %c : !arr.array<f32[1, 1000, 1000]>
+}
+
+// -----
+
+// A few rows would not pay for a copy. They read eight rows of it side by side, and threads share the columns.
+// CHECK: schedule(rows [i0, i1], tile [i2] 1024, tile [i3] 8, vector [i2] 16, unroll [i1] 4, threads [i2])
+func.func @few_rows(%a: !arr.array<f32[1, 4, 1000]>, %b: !arr.array<f32[1, 1000, 4096]>) -> !arr.array<f32[1, 4, 4096]> {
+  %c = arr.contract %a, %b : !arr.array<f32[1, 4, 4096]>
+  func.return %c : !arr.array<f32[1, 4, 4096]>
+}
+
+// -----
+
+// An epilogue makes the tiles short, so a factor that fits in L2 is packed once for them all.
+// CHECK: act.schedule = #act.schedule<tile 48
+// CHECK: stage.product {{.*}}, pack) :
+func.func @epilogue(%a: !arr.array<f32[1, m, 64]>, %b: !arr.array<f32[1, 64, 40]>) -> !arr.array<f32[1, m, 40]> {
+  %c = arr.contract %a, %b : !arr.array<f32[1, m, 40]>
+  %d = act.exp %c : !arr.array<f32[1, m, 40]>
+  func.return %d : !arr.array<f32[1, m, 40]>
+}
