@@ -1,6 +1,7 @@
 """Exported C on every target and compiler, under the sanitizers too, gives the same bits."""
 
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -115,6 +116,23 @@ def test_same_bits(name, rng, tmp_path):
             np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-7)
         else:
             same_bits(a, b)
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+def test_an_integer_microkernel_keeps_its_sums_in_registers(target):
+    kernel = actc.jit(lambda a, b: a.astype(np.int32) @ b.astype(np.int32))
+    source = kernel.lower(
+        *[actc.Spec((96, 96), np.int16), actc.Spec((96, 128), np.int16)], target=target
+    ).c_source
+    command = ["gcc", "-O2", "-S", "-xc", "-", "-o", "-"]
+    assembly = subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True).stdout
+    loops = [
+        body for _, body in re.findall(r"^(\.L\d+):\n((?:[^.].*\n)*?)\tjne\t\1$", assembly, re.MULTILINE)
+    ]
+    microkernels = [body for body in loops if "vpmaddwd" in body]
+    assert microkernels, "with no flags but -O2, its helper must still be inlined"
+    assert not any(re.search(r"mm\d+, -?\d*\(%r[sb]p\)", body) for body in microkernels)
 
 
 def test_two_exports_link_into_one_cpp_program(tmp_path):

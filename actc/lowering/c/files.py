@@ -26,6 +26,8 @@ _SIZE_HELPERS = {
         "max": "a > b ? a : b",
     }.items()
 }
+_ALWAYS_INLINE = "static inline __attribute__((always_inline))"
+"""GCC would otherwise call each helper, wherever our pragmas differ from its command line."""
 _FALSE_WARNINGS = [
     '#pragma GCC diagnostic ignored "-Wunused-variable" /* Such as a mask that is tested by lane. */',
     '#pragma GCC diagnostic ignored "-Warray-bounds" /* For a lane that its mask turns off. */',
@@ -37,7 +39,7 @@ def _helpers_for(code: str, target: Target) -> list[str]:
     helpers: list[str] = []
     for name, source in reversed((SCALAR.helpers | target.helpers | _SIZE_HELPERS).items()):
         if any(f"{name}(" in text for text in (code, *helpers)):
-            helpers.insert(0, source)
+            helpers.insert(0, source.replace("static inline", _ALWAYS_INLINE))
     return helpers
 
 

@@ -155,6 +155,25 @@ static inline __m128 actc_fma(__m128 a, __m128 b, __m128 c) {
     )
 
 
+def _dot_pairs(bits: int) -> dict[str, str]:
+    register, extension, any_register = (
+        ("__m512i", "__AVX512BW__", "v") if bits == 512 else ("__m256i", "__AVX2__", "x")
+    )
+    helper = f"""\
+/* As two intrinsics, GCC computes all of a microkernel's products first, and spills its sums. */
+static inline {register} actc_dot_pairs({register} a, {register} b, {register} total) {{
+#ifdef {extension}
+    {register} products;
+    __asm__("vpmaddwd %3, %2, %1\\n\\tvpaddd %1, %0, %0"
+            : "+{any_register}"(total), "=&{any_register}"(products) : "{any_register}"(a), "{any_register}"(b));
+    return total;
+#else
+    return _mm{bits}_add_epi32(_mm{bits}_madd_epi16(a, b), total);
+#endif
+}}"""
+    return {"actc_dot_pairs": helper}
+
+
 def _avx2() -> Target:
     integers = ("_mm256_castsi256_si128({0})", "_mm256_extracti128_si256({0}, 1)")
     floats = ("_mm256_castps256_ps128({0})", "_mm256_extractf128_ps({0}, 1)")
@@ -196,15 +215,7 @@ def _avx2() -> Target:
         "load_masked.i32": "_mm256_maskload_epi32({0}, {1})",
         "load_masked.i64": "_mm256_maskload_epi64((const long long *)({0}), {1})",
     }
-    helpers = {
-        "actc_dot_pairs": """\
-/* As two intrinsics, GCC computes all of a microkernel's products first, and spills its sums. */
-static inline __m256i actc_dot_pairs(__m256i a, __m256i b, __m256i total) {
-    __m256i products;
-    __asm__("vpmaddwd %3, %2, %1\\n\\tvpaddd %1, %0, %0" : "+x"(total), "=&x"(products) : "x"(a), "x"(b));
-    return total;
-}"""
-    }
+    helpers = _dot_pairs(256)
     for name, p in _FLOATS.items():
         table[f"load_masked.{name}"] = f"_mm256_maskload_{p}({{0}}, {{1}})"
         table[f"store_masked.{name}"] = f"actc_store_{p}({{0}}, {{1}}, {{2}})"
@@ -236,6 +247,7 @@ def _avx512() -> Target:
     load128 = "_mm_loadu_si128((const __m128i *)({0}))"
     join = "_mm512_inserti64x4(_mm512_castsi256_si512(%s), %s, 1)"
     table: dict[str, Template] = {
+        "dot_pairs.i32": "actc_dot_pairs({0}, {1}, {2})",
         "cast.i32.f64": _widen("_mm512_cvtepi32_pd", *integers),
         "cast.f64.i32": join % ("_mm512_cvttpd_epi32({0})", "_mm512_cvttpd_epi32({1})"),
         "cast.i64.i32": join % ("_mm512_cvtepi64_epi32({0})", "_mm512_cvtepi64_epi32({1})"),
@@ -307,7 +319,7 @@ def _avx512() -> Target:
         16,
         registers,
         _common(512) | table,
-        shuffles(64),
+        _dot_pairs(512) | shuffles(64),
         "immintrin.h",
         extensions,
         ("AVX512F", "AVX512DQ", "AVX512BW"),
