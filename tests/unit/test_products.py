@@ -52,6 +52,20 @@ def test_named_sizes_give_the_bits_of_plain_ones(name, rng):
     same_bits(compiled(a, b), actc.jit(function)(a, b))
 
 
+@pytest.mark.parametrize("terms", [(300,), (11, 30), (2, 270)])
+def test_a_left_factor_whose_terms_collide_in_the_cache_is_copied_in_strips(terms, rng, tmp_path):
+    def function(a, b):
+        return np.tensordot(a[..., :509], b, (range(len(terms)),) * 2)
+
+    a, b = floats(rng, *terms, 512), floats(rng, *terms, 150)
+    lowered = actc.jit(function).lower(a, b)
+    found, text = lowered.compile()(a, b), lowered.mlir(after="choose-schedule")
+    close(found, function(widen(a), widen(b)))
+    assert ", pack [i1]" in text
+    (tmp_path / "in_place.mlir").write_text(text.replace(", pack [i1]", ""))
+    same_bits(lowered.with_schedule(tmp_path / "in_place.mlir").compile()(a, b), found)
+
+
 @pytest.mark.parametrize("rows", [2, 64, "n"])
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_a_large_weight_is_never_packed_whole(rows, is_transposed):

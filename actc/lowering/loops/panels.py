@@ -1,17 +1,18 @@
-"""`pack [i2]`: copies a block of a product's right factor into panels, in one thread's memory."""
+"""`pack [i2]` and `pack [i1]`: copy blocks of a product's factors into one thread's memory."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from actc.dialects import stage
 from actc.dialects.ranges import SIZES
-from actc.dialects.symbolic import ZERO, Expr, expr
+from actc.dialects.symbolic import ZERO, Expr, Shape, expr, linearize
 from actc.lowering.loops.emitter import Emitter, Point, State
 from actc.lowering.loops.nests import Span
 from actc.lowering.schedule.plan import TURNED_COLUMNS, ProductPlan
-from actc.lowering.stages.factors import COLUMNS, TERMS, right_factor
+from actc.lowering.stages.factors import COLUMNS, TERMS, left_factor, right_factor
 from actc.primitives.term import Term
 
 
@@ -30,8 +31,43 @@ def each_panel_width(
 
 
 @dataclass
+class PackedStrip:
+    """Some rows of one left factor, for some terms. The rows of a term lie side by side."""
+
+    emitter: Emitter
+    op: stage.ProductOp
+    plan: ProductPlan
+    batch: Expr
+    rows: Span
+    terms: Span
+
+    def __post_init__(self) -> None:
+        self.depth = (self.terms.count, *self.op.domain[TERMS + 1 :])
+
+    def address(self, row: Expr, term: Shape) -> Expr:
+        """Both count from the strip's first."""
+        return self.plan.strip_start + linearize(term, self.depth) * self.plan.strip_stride + row
+
+    def load(self, row: Expr, term: Shape) -> Term:
+        address = self.address(row - self.rows.begin, (term[0] - self.terms.begin, *term[1:]))
+        return self.emitter.load(self.op.scratch, address, steady=False)
+
+    def pack(self, term: Shape = ()) -> None:
+        """Copy the terms whose first indices are `term`."""
+        if len(term) == len(self.depth):
+            self.emitter.vector_loop(self.rows.count, partial(self.copy, term))
+        else:
+            self.emitter.loop(0, self.depth[len(term)], lambda position, _: self.pack((*term, position)))
+
+    def copy(self, term: Shape, row: Expr) -> None:
+        index = (self.batch, self.rows.begin + row, ZERO, self.terms.begin + term[0], *term[1:])
+        value = self.emitter.value(left_factor(self.op).value, Point().at(dict(enumerate(index))))
+        self.emitter.store(value, self.op.scratch, self.address(row, term))
+
+
+@dataclass
 class PackedBlock:
-    """Some panels of one matrix, for some terms."""
+    """Some panels of one right factor, for some terms."""
 
     emitter: Emitter
     op: stage.ProductOp

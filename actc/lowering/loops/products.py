@@ -18,7 +18,7 @@ from actc.dialects.symbolic import ZERO, Call, Expr, Shape, expr, product
 from actc.dialects.types import element_of
 from actc.lowering.loops.emitter import Emitter, Point, State
 from actc.lowering.loops.nests import Span
-from actc.lowering.loops.panels import PackedBlock, each_panel_width
+from actc.lowering.loops.panels import PackedBlock, PackedStrip, each_panel_width
 from actc.lowering.schedule.plan import ProductPlan
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS
 from actc.primitives.arithmetic import fma
@@ -47,6 +47,7 @@ class _Block:
     panels: Span
     terms: Span
     packed: PackedBlock | None = None
+    strip: PackedStrip | None = None
     whole: _Block | None = None
     """The block that this is a slice of. Between slices the sums wait in the scratch memory."""
 
@@ -113,6 +114,8 @@ class ProductLoops:
             packed = PackedBlock(self.emitter, self.op, self.plan, block.batch, block.panels, block.terms)
             packed.pack()
             block = replace(block, packed=packed)
+        if self.plan.packs_strips:
+            return self.pieces(block.rows, self.plan.strip_rows, partial(self.strip, block))
         if self.plan.slice_terms is None:
             return self.microkernels(block)
 
@@ -122,6 +125,11 @@ class ProductLoops:
 
         self.emitter.loop(0, SIZES.maximum(block.terms.count, 1), one_slice, step=self.plan.slice_terms)
         self.finish_slices(block)
+
+    def strip(self, block: _Block, rows: Span) -> None:
+        strip = PackedStrip(self.emitter, self.op, self.plan, block.batch, rows, block.terms)
+        strip.pack()
+        self.microkernels(replace(block, rows=rows, strip=strip))
 
     def runs(self, rows: Span) -> tuple[list[_Run], _Run]:
         """The rows that microkernels take at full speed, and the rest."""
@@ -262,10 +270,15 @@ class ProductLoops:
                 return block.packed.load(panel, index[0], lane)
             return self.emitter.value(right, point.at({COLUMNS: panel * self.width + lane}))
 
+        def left_at(row: Expr) -> Term:
+            if block.strip:
+                return block.strip.load(row, index)
+            return self.emitter.value(left, Point(point.axes).at({ROWS: row}))
+
         rights = [right_at(block.panels.begin + panel) for panel in range(block.panels.count.offset)]
         totals, updated = iter(sums), State()
         for row in range(block.rows.count.offset):
-            factor = self.emitter.value(left, Point(point.axes).at({ROWS: block.rows.begin + row}))
+            factor = left_at(block.rows.begin + row)
             updated += [self.multiply_add(factor, other, next(totals)) for other in rights]
         return updated
 

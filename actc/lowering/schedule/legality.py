@@ -17,7 +17,7 @@ from actc.dialects.directives import Directive, Schedule, find
 from actc.dialects.ranges import SIZES
 from actc.dialects.stage import SUM_BLOCK
 from actc.dialects.symbolic import Axis, Operand
-from actc.lowering.schedule.plan import SHARE_COLUMNS, Nest, Plan, ProductPlan
+from actc.lowering.schedule.plan import PACK_WHOLE, SHARE_COLUMNS, Nest, Plan, ProductPlan
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS
 from actc.lowering.stages.facts import Access, Stage, axes_behind, ops_behind, run_start
 from actc.lowering.stages.rows import Axes, conflict, right_factor_arrays, stays_in_row
@@ -33,7 +33,7 @@ _PRODUCT_AXES = {
     "tile": [(COLUMNS,), (TERMS,)],
     "for": [(ROWS,)],
     "unroll": [(ROWS,), (COLUMNS,)],
-    "pack": [(COLUMNS,), None],
+    "pack": [(ROWS,), (COLUMNS,), None],
     "threads": [(COLUMNS,)],
 }
 
@@ -75,7 +75,7 @@ def _misspellings(schedule: Schedule, forms: dict[str, list[str]], plan: Plan) -
         if "A" * (axes is not None) + "N" * (size is not None) not in forms[word]:
             example = forms[word][-1].replace("A", " [i0]").replace("N", " 8")
             yield f"`{directive}` should have the form `{word}{example}`"
-        may_repeat = word in ("for", "tile") or (word == "unroll" and forms is _PRODUCT_FORMS)
+        may_repeat = word in ("for", "tile") or (word in ("unroll", "pack") and forms is _PRODUCT_FORMS)
         if not may_repeat and find(schedule, word) is not directive:
             yield f"`{word}` is given twice"
         if size is None:
@@ -165,6 +165,10 @@ def _product_loop_reasons(nest: Nest, product: ProductPlan) -> Iterator[str]:
         yield f"`tile [i2]` needs a multiple of the {product.width} columns of a panel"
     if product.packs_blocks and product.slice_terms:
         yield "a product may have `pack [i2]` or `tile [i3]`, but not both"
+    if product.packs_strips and product.slice_terms:
+        yield "a product may have `pack [i1]` or `tile [i3]`, but not both"
+    if product.packs_blocks and PACK_WHOLE in nest.schedule:
+        yield "a product may have `pack [i2]` or `pack`, but not both"
     if product.packs_blocks or product.slice_terms:
         if product.tile_columns is None or len(nest.domain) > TERMS + 1:
             yield "`pack [i2]` and `tile [i3]` need a `tile [i2]`, and one axis of terms"

@@ -23,6 +23,7 @@ LOOP_WORDS = ("tile", "for", "vector", "unroll")
 JOINED = Directive("joined")
 PACK_WHOLE = Directive("pack")
 PACK_BLOCKS = Directive("pack", (COLUMNS,))
+PACK_STRIPS = Directive("pack", (ROWS,))
 SHARE_COLUMNS = Directive("threads", (COLUMNS,))
 TURNED_COLUMNS = 16
 ROW_UNIT = 4
@@ -121,6 +122,9 @@ class ProductPlan:
         self.packed_count = (self.tile_columns or 0) * self.block_terms
         self.staged_stride = -(-longest // 32) * 32 + 16
         self.sums_stride = (self.tile_columns or 0) + 16
+        self.packs_strips, self.strip_rows = PACK_STRIPS in schedule, 8 * self.together
+        # An odd number of cache lines of floats, so that the terms fall in every set of the cache.
+        self.strip_stride = (-(-self.strip_rows // 16) | 1) * 16
 
     def _number(self, word: str, at: int) -> int | None:
         found = find(self.op.schedule, word, (at,))
@@ -133,12 +137,21 @@ class ProductPlan:
         return not right.is_contiguous_along(COLUMNS) and right.is_contiguous_along(TERMS)
 
     @property
-    def scratch_count(self) -> Expr | None:
+    def strip_start(self) -> Expr:
+        """A strip of the left factor follows all else that is in the scratch memory."""
         if self.packs_blocks:
             return expr(self.packed_count + self.is_turned * TURNED_COLUMNS * self.staged_stride)
         rows = self.op.domain[ROWS]
         rows = rows if self.tile_rows is None else SIZES.minimum(rows, self.tile_rows)
-        return rows * self.sums_stride if self.slice_terms else None
+        return rows * self.sums_stride if self.slice_terms else ZERO
+
+    @property
+    def scratch_count(self) -> Expr | None:
+        if not (self.packs_blocks or self.packs_strips or self.slice_terms):
+            return None
+        first, *others = self.op.domain[TERMS:]
+        terms = SIZES.minimum(first, self.block_length) * product(others)
+        return self.strip_start + terms * self.strip_stride * int(self.packs_strips)
 
 
 @dataclass(eq=False)

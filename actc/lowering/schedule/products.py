@@ -1,8 +1,8 @@
 """The schedule of a matrix product: its microkernel, and how its right factor comes through the caches.
 
-A microkernel keeps some rows of one *panel* of columns in registers. It takes the left factor from
-wherever that lies, an element at a time, and the right factor a vector at a time. So what there is to
-choose is how those vectors come to be contiguous and near.
+A microkernel keeps some rows of one *panel* of columns in registers. It takes the left factor an
+element at a time, and the right factor a vector at a time. So what there is to choose is how those
+vectors come to be contiguous, and both to be near.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from actc.dialects.ranges import SIZES
 from actc.dialects.stage import PRODUCT_BLOCK
 from actc.dialects.symbolic import Expr, expr, product
 from actc.lowering.machine import Machine
-from actc.lowering.schedule.plan import PACK_BLOCKS, PACK_WHOLE, SHARE_COLUMNS
-from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, right_factor
+from actc.lowering.schedule.plan import PACK_BLOCKS, PACK_STRIPS, PACK_WHOLE, SHARE_COLUMNS
+from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, left_factor, right_factor
 from actc.lowering.stages.facts import Stage
 from actc.lowering.targets import Target
 
@@ -28,6 +28,10 @@ _CACHED_TILE = 2 * _TILE_UNIT
 _ROWS_FOR_A_PACK = 20 * _TILE_UNIT
 """Packing a vector from memory takes as long as its products with some twenty rows."""
 _FEW_ROWS = 16
+_HALF_PAGE = 2048
+"""Cache lines that are so many bytes apart all fall in two sets of L1."""
+_FEW_TERMS = 16
+"""So many lines fit in two sets."""
 _SLICE = 8
 """So many rows of the right factor are read side by side, which the prefetchers can follow."""
 
@@ -141,6 +145,16 @@ class ProductChoice:
         return _round_up(-(-self.columns.offset // -(-self.columns.offset // most)), self.width)
 
     @property
+    def packs_strips(self) -> bool:
+        """Whether the terms of a transposed left factor would evict one another from the caches.
+
+        At other strides, fetching them while the microkernel runs is about a tenth faster than a copy."""
+        left, last = left_factor(self.member.op), len(self.member.domain) - 1
+        collides = left.is_contiguous_along(ROWS) and left.has_stride_multiple(last, _HALF_PAGE)
+        is_reused = not _at_most(self.columns, 2 * self.width) and not _at_most(self.rows, _CACHED_TILE)
+        return collides and is_reused and not _at_most(product(self.depth), _FEW_TERMS)
+
+    @property
     def is_better_shared_by_columns(self) -> bool:
         """Threads that shared these few rows would each bring the whole right factor through the cache."""
         is_quick = SIZES.nonnegative(self.machine.thread_cost - self.right_bytes)
@@ -168,6 +182,7 @@ class ProductChoice:
             Directive("rows", (0, ROWS)),
             *loops,
             *packing.get(self.source, []),
+            *[PACK_STRIPS] * self.packs_strips,
             *[SHARE_COLUMNS] * shares_columns,
             *[Directive("alternate")] * alternates,
         )

@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from actc.dialects import stage
 from actc.dialects.base import yielded
 from actc.dialects.symbolic import Axis
+from actc.dialects.types import element_of
 from actc.lowering.stages.facts import axes_behind, ops_behind
 
 ROWS, COLUMNS, TERMS = 1, 2, 3
@@ -32,8 +33,20 @@ class Factor:
             and all(stride in (0, 1) for stride in strides)
         )
 
+    def has_stride_multiple(self, at: int, unit: int) -> bool:
+        """Whether a step along an axis is known to go a whole number of units of bytes in some array."""
+        for read in self.reads:
+            stride, size = read.at.stride(Axis.at(at)), element_of(read.result.type).size
+            if stride is not None and stride.is_constant and stride != 0 and stride.offset * size % unit == 0:
+                return True
+        return False
+
     def uses_size(self, name: str) -> bool:
         return any(name in value.symbols for read in self.reads for value in read.expressions)
+
+
+def left_factor(product: stage.StageOp) -> Factor:
+    return Factor(yielded(product.body)[0])
 
 
 def right_factor(product: stage.StageOp) -> Factor:

@@ -35,3 +35,13 @@ func.func @epilogue(%a: !arr.array<f32[1, m, 64]>, %b: !arr.array<f32[1, 64, 40]
   %d = act.exp %c : !arr.array<f32[1, m, 40]>
   func.return %d : !arr.array<f32[1, m, 40]>
 }
+
+// -----
+
+// The terms of this left factor are a page apart, so they would evict one another. It is copied in strips.
+// CHECK: stage.product {{.*}}, pack [i2], pack [i1])
+func.func @colliding(%a: !arr.array<f32[1, 500, 1024]>, %b: !arr.array<f32[1, 500, 256]>) -> !arr.array<f32[1, 1024, 256]> {
+  %t = arr.gather %a map([i0, i2, i1]) : !arr.array<f32[1, 1024, 500]>
+  %c = arr.contract %t, %b : !arr.array<f32[1, 1024, 256]>
+  func.return %c : !arr.array<f32[1, 1024, 256]>
+}
