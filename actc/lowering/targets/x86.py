@@ -161,14 +161,15 @@ def _dot_pairs(bits: int) -> dict[str, str]:
     )
     helper = f"""\
 /* As two intrinsics, GCC computes all of a microkernel's products first, and spills its sums. */
-static inline {register} actc_dot_pairs({register} a, {register} b, {register} total) {{
+static inline {register} actc_dot_pairs({register} left, {register} right, {register} total) {{
 #ifdef {extension}
     {register} products;
     __asm__("vpmaddwd %3, %2, %1\\n\\tvpaddd %1, %0, %0"
-            : "+{any_register}"(total), "=&{any_register}"(products) : "{any_register}"(a), "{any_register}"(b));
+            : "+{any_register}"(total), "=&{any_register}"(products)
+            : "{any_register}"(left), "{any_register}"(right));
     return total;
 #else
-    return _mm{bits}_add_epi32(_mm{bits}_madd_epi16(a, b), total);
+    return _mm{bits}_add_epi32(_mm{bits}_madd_epi16(left, right), total);
 #endif
 }}"""
     return {"actc_dot_pairs": helper}
