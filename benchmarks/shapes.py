@@ -1,6 +1,8 @@
 """Products, layers and everyday programs, at shapes that a seed draws, in float32 and float64.
 
-`run.py` reports on `REPORTED_SEED`, so tune on others: `python benchmarks/shapes.py GROUP SEED [PATTERN]`.
+    python benchmarks/shapes.py GROUP SEED [PATTERN]
+
+Report figures from seeds that you did not tune on.
 """
 
 from race import Table, agree, with_vjp  # isort: skip
@@ -21,8 +23,6 @@ import torch.nn.functional as F
 
 import actc
 from actc import nn
-
-REPORTED_SEED = 1000
 
 
 @dataclass
@@ -251,7 +251,7 @@ def contestants(case, has_gradient):
 GROUPS = {"products": product_cases, "layers": layer_cases, "everyday": everyday_cases}
 
 
-def race_group(group, seed=REPORTED_SEED, pattern="", rounds=11):
+def race_group(group, seed, pattern="", rounds=5):
     table = Table(f"{group.capitalize()} at drawn shapes")
     for dtype in (np.float32, np.float64):
         with jax.enable_x64(True):
@@ -264,14 +264,6 @@ def race_group(group, seed=REPORTED_SEED, pattern="", rounds=11):
     return table
 
 
-def drawn_shapes():
-    return [race_group(group) for group in GROUPS]
-
-
-WORKLOADS = [drawn_shapes]
-
 if __name__ == "__main__":
-    ratios = [
-        result.ratio for result in race_group(sys.argv[1], int(sys.argv[2]), *sys.argv[3:], rounds=5).results
-    ]
+    ratios = [result.ratio for result in race_group(sys.argv[1], int(sys.argv[2]), *sys.argv[3:]).results]
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
