@@ -93,13 +93,17 @@ def _compose(first: IndexMap, domain: Shape, count: int, second: IndexMap) -> In
     return IndexMap(moved.results, first.conditions + moved.conditions)
 
 
+def broadcasts(index_map: IndexMap, domain: Shape) -> bool:
+    """Whether a gather reads the same element all along some axis."""
+    unused = (size for at, size in enumerate(domain) if at not in index_map.used_axes)
+    return not index_map.operand_count and any(size != 1 for size in unused)
+
+
 def expands(index_map: IndexMap, domain: Shape, shape: Shape) -> bool:
     """Whether a gather may read an element more than once."""
-    return (
-        not SIZES.nonnegative(product(shape) - product(domain))
-        or any(size != 1 and at not in index_map.used_axes for at, size in enumerate(domain))
-        and not index_map.operand_count
-    )
+    if index_map.box(domain) is not None:
+        return False  # A slice does not, even where named sizes hide that it is the smaller.
+    return broadcasts(index_map, domain) or not SIZES.nonnegative(product(shape) - product(domain))
 
 
 def _collisions(index_map: IndexMap, domain: Shape) -> list[Expr] | None:

@@ -318,6 +318,11 @@ def layer_gradient(x, w):
     return actc.value_and_grad(lambda w, b: np.mean(np.tanh(x @ w + b) ** 2), (0, 1))(w, w[0])
 
 
+def rows_plus_product(x, w, table):
+    y = table[(x[0] > 0).astype(int)] + (w @ x).T
+    return y * 2, y.sum(), (y * y).sum(), (y * y * y).sum(), abs(y).sum()
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
     "function, first, second",
@@ -327,6 +332,7 @@ def layer_gradient(x, w):
         (layer_gradient, [(40, 16), (16, 3)], [(20, 16), (16, 3)]),
         (rows_onto_dense, [(40, 17)], [(9, 17)]),
         (rows_onto_dense, [(40, 17)], [(5, 17)]),
+        (rows_plus_product, [(40, 50), (2, 40), (500, 2)], [(40, 72), (2, 40), (500, 2)]),
         (lambda x: x.sum(0), [(300, 20)], [(300, 3)]),
         (lambda x: x.sum(0), [(300, 3)], [(30, 3)]),
         (lambda x: (x.sum(), x / x.sum(-1, keepdims=True)), [(90, 33)], [(200, 5)]),

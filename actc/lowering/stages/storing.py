@@ -11,7 +11,7 @@ from actc.dialects import act, arr
 from actc.dialects.base import yielded
 from actc.dialects.types import shape_of
 from actc.lowering.stages.facts import REDUCING_NEST_COST
-from actc.passes.fuse import expands
+from actc.passes.fuse import broadcasts, expands
 from actc.passes.rewriter import body_ops
 from actc.primitives.record import PRIMITIVES
 
@@ -41,6 +41,10 @@ def is_constant(value: SSAValue) -> bool:
 
 def _expands(op: arr.GatherOp) -> bool:
     return expands(op.map, shape_of(op.result.type), shape_of(op.operands[0].type))
+
+
+def _is_broadcast(op: object) -> bool:
+    return isinstance(op, arr.GatherOp) and broadcasts(op.map, shape_of(op.result.type))
 
 
 def _is_reshape(op: arr.GatherOp) -> bool:
@@ -84,13 +88,14 @@ def _is_residual_sum(op: Operation) -> bool:
     """Whether the op adds to a running sum, as each layer of a deep network does, and its reverse pass.
 
     Recomputed, that sum would have one more term in each layer, and no two layers would be alike.
+    The answer compares no sizes: what is stored sets the order of later sums, which naming a size must keep.
     """
     if not _is_sum(op) or not all(shape_of(value.type) for value in op.operands):
         return False
     if any(map(_has_shared_sum, op.operands)):
         return True
     makers = [value.owner for value in op.operands]
-    if any(isinstance(maker, arr.GatherOp) and _expands(maker) for maker in makers):
+    if any(map(_is_broadcast, makers)):
         return False
     sources = [maker.operands[0].owner if isinstance(maker, arr.GatherOp) else maker for maker in makers]
     return any(isinstance(source, arr.ContractOp) for source in sources)
@@ -137,8 +142,8 @@ def _would_nest_too_many_divisions(divisions: int, users: set[Operation]) -> boo
 
 def _is_dear_to_share(op: Operation, cost: int, users: set[Operation]) -> bool:
     def repeats(user: Operation) -> bool:
-        is_broadcast = isinstance(user, arr.GatherOp) and user.operands[0] is op.results[0] and _expands(user)
-        return is_broadcast or user.parent is not op.parent
+        is_expanded = isinstance(user, arr.GatherOp) and user.operands[0] is op.results[0] and _expands(user)
+        return is_expanded or user.parent is not op.parent
 
     if cost > _DEAR_IF_REPEATED and any(map(repeats, users)):
         return True
