@@ -314,6 +314,10 @@ def rows_onto_dense(x):
     return np.tanh(x) + spread
 
 
+def every_kth_row(x):
+    return actc.build((4,), lambda k: actc.gather((5, 3), x, lambda i, j: (i * k, j)).sum())
+
+
 def layer_gradient(x, w):
     return actc.value_and_grad(lambda w, b: np.mean(np.tanh(x @ w + b) ** 2), (0, 1))(w, w[0])
 
@@ -333,6 +337,8 @@ def rows_plus_product(x, w, table):
         (rows_onto_dense, [(40, 17)], [(9, 17)]),
         (rows_onto_dense, [(40, 17)], [(5, 17)]),
         (rows_plus_product, [(40, 50), (2, 40), (500, 2)], [(40, 72), (2, 40), (500, 2)]),
+        (lambda x: (x[:, :3].sum(), (x[:, :3] ** 3).sum(), abs(x[:, :3]).sum()), [(300, 9)], [(300, 3)]),
+        (every_kth_row, [(20, 9)], [(20, 3)]),
         (lambda x: x.sum(0), [(300, 20)], [(300, 3)]),
         (lambda x: x.sum(0), [(300, 3)], [(30, 3)]),
         (lambda x: (x.sum(), x / x.sum(-1, keepdims=True)), [(90, 33)], [(200, 5)]),

@@ -283,6 +283,7 @@ class FormStages(FunctionPass):
             former.arrays.stored[argument] = new
         block.add_op(func.ReturnOp(*former.block(old)))
         replace_body(function, block)
-        kernel.assume(function, former.assumed)
+        # What varies with an axis or a loop's step is no better known where the sizes are plain.
+        kernel.assume(function, (claim for claim in former.assumed if claim.symbols <= set(sizes)))
         kernel.annotate(function, sizes=sizes)
         kernel.set_level(function, Level.STAGES)

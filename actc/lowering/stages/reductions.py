@@ -144,7 +144,20 @@ class _Reduction:
             claims += at_least(last, SHORT_AXIS)
         if len(self.reduced) > 1 and is_short(last):  # The lanes then run along the last reduced axis.
             claims += at_least(self.shape[self.reduced[-1]], SHORT_AXIS)
+            claims += [gap * gap - 1 for gap in self.named_gaps()]  # With no gap, rows would be one run.
         return claims
+
+    def named_gaps(self) -> list[Expr]:
+        """The distances from the end of one row of terms to the next, where named sizes set them."""
+        domain, body = self.terms_in(self.kept + self.reduced)
+        gaps: list[Expr] = []
+        for value in expressions_in(body.block):
+            for at in range(len(self.kept) + 1, len(domain)):
+                outer, inner = value.stride(Axis.at(at - 1)), value.stride(Axis.at(at))
+                if outer is not None and inner is not None:
+                    gaps.append(outer - inner * domain[at])
+        body.drop_all_references()
+        return sorted((gap for gap in gaps if not gap.is_constant), key=str)
 
     def add(self, op_class: type[stage.StageOp], body: Region, **clauses: object) -> SSAValue:
         properties = op_class.encode(**clauses)
