@@ -9,6 +9,7 @@ from race import RNG, Table, normal, with_vjp  # isort: skip
 
 import ctypes
 import re
+import string
 import subprocess
 import tempfile
 from pathlib import Path
@@ -18,24 +19,28 @@ import workloads
 
 import actc
 from actc import nn
+from actc.frontend.calls.program import choose_target
 from actc.frontend.tracing import trees
 
-FLAGS = "-O2 -mavx2 -mfma -mf16c -ffp-contract=off -DACTC_FLAGS_ARE_SET -shared -fPIC".split()
-ON_THE_FMA_PORTS = r"_mm256_(?:fmadd|mul|div|sqrt|min|max|cmp|blendv)_p[sd]\("
-LOOPS = r"""
+TARGET = choose_target()
+BITS = TARGET.lanes * 32
+FLAGS = [*TARGET.flags, *"-O2 -ffp-contract=off -DACTC_FLAGS_ARE_SET -shared -fPIC".split()]
+ON_THE_FMA_PORTS = rf"_mm{BITS}_(?:fmadd|mul|div|sqrt)_p[sd]\("
+REGISTER, OFFSETS = {256: ("ymm", "0,32,64,96"), 512: ("zmm", "0,64")}[BITS]
+LOOPS = string.Template(r"""
 void multiply_add(long count) {
     __builtin_ia32_vzeroall();
     for (; count > 0; count -= 12)
-        __asm__ volatile(".irp k,0,1,2,3,4,5,6,7,8,9,10,11\nvfmadd231ps %%ymm15,%%ymm15,%%ymm\\k\n.endr" :);
+        __asm__ volatile(".irp k,0,1,2,3,4,5,6,7,8,9,10,11\nvfmadd231ps %%${r}15,%%${r}15,%%$r\\k\n.endr" :);
     __builtin_ia32_vzeroupper();
 }
 void read_bytes(const char *start, long size, long total) {
     for (; total > 0; total -= size)
         for (const char *at = start, *end = start + (size < total ? size : total); at < end; at += 128)
-            __asm__ volatile(".irp k,0,32,64,96\nvmovups \\k(%0),%%ymm0\n.endr" : : "r"(at));
+            __asm__ volatile(".irp k,$offsets\nvmovups \\k(%0),%%${r}0\n.endr" : : "r"(at));
     __builtin_ia32_vzeroupper();
 }
-"""
+""").substitute(r=REGISTER, offsets=OFFSETS)
 
 
 def build(source):
