@@ -2,8 +2,9 @@
 
 from importlib import import_module
 from types import ModuleType
+from typing import TYPE_CHECKING
 
-from actc import math, nn, rnn
+from actc import math, nn
 from actc.errors import ActcError, CompileError, LimitError, TraceError
 from actc.frontend.calls.arguments import Spec
 from actc.frontend.elementwise import elementwise
@@ -21,6 +22,9 @@ from actc.frontend.transforms import (
 )
 from actc.runtime.threads import get_num_threads, set_num_threads
 from actc.sweep import accuracy
+
+if TYPE_CHECKING:
+    from actc import rnn
 
 __version__ = "0.1.0"
 __all__ = [
@@ -53,6 +57,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("torch", "jax"):  # Optional, so imported only when asked for.
+    if name in ("rnn", "torch", "jax"):  # Slow to import, or optional, so imported only when asked for.
         return import_module(f"actc.{name}")
     raise AttributeError(f"module 'actc' has no attribute {name!r}")

@@ -38,9 +38,10 @@ def size_limit() -> int:
 @cache
 def _own_source() -> bytes:
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.parent.rglob("*")):
-        if path.suffix in (".py", ".c", ".h"):
-            digest.update(path.read_bytes())
+    for folder, _, names in sorted(os.walk(Path(__file__).parent.parent)):
+        for name in sorted(names):
+            if name.endswith((".py", ".c", ".h")):
+                digest.update(Path(folder, name).read_bytes())
     return digest.digest()
 
 

@@ -241,6 +241,15 @@ def test_import_needs_no_framework(python):
     python("import sys; assert not {'torch', 'jax', 'scipy'} & set(sys.modules)")
 
 
+def test_rnn_is_imported_when_it_is_first_used(python):
+    done = python("""
+        import sys
+        print("actc.rnn" in sys.modules)
+        print(actc.jit(lambda x: actc.rnn.Network("gru", 2, 3)(x)[0])(np.ones((4, 1, 2), "f")).shape)
+    """)
+    assert done.stdout == "False\n(4, 1, 3)\n"
+
+
 def test_arguments_and_results_are_freed_without_the_garbage_collector():
     kernel, x = actc.jit(lambda tree: {"y": tree[0] + 1}), np.ones(3)
     kernel([x]), kernel(tree=[x])
