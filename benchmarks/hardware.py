@@ -21,10 +21,11 @@ import actc
 from actc import nn
 from actc.frontend.calls.program import choose_target
 from actc.frontend.tracing import trees
+from actc.runtime import compiler
 
 TARGET = choose_target()
 BITS = TARGET.lanes * 32
-FLAGS = [*TARGET.flags, *"-O2 -ffp-contract=off -DACTC_FLAGS_ARE_SET -shared -fPIC".split()]
+FLAGS = [*TARGET.flags, *compiler.FLAGS, "-O2", "-shared"]
 ON_THE_FMA_PORTS = rf"_mm{BITS}_(?:fmadd|mul|div|sqrt)_p[sd]\("
 REGISTER, OFFSETS = {256: ("ymm", "0,32,64,96"), 512: ("zmm", "0,64")}[BITS]
 LOOPS = string.Template(r"""

@@ -251,7 +251,7 @@ def contestants(case, has_gradient):
 GROUPS = {"products": product_cases, "layers": layer_cases, "everyday": everyday_cases}
 
 
-def race_group(group, seed, pattern="", rounds=5):
+def race_group(group, seed, pattern=""):
     table = Table(f"{group.capitalize()} at drawn shapes")
     for dtype in (np.float32, np.float64):
         with jax.enable_x64(True):
@@ -260,7 +260,7 @@ def race_group(group, seed, pattern="", rounds=5):
                 for has_gradient in (False, True) if group == "layers" else (False,):
                     name = f"{case.name}{', with vjp' * has_gradient}, {np.dtype(dtype)}"
                     if re.search(pattern, name):
-                        table.race(name, contestants(case, has_gradient), lambda _: shapes, rounds)  # noqa: B023
+                        table.race(name, contestants(case, has_gradient), lambda _: shapes, rounds=5)  # noqa: B023
     return table
 
 

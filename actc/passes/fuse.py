@@ -93,10 +93,13 @@ def _compose(first: IndexMap, domain: Shape, count: int, second: IndexMap) -> In
     return IndexMap(moved.results, first.conditions + moved.conditions)
 
 
+def _unused_axes(index_map: IndexMap, domain: Shape) -> list[int]:
+    return [at for at, size in enumerate(domain) if at not in index_map.used_axes and size != 1]
+
+
 def broadcasts(index_map: IndexMap, domain: Shape) -> bool:
     """Whether a gather reads the same element all along some axis."""
-    unused = (size for at, size in enumerate(domain) if at not in index_map.used_axes)
-    return not index_map.operand_count and any(size != 1 for size in unused)
+    return not index_map.operand_count and bool(_unused_axes(index_map, domain))
 
 
 def expands(index_map: IndexMap, domain: Shape, shape: Shape) -> bool:
@@ -320,7 +323,7 @@ class Fuser(Rewriter):
     ) -> Term:
         domain = updates.shape
         index_map, indices = self.tidy(index_map, domain, indices)
-        unused = [at for at, size in enumerate(domain) if at not in index_map.used_axes and size != 1]
+        unused = _unused_axes(index_map, domain)
         if unused and kind != "set" and not indices:
             kept = [at for at in range(len(domain)) if at not in unused]
             renamed: dict[str, Expr] = {

@@ -70,14 +70,17 @@ def keeps_rows_apart(domain: Shape, reduced: int, does_round: bool) -> bool:
     return does_round and reduced > 0 and len(domain) > 1 and (reduced == 1 or not is_short(domain[-1]))
 
 
+def row_gap(value: Expr, domain: Shape, at: int) -> Expr | None:
+    """How far an expression jumps from the end of one row along an axis to the next, if it has strides."""
+    outer, inner = value.stride(Axis.at(at - 1)), value.stride(Axis.at(at))
+    return None if outer is None or inner is None else outer - inner * domain[at]
+
+
 def run_start(domain: Shape, reduced: int, expressions: Iterable[Expr]) -> int:
     """The first of the last axes that every expression walks through as if they were one."""
     start = len(domain) - 1
     least = len(domain) - reduced if reduced else 0
-    while start > least:
-        strides = ((value.stride(Axis.at(start - 1)), value.stride(Axis.at(start))) for value in expressions)
-        if not all(inner is not None and outer == inner * domain[start] for outer, inner in strides):
-            break
+    while start > least and all(row_gap(value, domain, start) == 0 for value in expressions):
         start -= 1
     return max(start, 0)
 

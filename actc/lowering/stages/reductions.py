@@ -26,6 +26,7 @@ from actc.lowering.stages.facts import (
     keeps_rows_apart,
     reads_in,
     rounds,
+    row_gap,
     row_major,
     run_start,
 )
@@ -150,14 +151,10 @@ class _Reduction:
     def named_gaps(self) -> list[Expr]:
         """The distances from the end of one row of terms to the next, where named sizes set them."""
         domain, body = self.terms_in(self.kept + self.reduced)
-        gaps: list[Expr] = []
-        for value in expressions_in(body.block):
-            for at in range(len(self.kept) + 1, len(domain)):
-                outer, inner = value.stride(Axis.at(at - 1)), value.stride(Axis.at(at))
-                if outer is not None and inner is not None:
-                    gaps.append(outer - inner * domain[at])
+        inner_axes = range(len(self.kept) + 1, len(domain))
+        gaps = [row_gap(value, domain, at) for value in expressions_in(body.block) for at in inner_axes]
         body.drop_all_references()
-        return sorted((gap for gap in gaps if not gap.is_constant), key=str)
+        return sorted((gap for gap in gaps if gap is not None and not gap.is_constant), key=str)
 
     def add(self, op_class: type[stage.StageOp], body: Region, **clauses: object) -> SSAValue:
         properties = op_class.encode(**clauses)
