@@ -198,6 +198,13 @@ def everyday_cases(draw):
     for name, shape in (("", line()), (" of short rows", (size(5000, 30000), size(4, 64)))):
         yield Case(f"sort{name}", floats(shape), lambda xp, x: xp.sort(x), lambda x: x.sort()[0])
         yield Case(f"argsort{name}", floats(shape), lambda xp, x: xp.argsort(x, stable=True))
+    yield Case(
+        "top ten",
+        floats((size(16, 200), size(1000, 50000))),
+        lambda xp, x: xp.sort(xp.partition(x, -10)[:, -10:]),
+        lambda x: x.topk(10)[0].flip(1),
+        lambda x: jax.lax.top_k(x, 10)[0][:, ::-1],
+    )
     bins = size(16, 4096)
     yield Case(
         "bincount",

@@ -13,8 +13,8 @@ from xdsl.ir import Attribute, Dialect, SSAValue
 from actc.dialects import base
 from actc.dialects.base import Clause, Op, require, require_types, yielded
 from actc.dialects.index_map import IndexMap
-from actc.dialects.symbolic import Expr, Shape, is_size
-from actc.dialects.types import BOOL, I64, ArrayType, array_type, element_of, shape_of
+from actc.dialects.symbolic import ONE, Expr, Shape, is_size
+from actc.dialects.types import BOOL, F32, F64, I32, I64, ArrayType, array_type, element_of, shape_of
 
 COMBINERS = ("add", "multiply", "maximum", "minimum")
 """The primitives that may combine elements in any order. On booleans, maximum is `or`."""
@@ -121,6 +121,25 @@ class ContractOp(Op):
         require(len(elements) == 1, "element types must match")
 
 
+class SortOp(Op):
+    """Sorts along the last axis, stably, with NaN last. With `only`, it partitions: that position gets
+    its element, nothing before it is larger, and nothing after it smaller."""
+
+    name = "arr.sort"
+    operand_count = (1, 1)
+    only = base.expression(-ONE)
+
+    def check(self) -> None:
+        require_types(self.results, self.operand_types, "the result")
+        require(shape_of(self.result.type), "arr.sort takes an array")
+        check_sortable(self.result.type)
+        require(all(map(is_size, self.only.symbols)), "only(...) must be made of sizes")
+
+
+def check_sortable(type: Attribute) -> None:
+    require(element_of(type) in (F32, F64, I32, I64), "only f32, f64, i32 and i64 can be sorted")
+
+
 NO_INDEX: int = I64.limits[0]
 
 
@@ -181,5 +200,5 @@ class VmapOp(SteppingOp):
 
 def dialect() -> Dialect:
     return Dialect(
-        "arr", [IotaOp, GatherOp, ScatterOp, ReduceOp, ContractOp, CheckOp, ScanOp, VmapOp], [ArrayType]
+        "arr", [IotaOp, GatherOp, ScatterOp, ReduceOp, ContractOp, SortOp, CheckOp, ScanOp, VmapOp], [ArrayType]
     )

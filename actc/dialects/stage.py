@@ -8,7 +8,7 @@
 
 Arrays are flat here: an address counts elements, and only an array's size matters, not its shape.
 A stage makes a value until `bufferize`. From then on it has no result, and writes its first operand.
-A second one is scratch memory: for `recent` sums, the rows that one of the `owners` lists, or a product.
+A second one is scratch memory: for `recent` sums, the rows that one of the `owners` lists, a sort or a product.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from xdsl.ir import Attribute, Dialect, SSAValue
 
 from actc.dialects import act, base
-from actc.dialects.arr import COMBINERS
+from actc.dialects.arr import COMBINERS, check_sortable
 from actc.dialects.base import Clause, Hoisting, Op, require, require_types, yielded
 from actc.dialects.directives import Schedule
 from actc.dialects.symbolic import ONE, Axis, Expr, Operand, Shape, is_size, product
@@ -208,6 +208,27 @@ class FoldOp(StageOp):
         require(self.kind in COMBINERS, f"{self.kind} cannot combine values")
 
 
+class SweepOp(StageOp):
+    """As `stage.map`, and then each line `along` an axis becomes its running totals, from the end with
+    `reverse`. The kind `sort` does what `arr.sort` does instead."""
+
+    name = "stage.sweep"
+    kind = base.word()
+    along = base.integer()
+    reverse = base.flag()
+    only = base.expression(-ONE)
+    schedule = _schedule()
+
+    def check(self) -> None:
+        self.check_stage(product(self.domain))
+        self.check_yields_own_type()
+        require(0 <= self.along < len(self.domain), "along(...) must be one of the domain's axes")
+        require(self.kind in (*COMBINERS, "sort"), f"{self.kind} is not a kind of sweep")
+        if self.kind == "sort":
+            check_sortable(self.target.type)
+            require(self.along == len(self.domain) - 1 and not self.reverse, "a sort goes up the last axis")
+
+
 class ReductionOp(StageOp):
     """Combines the body's values along the last `reduced` axes, in lanes. Floats go in blocks of 512."""
 
@@ -379,6 +400,6 @@ def whole_of(buffer: SSAValue) -> SSAValue:
 
 
 def dialect() -> Dialect:
-    stages = [MapOp, FoldOp, ReductionOp, PartialsOp, UpdateOp, ProductOp]
+    stages = [MapOp, FoldOp, SweepOp, ReductionOp, PartialsOp, UpdateOp, ProductOp]
     others = [ReadOp, PositionOp, GuardOp, EmptyOp, GroupOp, RepeatOp, AllocOp, PartOp]
     return Dialect("stage", [*stages, *others], [StorageType])

@@ -12,7 +12,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Dialect, SSAValue
 
 from actc.dialects import base
-from actc.dialects.arr import COMBINERS
+from actc.dialects.arr import COMBINERS, check_sortable
 from actc.dialects.base import Clause, Hoisting, Op, require, require_types, yielded
 from actc.dialects.symbolic import ONE, Expr, Operand, operand
 from actc.dialects.types import BOOL, F32, F64, I64, element_of, is_buffer, lanes_of
@@ -147,6 +147,22 @@ class PrefetchOp(AccessOp):
         self.check_access(self.operands[0], self.operands)
 
 
+class SortOp(Op):
+    """`vec.sort %buffer, %spare, %start, %count, %only`: as `arr.sort`, on some elements, in place.
+    The second buffer has room for as many."""
+
+    name = "vec.sort"
+    operand_count = (5, 5)
+    result_count = 0
+    is_pure = False
+
+    def check(self) -> None:
+        buffer = self.operands[0].type
+        require(is_buffer(buffer), "vec.sort needs a buffer")
+        check_sortable(buffer)
+        require_types(self.operands, [buffer, buffer, *[I64.type] * 3], "the operands")
+
+
 class LoopOp(Op):
     """`vec.loop %begin, %end`: a loop whose steps may run as lanes. Each yielded value is
     combined over the steps as `kinds` says, in a tree that depends only on their number."""
@@ -249,6 +265,7 @@ def dialect() -> Dialect:
             StoreAdjacentOp,
             StoreOp,
             PrefetchOp,
+            SortOp,
             LoopOp,
             LeaveOp,
             ParallelOp,

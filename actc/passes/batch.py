@@ -13,7 +13,7 @@ from actc.dialects.symbolic import Expr, Shape, axis, by_axis
 from actc.dialects.types import BOOL, shape_of
 from actc.errors import CompileError
 from actc.passes.rewriter import Rewriter, inputs_of, reapply
-from actc.primitives import arrays
+from actc.primitives import arrays, ordering
 from actc.primitives.term import Term, terms, values_of
 
 
@@ -56,6 +56,8 @@ class Batcher(Rewriter):
                 return [arrays.scatter(self.batched(op.operands[0]), updates, index_map, indices, op.kind)]
             case arr.ReduceOp():
                 return [arrays.reduce(operands[0], op.kind, (at + 1 for at in op.axes))]
+            case arr.SortOp():
+                return [ordering.sort(operands[0], op.only)]
             case arr.CheckOp():
                 worst = "minimum" if operands[0].element is BOOL else "maximum"
                 return self.copy(op, [arrays.reduce(operands[0], worst, [0])])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from actc.dialects import arr
 from actc.dialects.symbolic import axes, linearize, product
 from actc.errors import CompileError
-from actc.primitives import arrays
+from actc.primitives import arrays, ordering
 from actc.primitives.arithmetic import scale, select
 from actc.primitives.record import PRIMITIVES
 from actc.primitives.term import Term, splat
@@ -77,8 +77,17 @@ def _product_of_others(x: Term, reduced: tuple[int, ...]) -> Term:
     )
 
 
+def sort_pullback(op: arr.SortOp, at: int, cotangent: Term, operands: list[Term], result: Term) -> Term:
+    (x,) = operands
+    along = ordering.along_last(x)
+    if op.only != ordering.EVERY:  # A partition, once it is sorted, is the sorted array.
+        cotangent = arrays.gather(cotangent, x.shape, along, [ordering.argsort(result)])
+    return arrays.scatter(arrays.zeros_like(x), cotangent, along, [ordering.argsort(x)])
+
+
 ARRAY_PULLBACKS = {
     arr.GatherOp: gather_pullback,
     arr.ScatterOp: scatter_pullback,
     arr.ReduceOp: reduce_pullback,
+    arr.SortOp: sort_pullback,
 }

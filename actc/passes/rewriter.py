@@ -123,7 +123,7 @@ def has_effect(op: Operation) -> bool:
         return not op.results
     if op.regions:
         return any(has_effect(inner) for block in blocks_of(op) for inner in body_ops(block))
-    return isinstance(op, arr.CheckOp | vec.WriteOp | vec.PrefetchOp | vec.LeaveOp | func.CallOp)
+    return isinstance(op, arr.CheckOp | vec.WriteOp | vec.PrefetchOp | vec.SortOp | vec.LeaveOp | func.CallOp)
 
 
 def remove_unused(block: Block) -> None:

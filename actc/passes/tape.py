@@ -2,7 +2,7 @@
 
     f(x, dy) -> (y, dx)    =>    forward(x) -> (y, tape)    reverse(x, dy, tape) -> dx
 
-The tape has the reductions, products and scans that both halves need. The rest is recomputed.
+The tape has the reductions, products, sorts and scans that both halves need. The rest is recomputed.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def split(function: func.FuncOp, cotangents: slice, results: int) -> tuple[func.
     early = ancestors([*values, *checked])
     if not set(arguments[cotangents]).isdisjoint([*checked, *(v for op in early for v in inputs_of(op))]):
         return None  # A custom reverse pass has checks of its own.
-    dear = {result for op in early if isinstance(op, arr.ReduceOp | arr.ScanOp) for result in op.results}
+    dear = {result for op in early if isinstance(op, arr.ReduceOp | arr.SortOp | arr.ScanOp) for result in op.results}
     read = [*gradients, *(value for op in ancestors(gradients, dear) for value in inputs_of(op))]
     tape = [value for value in dict.fromkeys(read) if value in dear]
     if not tape:

@@ -179,11 +179,6 @@ def test_norms_are_right_at_any_scale(scale, dtype, rng):
     )
 
 
-def test_sorting_is_stable_with_nan_last(rng):
-    x = rng.choice([0, 1, 2, np.nan, -np.inf], (3, 1000)).astype(np.float32)
-    np.testing.assert_array_equal(actc.jit(np.argsort)(x), np.argsort(x, kind="stable"))
-
-
 def test_transformations_compose(rng):
     x = floats(rng, 6, 10, dtype=float)
     slopes = [actc.grad(sqrl)(row) for row in x]

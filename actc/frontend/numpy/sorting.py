@@ -1,62 +1,81 @@
-"""Sorting, as an index program: a scan over the steps of Batcher's bitonic network."""
+"""Sorting and partitioning. A stable order is a right answer for every `kind`."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from actc.dialects.index_map import IndexMap, in_bounds
-from actc.dialects.symbolic import axes, axis, expr, operand
-from actc.dialects.types import I32, I64
-from actc.frontend.numpy.positions import take_along_axis
-from actc.frontend.numpy.table import Array, rule
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import Expr
+from actc.errors import LimitError
+from actc.frontend.numpy.table import Array, Sizes, rule
 from actc.frontend.numpy.views import ravel
-from actc.frontend.tracing import dtypes
-from actc.frontend.tracing.operands import as_axis
-from actc.frontend.tracing.trace import current
+from actc.frontend.tracing.dtypes import INT64
+from actc.frontend.tracing.operands import as_axis, as_size
+from actc.frontend.tracing.trace import current, located
 from actc.frontend.tracing.traced import Traced
-from actc.primitives import arrays
-from actc.primitives.arithmetic import select, stop_gradient
-from actc.primitives.term import Term, lookup
+from actc.primitives import arrays, ordering
+from actc.primitives.term import Term
 
 
-def _sorted_order(keys: Term) -> Term:
-    """The stable order along the first axis, with NaN last."""
-    builder, shape = keys.builder, keys.shape
-    levels = max(1, (current().hint(shape[0]) - 1).bit_length())
-    current().holds((1 << levels) - shape[0])
-    # Each step pairs position i with i ^ mask and puts the smaller first, so any length works.
-    masks = [
-        mask
-        for top in range(levels)
-        for mask in [(2 << top) - 1, *(1 << bit for bit in reversed(range(top)))]
-    ]
-    steps = lookup(arrays.iota(builder, (expr(len(masks)),), axis(0)), masks, I64)
-    position, length = arrays.iota(builder, shape, axis(0)), arrays.iota(builder, (), shape[0])
-    across = IndexMap((operand(0), *axes(len(shape))[1:]), in_bounds(operand(0), shape[0]))
-
-    def step(carries: list[Term], slices: list[Term]) -> list[Term]:
-        (key, origin), partner = carries, position ^ slices[0]
-        other, other_origin = (arrays.gather(x, shape, across, [partner]) for x in carries)
-        is_nan, other_is_nan = key.differs(key), other.differs(other)
-        ties = key.equals(other) | is_nan & other_is_nan
-        other_is_first = select(ties, other_origin < origin, (other < key) | is_nan)
-        swap = (other_is_first ^ (partner < position)) & (partner < length)
-        return [select(swap, other, key), select(swap, other_origin, origin)]
-
-    return arrays.scan(builder, steps.shape[0], [keys, position], [steps], step)[1]
-
-
-@rule(np.argsort)
-def argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Traced:
-    """A stable order is a right answer for every `kind`."""
+def _along(axis: Any, a: Traced, function: Callable[[Term], Term]) -> Term:
+    """Apply a function of the last axis along another."""
     a = ravel(a) if axis is None or not a.dims else a
-    at = as_axis(axis or 0, a.ndim)
-    keys = stop_gradient(a.term.cast(I32) if a.dtype == np.dtype(bool) else a.term)
-    return Traced(arrays.move_axis(_sorted_order(arrays.move_axis(keys, at, 0)), 0, at), dtypes.INT64)
+    at, last = as_axis(axis or 0, a.ndim), a.ndim - 1
+    return arrays.move_axis(function(arrays.move_axis(a.term, at, last)), last, at)
+
+
+def _only(kth: Any, length: Expr) -> Expr:
+    """The position that must be right. For several, all are."""
+    if type(kth) is Traced and kth.size_expr is None:
+        kth = kth.concrete("given as `kth`", "Pass it as a Python int, or use np.sort.")
+    positions = kth if type(kth) in (tuple, list, range) or getattr(kth, "ndim", 0) else [kth]
+    if any(isinstance(given, bool | np.bool_) for given in positions):
+        raise ValueError(located("Booleans unacceptable as partition index"))
+    trace, found = current(), list[Expr]()
+    for given in map(as_size, positions):
+        found.append(given if trace.holds(given) else given + length)
+        if trace.holds(length - 1) and not (trace.holds(found[-1]) and trace.holds(length - 1 - found[-1])):
+            raise ValueError(located(f"kth(={trace.hint(given)}) out of bounds ({trace.hint(length)})"))
+    return found[0] if len(found) == 1 else ordering.EVERY
+
+
+def _positions(x: Term, only: Expr = ordering.EVERY) -> Term:
+    if not SIZES.nonnegative(ordering.LONGEST_ARGSORT - x.shape[-1]):
+        fits = arrays.iota(x.builder, (), x.shape[-1]) <= ordering.LONGEST_ARGSORT
+        current().check(fits, LimitError, "positions cannot be sorted along an axis of more than 2^32")
+    return ordering.argsort(x) if only == ordering.EVERY else ordering.argpartition(x, only)
+
+
+def _check_partition(a: Traced, axis: Any, kind: Any) -> None:
+    """All that NumPy checks but `kth`, which a miniature array would put out of bounds."""
+    np.empty((1,) * a.ndim if axis is not None else 1).partition(0, axis or 0, kind)
 
 
 @rule(np.sort)
 def _sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Traced:
-    return take_along_axis(a, argsort(a, axis), axis)
+    return Traced(_along(axis, a, ordering.sort), a.dtype)
+
+
+@rule(np.argsort)
+def _argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Traced:
+    return Traced(_along(axis, a, _positions), INT64)
+
+
+def _partitioned(function: Callable[[Term, Expr], Term], kth: Any, x: Term) -> Term:
+    return function(x, _only(kth, x.shape[-1]))
+
+
+@rule(np.partition, is_rehearsed=False)
+def _partition(a: Array, kth: Sizes, axis: Any = -1, kind: Any = "introselect") -> Traced:
+    _check_partition(a, axis, kind)
+    return Traced(_along(axis, a, partial(_partitioned, ordering.sort, kth)), a.dtype)
+
+
+@rule(np.argpartition, is_rehearsed=False)
+def _argpartition(a: Array, kth: Sizes, axis: Any = -1, kind: Any = "introselect") -> Traced:
+    _check_partition(a if a.dims else ravel(a), axis, kind)
+    return Traced(_along(axis, a, partial(_partitioned, _positions, kth)), INT64)

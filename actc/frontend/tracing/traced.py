@@ -35,8 +35,8 @@ _LONGEST_VIEW_CHAIN = 12
 _COPY_ADVICE = "Write to a .copy() of it, and return that."
 Evaluate = Callable[[Sequence[Any]], Any]
 
-_METHODS = """all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min prod put ravel repeat
-round squeeze std sum swapaxes take trace var""".split()
+_METHODS = """all any argmax argmin argpartition argsort clip cumprod cumsum diagonal dot max mean min prod put
+ravel repeat round squeeze std sum swapaxes take trace var""".split()
 _BINARY_OPERATORS = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
     "mod": np.remainder, "pow": np.power, "matmul": np.matmul, "and": np.bitwise_and, "or": np.bitwise_or,
@@ -409,6 +409,9 @@ class Traced(Operators):
         if np.ndim(value):
             raise ValueError(located("an array can only be filled with a scalar"))
         self[...] = value
+
+    def partition(self, kth: Any, axis: Any = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.partition(self, kth, operator.index(axis), *args, **options)
 
     def sort(self, axis: Any = -1, *args: Any, **options: Any) -> None:
         self[...] = np.sort(self, operator.index(axis), *args, **options)

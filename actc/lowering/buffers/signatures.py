@@ -57,6 +57,8 @@ def _scratch_type(member: Stage, plan: Plan) -> Attribute | None:
     """What each thread needs for a stage, besides its tiles."""
     if isinstance(member.op, stage.PartialsOp) and member.op.recent:
         return storage_type(member.element, member.op.width)
+    if isinstance(member.op, stage.SweepOp) and member.op.kind == "sort":
+        return storage_type(member.element, member.domain[-1])
     if member.is_product and (count := ProductPlan(member.op, plan.tile).scratch_count) is not None:
         return storage_type(member.element, count)
     if plan.has_owners and member in plan.colliding:

@@ -17,6 +17,7 @@ from actc.dialects.syntax import Number, read_number
 from actc.dialects.types import BOOL, Element, element_of, is_buffer, lanes_of
 from actc.lowering.c.access import LaneAccess
 from actc.lowering.c.registers import Registers, Value, layout_of, literal
+from actc.lowering.c.sorting import SortPrinter
 from actc.lowering.drivers import callee_of
 from actc.lowering.targets.scalar import C_TYPES
 from actc.lowering.targets.table import Target
@@ -53,6 +54,7 @@ class BodyPrinter:
         self.values: dict[SSAValue, Value] = {}
         self.read_only: set[SSAValue] = set()
         self.tables: dict[object, str] = {}
+        self.sorts: set[Element] = set()
         self.op: Operation | None = None
         """The one that is being printed."""
         self._commented: object = None
@@ -146,6 +148,9 @@ class BodyPrinter:
                 self.access(op, operands[1:]).store(operands[0], op.kind)
             case vec.PrefetchOp():
                 self.write(f"__builtin_prefetch(&{self.access(op, operands).places(0)[0][1]});")
+            case vec.SortOp():
+                buffer, spare, start, count, only = (operand.text for operand in operands)
+                self.write(f"{self.sort(operands[0].element)}({buffer} + {start}, {spare}, {count}, {only});")
             case vec.SplatOp():
                 return [registers.vector(operands[0], lanes)]
             case vec.FirstLanesOp():
@@ -185,6 +190,13 @@ class BodyPrinter:
             rows = "".join(f"    {', '.join(entries[at : at + 4])},\n" for at in range(0, len(entries), 4))
             self.definitions.append(f"static const {C_TYPES[element.name]} {name}[] = {{\n{rows}}};")
         return self.tables[element, entries]
+
+    def sort(self, element: Element) -> str:
+        name = f"{self.symbol}_sort_{element.name}"
+        if element not in self.sorts:
+            self.sorts.add(element)
+            self.definitions.append(SortPrinter(self.registers.target, element, name).definition())
+        return name
 
     def access(self, op: vec.AccessOp, operands: list[Value]) -> LaneAccess:
         buffer, mask, *indices = operands

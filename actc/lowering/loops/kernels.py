@@ -21,6 +21,7 @@ from actc.lowering.loops.owners import OWNERS, emit_owned_rows
 from actc.lowering.loops.points import NestBody, accumulator_of, first_partial
 from actc.lowering.loops.prefetch import streams
 from actc.lowering.loops.products import ProductLoops
+from actc.lowering.loops.sweeps import SweepLoops
 from actc.lowering.schedule.plan import Nest, Plan, ProductPlan
 from actc.lowering.stages.facts import Stage
 from actc.primitives.term import Term, terms, values_of
@@ -163,6 +164,8 @@ class KernelLoops:
                 self.product_loops(nest.first.op, self.goes_backwards(nest)).emit(rows)
             else:
                 self.nest_loops(nest, chunk).emit(rows)
+            if isinstance(nest.first.op, stage.SweepOp):
+                SweepLoops(emitter, nest.first.op).emit(rows, len(nest.row_axes))
 
     def product_loops(self, op: stage.ProductOp, backwards: Expr) -> ProductLoops:
         share = partial(self.share, [alloc for alloc in self.allocs if alloc.result in op.operands[1:]])

@@ -205,12 +205,14 @@ class _Chooser:
     def choose_tile(self) -> Expr | None:
         if self.products:
             return expr(max(choice.tile() for choice in self.products.values()))
-        if len(self.nests) == 1:
+        if len(self.nests) == 1 and not self.stages[0].is_sweep:
             return None
         # A tile of eight arrays of floats fills L1. A sum's blocks stay whole.
         elements = max(self.machine.l1 // 32 // SUM_BLOCK, 1) * SUM_BLOCK
         if any(member.indices for member in self.stages):
             elements *= 8  # Rows chosen by data are prefetched within a tile, so it needs more of them.
+        elif any(member.is_sweep for member in self.stages):
+            elements *= 8  # Several of its lines take turns.
         widest = ONE
         for size in dict.fromkeys(nest.row_size(self.rows_of(nest)) for nest in self.nests):
             widest = SIZES.maximum(widest, size)

@@ -120,6 +120,8 @@ def _nest_faults(nest: Nest, plan: Plan) -> Iterator[Fault]:
 def why_not_join(nest: Nest, member: Stage) -> str | None:
     if member.is_product or nest.first.is_product:
         return "a product has loops of its own"
+    if member.is_sweep or nest.first.is_sweep:
+        return "a sweep has loops of its own"
     if member.domain != nest.domain:
         return "its domain is another"
     if member.runs_across_rows or nest.first.runs_across_rows:
@@ -209,6 +211,8 @@ def _order_reasons(nest: Nest, member: Stage) -> Iterator[str]:
         yield from _partials_reasons(nest, member.op, across)
     elif not reduced.isdisjoint(nest.row_axes):
         yield "a reduced axis cannot be among the rows"
+    if isinstance(member.op, stage.SweepOp) and nest.row_axes != tuple(range(member.op.along))[: len(nest.row_axes)]:
+        yield "the rows of a sweep must be first axes, before the one that it goes along"
     if member.may_collide:
         ordered = set(range(rank))
         if nest.row_axes != tuple(range(len(nest.row_axes))):

@@ -52,6 +52,10 @@ class Arrays:
         default_factory=dict[SSAValue, tuple[SSAValue, Expr]]
     )
     """A scan's sliced arguments: the array, and the position in it."""
+    transposed: dict[SSAValue, tuple[SSAValue, list[int]]] = field(
+        default_factory=dict[SSAValue, tuple[SSAValue, list[int]]]
+    )
+    """Values that are stored with their axes in another order: the array, and that order."""
 
     def body(self, domain: Shape, compute: Callable[[Body], Sequence[Term]]) -> Region:
         """A region that yields what `compute` returns."""
@@ -132,6 +136,10 @@ class Body:
         if value in self.arrays.stored:
             address = self.ranges.simplify(linearize(index, shape))
             found = self.read(self.arrays.stored[value], address, conditions)
+        elif value in self.arrays.transposed:
+            array, order = self.arrays.transposed[value]
+            address = linearize([index[at] for at in order], [shape[at] for at in order])
+            found = self.read(array, self.ranges.simplify(address), conditions)
         elif value in self.arrays.slices:
             whole, position = self.arrays.slices[value]
             found = self.element(whole, (position, *index), conditions)

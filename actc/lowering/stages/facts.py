@@ -20,6 +20,8 @@ from actc.primitives.record import PRIMITIVES
 
 REDUCING_NEST_COST = 160
 """A reduction's loop is several registers wide, so dearer work than this gets a loop of its own."""
+_SORTING, _RUNNING = 100, 16
+"""What a sweep costs for each element."""
 _FAR = 8
 """What a read that data chooses costs besides, since it misses the cache."""
 
@@ -114,6 +116,7 @@ class Stage:
         self.element = element_of(self.value.type)
         self.is_product = isinstance(op, stage.ProductOp)
         self.is_partials = isinstance(op, stage.PartialsOp)
+        self.is_sweep = isinstance(op, stage.SweepOp)
         self.is_map = isinstance(op, stage.MapOp | stage.FoldOp)
         """Whether each point makes the element at its own position."""
         self.fills = isinstance(op, stage.UpdateOp) and op.fills
@@ -163,6 +166,8 @@ class Stage:
         if self.is_product:
             return expr(1)
         once = self.cost + _FAR * sum(bool(read.indices) for read in self.reads) + 1
+        if isinstance(self.op, stage.SweepOp):
+            return expr(once + (_SORTING if self.op.kind == "sort" else _RUNNING))
         return product(self.op.over) * once if isinstance(self.op, stage.FoldOp) else expr(once)
 
     @property

@@ -38,6 +38,7 @@ from actc.dialects.types import BOOL, count_of, element_of, shape_of
 from actc.lowering.stages.bodies import Arrays, Body, cannot_lower, frame
 from actc.lowering.stages.facts import reads_in, row_major
 from actc.lowering.stages.reductions import form_reduction
+from actc.lowering.stages.running import form_running_totals, running_kind
 from actc.lowering.stages.storing import Storing, is_constant, needed_in_memory
 from actc.passes.rewriter import FunctionPass, body_ops, replace_body
 from actc.primitives.term import Term, terms
@@ -104,7 +105,9 @@ class _StageFormer:
         needed, outer = needed_in_memory(block), self.builder.location
         for op in body_ops(block):
             self.builder.location = op.location
-            if not isinstance(op, _RECOMPUTABLE):
+            if isinstance(op, arr.ScanOp) and (kind := running_kind(op)):
+                form_running_totals(self.arrays, op, kind)
+            elif not isinstance(op, _RECOMPUTABLE):
                 self.arrays.stored.update(zip(op.results, self.always_stored(op), strict=True))
             elif op.result in needed or self.storing.is_worth_storing(op):
                 self.arrays.stored[op.result] = self.in_memory(op.result)
@@ -120,6 +123,8 @@ class _StageFormer:
                 return [form_reduction(self.arrays, op, self.assumed)]
             case arr.ContractOp():
                 return [self.contract(op)]
+            case arr.SortOp():
+                return [self.sort(op)]
             case arr.ScanOp():
                 return self.scan(op)
             case scf.IfOp():
@@ -222,6 +227,15 @@ class _StageFormer:
         if stores_left and block_of(left) is not op.parent:
             del self.arrays.stored[left]  # It is stored in a region, which ops after that cannot see.
         return self.arrays.add_stage(stage.ProductOp, op.result.type, body, domain=domain, pairs=op.pairs)
+
+    def sort(self, op: arr.SortOp) -> SSAValue:
+        shape = shape_of(op.result.type)
+        outer, index = frame(shape[:-1])
+        domain, along = (*outer, shape[-1]), len(outer)
+        body = self.arrays.body(domain, lambda body: [body.element(op.operands[0], (*index, axis(along)))])
+        return self.arrays.add_stage(
+            stage.SweepOp, op.result.type, body, domain=domain, kind="sort", along=along, only=op.only
+        )
 
     def step_name(self) -> str:
         """One name for each depth, so that equal loops have equal kernels."""

@@ -28,6 +28,8 @@ def row_choices(member: Stage) -> dict[Expr, Axes]:
         counts = range(member.op.rows, member.op.rows + 1)
     elif member.is_product:
         counts = range(2, 3)
+    elif isinstance(member.op, stage.SweepOp):
+        counts = range(1, member.op.along + 1)
     else:
         counts = range(1, len(member.domain) - member.reduced + 1)
     return _choices(member.domain, counts)

@@ -13,7 +13,8 @@ class Target:
     """A register holds `f32`, `f64`, `i32` (narrower types too), `i64`, or a mask for either width.
 
     Keys of `table` are `op.type`, or `op.from.to`. A missing key is done a lane at a time, by the
-    scalar table. `swap_n` exchanges lanes that are n apart.
+    scalar table. `swap_n` exchanges lanes that are n apart. `bits` makes an integer of a mask, and
+    `compress` moves the lanes that such an integer names to the front.
     """
 
     name: str

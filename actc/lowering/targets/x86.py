@@ -175,6 +175,20 @@ static inline {register} actc_dot_pairs({register} left, {register} right, {regi
     return {"actc_dot_pairs": helper}
 
 
+def _compress(bits: int) -> str:
+    """AVX2 has no instruction for it, so a table holds the permutation for each mask."""
+    count, halves = 256 // bits, bits // 32
+    chosen = ([half for half in range(8) if mask >> half // halves & 1] for mask in range(1 << count))
+    orders = [hex(int.from_bytes(bytes(order), "little")) for order in chosen]
+    rows = "".join(f"        {', '.join(orders[at : at + 8])},\n" for at in range(0, len(orders), 8))
+    return f"""\
+static inline __m256i actc_compress{bits}(unsigned lanes, __m256i x) {{
+    static const uint64_t orders[] = {{
+{rows}    }};
+    return _mm256_permutevar8x32_epi32(x, _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(orders + lanes))));
+}}"""
+
+
 def _avx2() -> Target:
     integers = ("_mm256_castsi256_si128({0})", "_mm256_extracti128_si256({0}, 1)")
     floats = ("_mm256_castps256_ps128({0})", "_mm256_extractf128_ps({0}, 1)")
@@ -217,6 +231,16 @@ def _avx2() -> Target:
         "load_masked.i64": "_mm256_maskload_epi64((const long long *)({0}), {1})",
     }
     helpers = _dot_pairs(256)
+    for bits, p in ((32, "ps"), (64, "pd")):
+        helpers[f"actc_compress{bits}"] = _compress(bits)
+        as_floats, as_integers = f"_mm256_castsi256_{p}", f"_mm256_cast{p}_si256"
+        pointer = f"({'float' if bits == 32 else 'double'} *)({{0}})"
+        table |= {
+            f"bits.m{bits}": f"(unsigned)_mm256_movemask_{p}({as_floats}({{0}}))",
+            f"compress.i{bits}": f"actc_compress{bits}({{0}}, {{1}})",
+            f"compress.f{bits}": f"{as_floats}(actc_compress{bits}({{0}}, {as_integers}({{1}})))",
+            f"store_masked.i{bits}": f"actc_store_{p}({pointer}, {{1}}, {as_floats}({{2}}))",
+        }
     for name, p in _FLOATS.items():
         table[f"load_masked.{name}"] = f"_mm256_maskload_{p}({{0}}, {{1}})"
         table[f"store_masked.{name}"] = f"actc_store_{p}({{0}}, {{1}}, {{2}})"
@@ -310,6 +334,9 @@ def _avx512() -> Target:
             f"not.{mask}": f"({type})~{{0}}",
             f"splat.{mask}": f"({type})-({{0}})",
             f"any.{mask}": "{0}",
+            f"bits.{mask}": "({0})",
+            f"compress.{name}": f"_mm512_maskz_compress_{p}(({type})({{0}}), {{1}})",
+            f"compress.{i}": f"_mm512_maskz_compress_epi{width}(({type})({{0}}), {{1}})",
             f"load_masked.{name}": f"_mm512_maskz_loadu_{p}({{1}}, {{0}})",
             f"store_masked.{name}": f"_mm512_mask_storeu_{p}({{0}}, {{1}}, {{2}})",
         }
