@@ -200,5 +200,7 @@ class VmapOp(SteppingOp):
 
 def dialect() -> Dialect:
     return Dialect(
-        "arr", [IotaOp, GatherOp, ScatterOp, ReduceOp, ContractOp, SortOp, CheckOp, ScanOp, VmapOp], [ArrayType]
+        "arr",
+        [IotaOp, GatherOp, ScatterOp, ReduceOp, ContractOp, SortOp, CheckOp, ScanOp, VmapOp],
+        [ArrayType],
     )

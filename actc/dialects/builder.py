@@ -6,7 +6,7 @@ loop-invariant work is hoisted without passes of their own. Each region says wha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,9 +36,10 @@ class _Scope:
 
 
 class Builder:
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, around: Iterable[Block | None] = ()) -> None:
+        """Its ops may also use the values of the blocks `around` the place where they will stand."""
         self._scopes = [_Scope(block)]
-        self._depths: dict[Block | None, int] = {block: 0}
+        self._depths: dict[Block | None, int] = dict.fromkeys((block, *around), 0)
         self.count = 0
         self.location: LocationAttr = UNKNOWN_LOC
         """The user's line that new ops come from."""

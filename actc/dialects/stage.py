@@ -13,7 +13,7 @@ A second one is scratch memory: for `recent` sums, the rows that one of the `own
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from xdsl.ir import Attribute, Dialect, SSAValue
 
@@ -21,7 +21,7 @@ from actc.dialects import act, base
 from actc.dialects.arr import COMBINERS, check_sortable
 from actc.dialects.base import Clause, Hoisting, Op, require, require_types, yielded
 from actc.dialects.directives import Schedule
-from actc.dialects.symbolic import ONE, Axis, Expr, Operand, Shape, is_size, product
+from actc.dialects.symbolic import ONE, ZERO, Axis, Expr, Operand, Shape, axes, is_size, product
 from actc.dialects.types import BOOL, I64, StorageType, count_of, element_of, is_storage
 
 SUM_BLOCK = 512
@@ -33,6 +33,10 @@ RECENT_ROWS = 48
 
 def _expressions(default: Shape | None = None) -> Clause[Shape]:
     return Clause(base.EXPRS, default)
+
+
+def with_gap(shape: Shape, gap: Expr) -> Shape:
+    return (*shape[:-1], shape[-1] + gap) if shape else shape
 
 
 def _schedule() -> Clause[Schedule]:
@@ -63,6 +67,11 @@ class IndexingOp(Op):
     @property
     def expressions(self) -> Shape:
         raise NotImplementedError
+
+    def rewrite_expressions(self, change: Callable[[Expr], Expr]) -> None:
+        for name in self.clauses:
+            value = getattr(self, name)
+            self.set(**{name: change(value) if isinstance(value, Expr) else tuple(map(change, value))})
 
     def check(self) -> None:
         _check_indices(self.indices, self.expressions)
@@ -125,7 +134,11 @@ class GuardOp(IndexingOp):
 
 
 class StageOp(Op):
-    """The base of the stages. The body runs at each point `(i0, i1, ...)` of the domain."""
+    """The base of the stages. The body runs at each point `(i0, i1, ...)` of the domain.
+
+    With `skips(axis, period, offset)`, its kernel's rows come in runs of `period`. For row r of a run, only
+    the first `r + offset + further` points along the axis matter. The body yields `further` last.
+    """
 
     operand_count = (0, 2)
     result_count = None
@@ -133,6 +146,7 @@ class StageOp(Op):
     is_pure = False
     hoisting = Hoisting.NONE
     domain = _expressions()
+    skips = _expressions(())
     schedule: Clause[Schedule]
 
     @property
@@ -160,6 +174,10 @@ class StageOp(Op):
         require(all(all(map(is_size, size.symbols)) for size in self.domain), "a domain is made of sizes")
         require(not self.body.args, "a stage's body has no arguments")
         require(len(yielded(self.body)) >= values, f"the body must yield {values} values")
+        if self.skips:
+            is_whole = len(self.skips) == 3 and self.skips[0] in axes(len(self.domain))
+            require(is_whole, "skips(...) is an axis, a period and an offset")
+            require_types(yielded(self.body)[values:], [I64.type], "the further points of skips(...)")
         for op in self.body.ops:
             allowed = IndexingOp | act.ElementwiseOp | act.ConstantOp | act.YieldOp
             require(isinstance(op, allowed), f"{op.name} cannot stand in a stage's body")
@@ -179,13 +197,14 @@ class StageOp(Op):
 
 
 class MapOp(StageOp):
-    """One element for each point of the domain, in row-major order."""
+    """One element for each point of the domain, in row-major order, with a `gap` after each row."""
 
     name = "stage.map"
+    gap = base.expression(ZERO)
     schedule = _schedule()
 
     def check(self) -> None:
-        self.check_stage(product(self.domain))
+        self.check_stage(product(with_gap(self.domain, self.gap)))
         self.check_yields_own_type()
 
 
@@ -297,15 +316,17 @@ class UpdateOp(StageOp):
 class ProductOp(StageOp):
     """A matrix product over the domain `(batch, m, n, k...)`. The body yields two factors: the left
     does not depend on `n`, nor the right on `m`. Terms are summed in order, in blocks of 256.
-    With `pairs`, each i32 holds two i16 terms."""
+    With `pairs`, each i32 holds two i16 terms. With `across`, its kernel's rows are its terms."""
 
     name = "stage.product"
     pairs = base.flag()
+    across = base.flag()
+    gap = base.expression(ZERO)
     schedule = _schedule()
 
     def check(self) -> None:
         require(len(self.domain) > 3, "the domain of a product is (batch, m, n, k...)")
-        self.check_stage(product(self.domain[:3]), values=2)
+        self.check_stage(product(with_gap(self.domain[:3], self.gap)), values=2)
         self.check_yields_own_type(2)
 
 

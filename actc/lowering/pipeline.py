@@ -20,6 +20,8 @@ from actc.lowering.stages.copies import InsertCopies
 from actc.lowering.stages.forming import FormStages
 from actc.lowering.stages.fusion import FuseStages
 from actc.lowering.stages.outlining import OutlineKernels
+from actc.lowering.stages.recomputing import RecomputeScores
+from actc.lowering.stages.skipping import SkipMasked
 from actc.lowering.targets import Target, find_target
 from actc.lowering.vector.adjacent import JoinAccesses
 from actc.lowering.vector.expand import ExpandMath
@@ -78,8 +80,10 @@ class MakeLoops(Pipeline):
     def passes(self) -> list[ModulePass]:
         return [
             FormStages(),
+            RecomputeScores(),
             InsertCopies(),
             FuseStages(),
+            SkipMasked(),
             OutlineKernels(),
             ChooseSchedule(self.target),
             PackOperands(),
@@ -151,7 +155,7 @@ PASSES: dict[str, type[ModulePass]] = {
     for kind in (
         *(Inline, Stabilize, HoistFromScans, Differentiate, InlineSuffixPasses, SinkFromScans),
         *(FuseGatherScatter, FormContractions, FormProducts),
-        *(FormStages, InsertCopies, FuseStages, OutlineKernels),
+        *(FormStages, RecomputeScores, InsertCopies, FuseStages, SkipMasked, OutlineKernels),
         *(ChooseSchedule, PackOperands, Bufferize, MergeKernels, PlanMemory, ApplySchedule),
         *(ExpandMath, JoinAccesses, Vectorize, AdviseCompiler),
         *(MakeLoops, LowerToVector, Compile, Cse, Dce),

@@ -43,7 +43,12 @@ def split(function: func.FuncOp, cotangents: slice, results: int) -> tuple[func.
     early = ancestors([*values, *checked])
     if not set(arguments[cotangents]).isdisjoint([*checked, *(v for op in early for v in inputs_of(op))]):
         return None  # A custom reverse pass has checks of its own.
-    dear = {result for op in early if isinstance(op, arr.ReduceOp | arr.SortOp | arr.ScanOp) for result in op.results}
+    dear = {
+        result
+        for op in early
+        if isinstance(op, arr.ReduceOp | arr.SortOp | arr.ScanOp)
+        for result in op.results
+    }
     read = [*gradients, *(value for op in ancestors(gradients, dear) for value in inputs_of(op))]
     tape = [value for value in dict.fromkeys(read) if value in dear]
     if not tape:

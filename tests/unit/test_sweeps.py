@@ -102,7 +102,9 @@ def test_derivatives_and_vmap(rng):
     check_gradients(lambda x: np.sort(np.partition(x, -10)[:, -10:]), x)
     same_bits(actc.vmap(np.sort)(x), np.sort(x))
     # Each element's cotangent is the one at the place to which it moved.
-    moved, (gradient,) = actc.jit(lambda x: ((y := actc.vjp(lambda x: np.partition(x, 9), x))[0], y[1](y[0])))(x)
+    moved, (gradient,) = actc.jit(
+        lambda x: ((y := actc.vjp(lambda x: np.partition(x, 9), x))[0], y[1](y[0]))
+    )(x)
     assert_partitioned(moved, x, 9)
     same_bits(gradient, x)
 

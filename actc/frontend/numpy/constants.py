@@ -18,7 +18,15 @@ from actc.frontend.tracing.trace import current, refuse, relocated
 from actc.frontend.tracing.traced import SMALL, Operators, Order, Traced
 from actc.passes.rewriter import ancestors
 
-_WHOLE_ARRAY_OPS = (act.ConstantOp, act.ElementwiseOp, arr.IotaOp, arr.GatherOp, arr.ScatterOp, arr.ReduceOp, arr.SortOp)
+_WHOLE_ARRAY_OPS = (
+    act.ConstantOp,
+    act.ElementwiseOp,
+    arr.IotaOp,
+    arr.GatherOp,
+    arr.ScatterOp,
+    arr.ReduceOp,
+    arr.SortOp,
+)
 
 
 def _elements(x: Traced, any_size: bool) -> np.ndarray | None:

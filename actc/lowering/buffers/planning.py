@@ -40,8 +40,15 @@ def _aligned_bytes(count: Expr, buffer: SSAValue) -> Expr:
 
 
 def _plan_thread_part(plan: Plan) -> Expr:
-    """Give offsets to a kernel's buffers, and return the bytes that each thread needs."""
-    top = ZERO
+    """Give offsets to a kernel's buffers, and return the bytes that each thread needs.
+
+    A tile takes the place of one that no later nest needs. Only one of its own type will do, since C
+    takes pointers to different types to point to different memory."""
+    uses: dict[SSAValue, list[int]] = defaultdict(list)
+    for at, nest in enumerate(plan.nests):
+        for memory in {*nest.read, *nest.writers}:
+            uses[memory].append(at)
+    top, places = ZERO, defaultdict[object, list[tuple[int, Expr]]](list)
     for op in plan.function.body.block.ops:
         if not isinstance(op, stage.AllocOp) or op.scope == "registers":
             continue
@@ -49,8 +56,15 @@ def _plan_thread_part(plan: Plan) -> Expr:
         if op.scope == "tile" and plan.tile is not None:
             rows = plan.tile if plan.tile == 1 else SIZES.minimum(plan.tile, plan.row_count)
             count = rows * divide(count, plan.row_count)[0]
-        op.set(offset=top)
-        top = top + _aligned_bytes(count, op.result)
+        first, last = (uses[op.result][at] for at in (0, -1)) if op.scope == "tile" else (0, len(plan.nests))
+        alike = places[op.result.type]
+        if free := [place for place in alike if place[0] < first]:
+            alike.remove(free[-1])
+            op.set(offset=free[-1][1])
+        else:
+            op.set(offset=top)
+            top = top + _aligned_bytes(count, op.result)
+        alike.append((last, op.offset))
     return top
 
 

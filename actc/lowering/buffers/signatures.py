@@ -12,6 +12,7 @@ from actc.dialects.base import yielded
 from actc.dialects.kernel import Level
 from actc.dialects.symbolic import expr
 from actc.dialects.types import I64, count_of, element_of, storage_type
+from actc.lowering.buffers.padding import padded_tile
 from actc.lowering.schedule.legality import checked_plan
 from actc.lowering.schedule.plan import Plan, ProductPlan
 from actc.lowering.stages.facts import Stage
@@ -78,8 +79,12 @@ def bufferize_kernel(function: func.FuncOp) -> Signature:
     fresh = [memory for memory in made_here if scopes.get(memory, "whole") == "whole"]
 
     passed: list[SSAValue] = [*read, *updated, *fresh]
-    block = Block(arg_types=[storage_for(value.type) for value in passed])
-    buffers: dict[SSAValue, SSAValue] = dict(zip(passed, block.args, strict=True))
+    slots = {
+        member: storage_type(member.element, count_of(member.memory.type) * plan.slots)
+        for member in (plan.across if plan.slots > 1 else ())
+    }
+    block = Block(arg_types=[*(storage_for(value.type) for value in passed), *slots.values()])
+    buffers: dict[SSAValue, SSAValue] = dict(zip(passed, block.args, strict=False))
 
     def allocate(type: Attribute, scope: str) -> SSAValue:
         block.add_op(
@@ -89,10 +94,14 @@ def bufferize_kernel(function: func.FuncOp) -> Signature:
 
     for memory in made_here:
         if memory not in buffers:
-            buffers[memory] = allocate(storage_for(memory.type), scopes[memory])
-    scratch = {
-        member: [allocate(needed, "thread")] for member in stages if (needed := _scratch_type(member, plan))
+            padded = padded_tile(memory, plan) if scopes[memory] == "tile" else None
+            buffers[memory] = allocate(padded or storage_for(memory.type), scopes[memory])
+    scratch: dict[Stage, list[SSAValue]] = {
+        member: [shared] for member, shared in zip(slots, block.args[len(passed) :], strict=True)
     }
+    for member in stages:
+        if member not in slots and (needed := _scratch_type(member, plan)):
+            scratch[member] = [allocate(needed, "thread")]
     for member in stages:
         op = member.op
         for reading in member.reads:
@@ -111,10 +120,10 @@ def bufferize_kernel(function: func.FuncOp) -> Signature:
     signature = Signature(
         read=[argument.index for argument in read],
         updated=[argument.index for argument in updated],
-        fresh=[storage_for(memory.type) for memory in fresh],
+        fresh=[*(storage_for(memory.type) for memory in fresh), *slots.values()],
         results=[outputs.index(memory) for memory in returned],
     )
     replace_body(function, block)
-    kernel.annotate(function, outputs=len(outputs))
+    kernel.annotate(function, outputs=len(outputs) + len(slots))
     kernel.set_level(function, Level.BUFFERS)
     return signature

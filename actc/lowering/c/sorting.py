@@ -95,7 +95,9 @@ class SortPrinter:
         for access, lanes in pieces:
             values = access.load(element, lanes)
             if access.mask.lanes:
-                values = registers.apply("select", [access.mask, values, literal(element.limits[1], element)], element)
+                values = registers.apply(
+                    "select", [access.mask, values, literal(element.limits[1], element)], element
+                )
             parts += values.parts
         for partner in _partners(length):
             parts = self.step(parts, partner)

@@ -9,20 +9,21 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from actc.dialects import kernel, stage, vec
-from actc.dialects.base import Hoisting
+from actc.dialects.base import Hoisting, yielded
 from actc.dialects.directives import find
 from actc.dialects.ranges import SIZES, divide
-from actc.dialects.stage import RECENT_ROWS
-from actc.dialects.symbolic import ZERO, Expr, expr, symbol
+from actc.dialects.stage import PRODUCT_BLOCK, RECENT_ROWS
+from actc.dialects.symbolic import ZERO, Axis, Call, Expr, expr, symbol
 from actc.dialects.types import I64, buffer_type, count_of, element_of
-from actc.lowering.loops.emitter import Emitter, Place, State
+from actc.lowering.loops.across import Rounds, Whereabouts, across_loops
+from actc.lowering.loops.emitter import Emitter, Place, Point, State
 from actc.lowering.loops.nests import NestLoops, Span
 from actc.lowering.loops.owners import OWNERS, emit_owned_rows
 from actc.lowering.loops.points import NestBody, accumulator_of, first_partial
 from actc.lowering.loops.prefetch import streams
 from actc.lowering.loops.products import ProductLoops
 from actc.lowering.loops.sweeps import SweepLoops
-from actc.lowering.schedule.plan import Nest, Plan, ProductPlan
+from actc.lowering.schedule.plan import SKIPPED_TOGETHER, Nest, Plan, ProductPlan
 from actc.lowering.stages.facts import Stage
 from actc.primitives.term import Term, terms, values_of
 
@@ -53,9 +54,16 @@ class KernelLoops:
     def emit(self) -> None:
         plan = self.plan
         self.emitter.builder.location = plan.nests[0].first.op.location
+        if plan.across:
+            Rounds(self.emitter, plan, self.share_tasks, self.rows).emit()
+        else:
+            self.share_tasks(self.task)
+
+    def share_tasks(self, task: Callable[[Span], None]) -> None:
+        plan = self.plan
         if not plan.is_shared:
             self.place(self.allocs, ZERO)
-            return self.task(Span(ZERO, plan.tasks))
+            return task(Span(ZERO, plan.tasks))
         count, grain = (expr(OWNERS), expr(OWNERS)) if plan.has_owners else (plan.tasks, plan.size("threads"))
         assert grain is not None
         cost = (
@@ -63,8 +71,12 @@ class KernelLoops:
             if count == plan.row_count
             else SIZES.floordiv(plan.row_count * plan.row_time, count)
         )
-        steps = grain.offset if plan.chunks is not None else max(grain.offset // plan.row_unit, 1)
-        self.share(self.allocs, count, cost, steps, self.task)
+        if plan.slots > 1:
+            cost = plan.row_time * PRODUCT_BLOCK
+        steps = (
+            grain.offset if plan.chunks is not None or plan.across else max(grain.offset // plan.row_unit, 1)
+        )
+        self.share(self.allocs, count, cost, steps, task)
 
     def place(self, allocs: Sequence[stage.AllocOp], worker: Expr) -> None:
         for alloc in allocs:
@@ -101,7 +113,7 @@ class KernelLoops:
             emitter.begin_nest()
             emit_owned_rows(self.nest_loops(plan.nests[0], ZERO), plan, begin, end)
         elif plan.chunks is None:
-            self.rows(Span(begin * plan.row_unit, (end - begin) * plan.row_unit), ZERO)
+            self.rows(Span(begin * plan.row_unit, (end - begin) * plan.row_unit), Whereabouts())
         else:
             emitter.loop(begin, end, self.chunk)
 
@@ -115,10 +127,10 @@ class KernelLoops:
         begin, end = (SIZES.floordiv(edge * plan.row_count, plan.chunks) for edge in (chunk, chunk + 1))
         rows = Span(begin, end - begin)
         if not recent:
-            return self.rows(rows, chunk)
+            return self.rows(rows, Whereabouts(chunk))
 
         def recent_rows(offset: Expr, _: State) -> None:
-            self.rows(rows.piece(offset, expr(RECENT_ROWS)), chunk)
+            self.rows(rows.piece(offset, expr(RECENT_ROWS)), Whereabouts(chunk))
             for member in recent:
                 self.each_partial(member, chunk, self.flush)
 
@@ -142,15 +154,29 @@ class KernelLoops:
         self.emitter.store(narrow.cast(element_of(partials.type)), partials, first + at, kind="add")
         self.emitter.store(narrow.like(0), recent, at)
 
-    def rows(self, rows: Span, chunk: Expr) -> None:
+    def rows(self, rows: Span, where: Whereabouts) -> None:
+        period, end = self.plan.period, rows.begin + rows.count
+        if period is None:
+            return self.tiles(rows, where)
+
+        def one_run(run: Expr, _: State) -> None:
+            start = run * period
+            first = self.emitter.indices.settled(Call.of("max", rows.begin, start))
+            self.tiles(
+                Span(first, Call.of("min", end, start + period) - first), where._replace(run_start=start)
+            )
+
+        self.emitter.loop(SIZES.floordiv(rows.begin, period), SIZES.ceildiv(end, period), one_run)
+
+    def tiles(self, rows: Span, where: Whereabouts) -> None:
         rows, size = Span(self.emitter.indices.settled(rows.begin), rows.count), self.plan.tile
         if size is None or SIZES.nonnegative(size - self.plan.row_count):
-            return self.tile(rows, chunk)
+            return self.tile(rows, where)
         self.emitter.loop(
-            0, rows.count, lambda offset, _: self.tile(rows.piece(offset, size), chunk), step=size
+            0, rows.count, lambda offset, _: self.tile(rows.piece(offset, size), where), step=size
         )
 
-    def tile(self, rows: Span, chunk: Expr) -> None:
+    def tile(self, rows: Span, where: Whereabouts) -> None:
         emitter = self.emitter
         for alloc in self.allocs:
             if alloc.scope == "tile":
@@ -160,17 +186,30 @@ class KernelLoops:
                 )
         for nest in self.plan.nests:
             emitter.begin_nest()
-            if isinstance(nest.first.op, stage.ProductOp):
-                self.product_loops(nest.first.op, self.goes_backwards(nest)).emit(rows)
+            op = nest.first.op
+            needed = self.needed(op, rows.begin + rows.count - 1 - where.run_start)
+            if nest.first.is_across:
+                across_loops(emitter, op, where.slot, needed).add_terms(where.matrix, rows)
+            elif isinstance(op, stage.ProductOp):
+                self.product_loops(op, self.goes_backwards(nest), needed).emit(rows)
             else:
-                self.nest_loops(nest, chunk).emit(rows)
-            if isinstance(nest.first.op, stage.SweepOp):
-                SweepLoops(emitter, nest.first.op).emit(rows, len(nest.row_axes))
+                self.nest_loops(nest, where.chunk).emit(rows, needed)
+            if isinstance(op, stage.SweepOp):
+                SweepLoops(emitter, op).emit(rows, len(nest.row_axes))
 
-    def product_loops(self, op: stage.ProductOp, backwards: Expr) -> ProductLoops:
+    def needed(self, op: stage.StageOp, last_row: Expr) -> Expr | None:
+        """How far a tile must go along the axis that a stage skips."""
+        if not op.skips:
+            return None
+        skipped, _, offset = op.skips
+        further = self.emitter.indices.counter(self.emitter.value(yielded(op.body)[-1], Point()))
+        whole = SIZES.ceildiv(last_row + offset + further, SKIPPED_TOGETHER) * SKIPPED_TOGETHER
+        return self.emitter.indices.settled(Call.of("min", whole, op.domain[min(skipped.positions(Axis))]))
+
+    def product_loops(self, op: stage.ProductOp, backwards: Expr, needed: Expr | None) -> ProductLoops:
         share = partial(self.share, [alloc for alloc in self.allocs if alloc.result in op.operands[1:]])
         plan = ProductPlan(op, self.plan.tile)
-        return ProductLoops(self.emitter, op, plan, share, backwards, self.plan.row_unit)
+        return ProductLoops(self.emitter, op, plan, share, backwards, self.plan.row_unit, needed)
 
     def nest_loops(self, nest: Nest, chunk: Expr) -> NestLoops:
         body = NestBody(self.emitter, nest, chunk, self.streams.get(nest, []))

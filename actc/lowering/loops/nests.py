@@ -60,7 +60,8 @@ class NestLoops:
     def __post_init__(self) -> None:
         self.emitter, self.nest = self.body.emitter, self.body.nest
 
-    def emit(self, rows: Span) -> None:
+    def emit(self, rows: Span, columns: Expr | None = None) -> None:
+        """A nest that skips takes only some first `columns`."""
         nest, spans = self.nest, Spans()
         for axes in map(_axes_of, nest.loops):
             if nest.row_axes and axes[: len(nest.row_axes)] == nest.row_axes:
@@ -68,6 +69,8 @@ class NestLoops:
                 spans[axes] = Span(rows.begin * inner, rows.count * inner, rows.pick)
             else:
                 spans[axes] = Span(ZERO, nest.extent(axes))
+        if columns is not None:
+            spans[(len(nest.domain) - 1,)] = Span(ZERO, columns)
         self.emitter.builder.location = nest.first.op.location
         self.descend(nest.loops, spans, Point(), None)
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from actc.dialects import stage
 from actc.dialects.base import yielded
 from actc.dialects.ranges import SIZES
-from actc.dialects.symbolic import ZERO, Call, Expr, Shape, expr, product
+from actc.dialects.symbolic import ZERO, Call, Expr, Shape, axis, expr, product
 from actc.dialects.types import element_of
 from actc.lowering.loops.emitter import Emitter, Point, State
 from actc.lowering.loops.nests import Span
@@ -39,7 +39,7 @@ class _Run(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Block:
+class Block:
     """A part of the product. Each loop narrows it, until its sums fit in registers."""
 
     batch: Expr
@@ -48,7 +48,7 @@ class _Block:
     terms: Span
     packed: PackedBlock | None = None
     strip: PackedStrip | None = None
-    whole: _Block | None = None
+    whole: Block | None = None
     """The block that this is a slice of. Between slices the sums wait in the scratch memory."""
 
 
@@ -57,15 +57,24 @@ class ProductLoops:
     emitter: Emitter
     op: stage.ProductOp
     plan: ProductPlan
-    share: Share
+    share: Share | None
     backwards: Expr
     """1 where the panels go last to first, to start with those that the last call left in the cache."""
     row_unit: int
     """Every span of rows starts and ends at a multiple of this."""
+    needed: Expr | None
+    """How far it must go along the axis that it skips."""
 
     def __post_init__(self) -> None:
         self.batches, self.height, self.columns, *self.depth = self.op.domain
         self.width = self.plan.width
+
+    def extent(self, at: int) -> Expr:
+        return self.needed if self.needed is not None and self.op.skips[0] == axis(at) else self.op.domain[at]
+
+    @property
+    def panel_count(self) -> Expr:
+        return SIZES.ceildiv(self.extent(COLUMNS), self.width)
 
     def emit(self, rows: Span) -> None:
         self.emitter.builder.location = self.op.location
@@ -89,14 +98,14 @@ class ProductLoops:
 
     def matrix(self, batch: Expr, rows: Span) -> None:
         def one_tile(panels: Span) -> None:
-            every_term = Span(ZERO, self.depth[0])
-            self.pieces_of_terms(every_term, lambda terms: self.block(_Block(batch, rows, panels, terms)))
+            every_term = Span(ZERO, self.extent(TERMS))
+            self.pieces_of_terms(every_term, lambda terms: self.block(Block(batch, rows, panels, terms)))
 
         def some_panels(panels: Span) -> None:
             self.pieces(panels, self.plan.tile_panels, one_tile)
 
-        count = SIZES.ceildiv(self.columns, self.width)
-        if not self.plan.shares_columns:
+        count = self.panel_count
+        if not (self.plan.shares_columns and self.share):
             return some_panels(Span(ZERO, count))
         cost = (rows.count + 4) * product(self.depth) * self.width
         self.share(count, cost, self.plan.tile_panels or 1, some_panels)
@@ -109,7 +118,7 @@ class ProductLoops:
         end = SIZES.maximum(terms.count, 1)
         self.emitter.loop(0, end, lambda offset, _: action(terms.piece(offset, size)), step=size)
 
-    def block(self, block: _Block) -> None:
+    def block(self, block: Block) -> None:
         if self.plan.packs_blocks:
             packed = PackedBlock(self.emitter, self.op, self.plan, block.batch, block.panels, block.terms)
             packed.pack()
@@ -126,7 +135,7 @@ class ProductLoops:
         self.emitter.loop(0, SIZES.maximum(block.terms.count, 1), one_slice, step=self.plan.slice_terms)
         self.finish_slices(block)
 
-    def strip(self, block: _Block, rows: Span) -> None:
+    def strip(self, block: Block, rows: Span) -> None:
         strip = PackedStrip(self.emitter, self.op, self.plan, block.batch, rows, block.terms)
         strip.pack()
         self.microkernels(replace(block, rows=rows, strip=strip))
@@ -149,7 +158,7 @@ class ProductLoops:
         last = _Run(begin + most + fours, rest, rest.offset if rest.is_constant else 1)
         return [_Run(begin, most, together), _Run(begin + most, fours, 4)], last
 
-    def microkernels(self, block: _Block) -> None:
+    def microkernels(self, block: Block) -> None:
         full, last = self.runs(block.rows)
         for runs in (full, [last]):
             runs = [run for run in runs if run.length != 0]
@@ -167,7 +176,7 @@ class ProductLoops:
 
         self.emitter.loop(run.begin, run.begin + run.length, one_step, step=run.together)
 
-    def each_panel(self, runs: list[_Run], block: _Block) -> None:
+    def each_panel(self, runs: list[_Run], block: Block) -> None:
         together = -(-self.plan.panels_for_one_row // runs[0].together)
         begin, end = block.panels.begin, block.panels.begin + block.panels.count
         full = SIZES.minimum(end, SIZES.floordiv(self.columns, self.width)) - begin
@@ -188,26 +197,26 @@ class ProductLoops:
         rest = Span(grouped, end - grouped)
         each_panel_width(self.emitter, self.columns, self.width, rest, partial(some_panels, 1))
 
-    def places(self, block: _Block, lane: Expr) -> Iterator[tuple[Expr, Expr]]:
+    def places(self, block: Block, lane: Expr) -> Iterator[tuple[Expr, Expr]]:
         """The row and the column of each of a microkernel's sums."""
         for row in range(block.rows.count.offset):
             for panel in range(block.panels.count.offset):
                 yield block.rows.begin + row, (block.panels.begin + panel) * self.width + lane
 
-    def address(self, block: _Block, row: Expr, column: Expr) -> Expr:
-        return (block.batch * self.height + row) * self.columns + column
+    def address(self, block: Block, row: Expr, column: Expr) -> Expr:
+        return (block.batch * self.height + row) * (self.columns + self.op.gap) + column
 
-    def waiting(self, whole: _Block, row: Expr, column: Expr) -> Expr:
+    def waiting(self, whole: Block, row: Expr, column: Expr) -> Expr:
         """Where a sum waits for the next slice."""
         return (row - whole.rows.begin) * self.plan.sums_stride + column - whole.panels.begin * self.width
 
-    def add_to_result(self, block: _Block, row: Expr, column: Expr, total: Term) -> None:
+    def add_to_result(self, block: Block, row: Expr, column: Expr, total: Term) -> None:
         address, target = self.address(block, row, column), self.op.target
         if block.terms.begin != 0:
             total = total + self.emitter.load(target, address, (block.terms.begin - 1,), steady=False)
         self.emitter.store(total, target, address)
 
-    def finish_slices(self, block: _Block) -> None:
+    def finish_slices(self, block: Block) -> None:
         emitter, first = self.emitter, block.panels.begin * self.width
 
         def one_sum(row: Expr, lane: Expr) -> None:
@@ -218,7 +227,7 @@ class ProductLoops:
         end = block.rows.begin + block.rows.count
         emitter.loop(block.rows.begin, end, lambda row, _: emitter.vector_loop(count, partial(one_sum, row)))
 
-    def microkernel(self, shape: _Block, lanes: Expr, rows: _Run) -> None:
+    def microkernel(self, shape: Block, lanes: Expr, rows: _Run) -> None:
         block, emitter = replace(shape, rows=Span(rows.begin, expr(rows.together))), self.emitter
 
         def whole_block(lane: Expr) -> None:
@@ -232,7 +241,7 @@ class ProductLoops:
             ):
                 self.add_to_result(block, *place, total)
 
-        def one_slice(whole: _Block, lane: Expr) -> None:
+        def one_slice(whole: Block, lane: Expr) -> None:
             addresses = [self.waiting(whole, *place) for place in self.places(block, lane)]
             is_later = (block.terms.begin - whole.terms.begin - 1,)
             sums = [emitter.load(self.op.scratch, at, is_later, steady=False) for at in addresses]
@@ -242,7 +251,7 @@ class ProductLoops:
         body = partial(one_slice, block.whole) if block.whole else whole_block
         emitter.vector_loop(lanes, body, lanes=self.width)
 
-    def accumulate(self, block: _Block, lane: Expr, index: Shape, sums: State) -> State:
+    def accumulate(self, block: Block, lane: Expr, index: Shape, sums: State) -> State:
         """The sums after the terms whose first indices are `index`."""
         if len(index) == len(self.depth):
             return self.add_term(block, lane, index, sums)
@@ -258,7 +267,7 @@ class ProductLoops:
             sums,
         )
 
-    def add_term(self, block: _Block, lane: Expr, index: Shape, sums: State) -> State:
+    def add_term(self, block: Block, lane: Expr, index: Shape, sums: State) -> State:
         left, right = yielded(self.op.body)[:2]
         assert lane.atom
         # That a lane is inside its panel cancels the divisions in an address into packed panels.

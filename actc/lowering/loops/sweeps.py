@@ -40,7 +40,11 @@ class SweepLoops:
     def sort(self, line: Expr, _: State) -> None:
         places, op = self.emitter.places, self.op
         numbers = (line * self.length + places[op.target].offset, self.length, op.only)
-        operands = [places[op.target].memory, places[op.scratch].memory, *map(self.emitter.indices.value, numbers)]
+        operands = [
+            places[op.target].memory,
+            places[op.scratch].memory,
+            *map(self.emitter.indices.value, numbers),
+        ]
         self.emitter.builder.add(vec.SortOp, values_of(operands))
 
     def address(self, line: Expr, step: Expr) -> Expr:
@@ -73,5 +77,7 @@ class SweepLoops:
             return totals
 
         is_there = (self.length - 1,)
-        starts = [emitter.load(target, self.address(first + line, ZERO), is_there, False) for line in range(count)]
+        starts = [
+            emitter.load(target, self.address(first + line, ZERO), is_there, False) for line in range(count)
+        ]
         emitter.loop(1, self.length, one_step, starts)

@@ -26,6 +26,7 @@ from actc.lowering.schedule.plan import JOINED, Nest, Plan
 from actc.lowering.schedule.products import ProductChoice
 from actc.lowering.stages.facts import REDUCING_NEST_COST, Stage, is_short, run_start, stages_of
 from actc.lowering.stages.rows import Axes, SharedRows, row_choices
+from actc.lowering.stages.scores import families_in
 from actc.lowering.targets import Target, find_target
 
 _NEST_COST = 1200
@@ -34,6 +35,7 @@ _LEAST_TRANSPOSE = 1024
 _TRANSPOSE_COST = 60
 _LEAST_RECORDS = 32
 _FLOATS_IN_LINE = 16
+_PLENTY_OF_TASKS = 16
 _OWNED_ROW = 16
 """An update of shorter rows takes no longer than finding out whose they are."""
 
@@ -77,11 +79,13 @@ class _Walk:
     """How a nest would best walk through its domain."""
 
     nest: Nest
+    has_scores: bool
+    """Whether it goes through attention's scores, whose rows may be cut short or padded."""
 
     def __post_init__(self) -> None:
         nest = self.nest
         self.rank = len(nest.domain)
-        if nest.first.is_product or any(member.keeps_rows_apart for member in nest.stages):
+        if nest.first.is_product or any(member.keeps_rows_apart for member in nest.stages) or self.has_scores:
             self.run_start = self.rank - 1
         else:
             expressions = {value for member in nest.stages for value in member.expressions}
@@ -113,6 +117,8 @@ class _Walk:
     def _is_plain(self) -> bool:
         """Whether its points may run in any order."""
         kinds = stage.MapOp | stage.UpdateOp | stage.FoldOp
+        if self.has_scores:
+            return False
         return all(isinstance(member.op, kinds) and not member.may_collide for member in self.nest.stages)
 
     def _turned_axis(self) -> int | None:
@@ -166,8 +172,9 @@ class _Chooser:
     asked_width: int | None
 
     def __post_init__(self) -> None:
+        self.on_scores = {op for family in families_in(self.function.body.block) for op in family.uses}
         self.nests = _form_nests(stages_of(self.function.body.block))
-        self.walks = [_Walk(nest) for nest in self.nests]
+        self.walks = [_Walk(nest, any(member.op in self.on_scores for member in nest.stages)) for nest in self.nests]
         self.stages = [member for nest in self.nests for member in nest.stages]
         self.products = {member: self.product_choice(member) for member in self.stages if member.is_product}
         self.row_count = self.choose_row_count()
@@ -180,6 +187,7 @@ class _Chooser:
             step=kernel.attribute(self.function, "step"),
             is_alone=len(self.stages) == 1,
             has_chunks=any(other.is_partials for other in self.stages),
+            has_scores=bool(self.on_scores),
             asked_width=self.asked_width,
         )
 
@@ -231,11 +239,24 @@ class _Chooser:
         if plan.tasks == 1 or is_quick:
             return []
         if not plan.colliding:
-            grain = 1 if plan.chunks is not None else self.choose_grain(plan.tile)
+            grain = 1 if plan.chunks is not None or plan.across else self.choose_grain(plan.tile)
             return [Directive("threads", size=expr(grain))]
         nest = self.nests[0]
         has_long_rows = not SIZES.nonnegative(_OWNED_ROW - 1 - nest.row_size(nest.row_axes))
         return [Directive("owners")] if has_long_rows and why_not_owners(plan) is None else []
+
+    def choose_slots(self) -> list[Directive]:
+        """A few matrices would leave threads idle, so those share each one's blocks of rows."""
+        across = [member for member in self.stages if member.is_across]
+        if not across or not across[0].domain[0].is_constant:
+            return []
+        matrices = across[0].domain[0].offset
+        slots = 1 if matrices >= _PLENTY_OF_TASKS or (matrices > 2 and matrices % 2 == 0) else 2
+        return [Directive("slots", size=expr(slots))] * (slots > 1)
+
+    def choose_padding(self) -> list[Directive]:
+        """Products go down the columns of scores, whose rows are often a power of two long."""
+        return [Directive("pad", size=expr(_FLOATS_IN_LINE))] * bool(self.on_scores)
 
     def choose_prefetching(self) -> list[Directive]:
         """Smaller arrays than a quarter of L2 are taken to stay in it."""
@@ -268,6 +289,7 @@ class _Chooser:
             for member in nest.stages[1:]:
                 member.op.set(schedule=(JOINED,))
         tiling = () if tile is None else (Directive("tile", size=tile),)
+        tiling += (*self.choose_slots(), *self.choose_padding())
         threads = [] if by_columns else self.choose_threads(Plan(self.function, self.nests, tiling))
         kernel.annotate(self.function, schedule=(*tiling, *threads, *self.choose_prefetching()))
 

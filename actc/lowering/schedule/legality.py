@@ -26,7 +26,14 @@ LANES = (1, 2, 4, 8, 16, 32, 64)
 _MOST_UNROLLED = 16
 
 # For each word, how it is written: A stands for axes, and N for a number.
-_KERNEL_FORMS = {"tile": ["N"], "threads": ["N"], "owners": [""], "prefetch": ["N"], "stream": ["N"]}
+_KERNEL_FORMS = {
+    "tile": ["N"],
+    "threads": ["N"],
+    "owners": [""],
+    "prefetch": ["N"],
+    "stream": ["N"],
+    "slots": ["N"], "pad": ["N"],
+}
 _NEST_FORMS = {"rows": ["A"], "tile": ["AN"], "for": ["A"], "vector": ["A", "AN"], "unroll": ["AN"]}
 _PRODUCT_FORMS = _NEST_FORMS | {"vector": ["AN"], "pack": ["A", ""], "threads": ["A"], "alternate": [""]}
 _PRODUCT_AXES = {
@@ -53,13 +60,42 @@ def _faults(plan: Plan) -> Iterator[Fault]:
     yield from ((function, reason) for reason in _misspellings(plan.schedule, _KERNEL_FORMS, plan))
     for nest in plan.nests:
         yield from _nest_faults(nest, plan)
-    if plan.tile is not None or plan.is_shared or plan.chunks is not None:
+    if plan.tile is not None or plan.is_shared or plan.chunks is not None or plan.across or plan.period is not None:
         yield from _tiling_faults(plan)
+    yield from _score_faults(plan)
     if plan.has_owners:
         if reason := why_not_owners(plan):
             yield function, reason
     elif plan.is_shared and plan.colliding:
         yield plan.colliding[0].op, "two rows may update one element, so `threads` cannot share them"
+
+
+def _score_faults(plan: Plan) -> Iterator[Fault]:
+    """Of stages that are `across` the rows, or that skip columns."""
+    if plan.slots > (_MOST_UNROLLED if plan.across else 1):
+        yield plan.function, f"`slots` needs a product that is `across`, and may be at most {_MOST_UNROLLED}"
+    if (plan.across or plan.period is not None) and (
+        plan.chunks is not None or plan.colliding or plan.has_owners
+    ):
+        yield (
+            plan.function,
+            "`across` and `skips` cannot share a kernel with chunks, owners or colliding updates",
+        )
+    for nest in plan.nests:
+        first = nest.first
+        words = {directive.word for directive in nest.schedule if directive != PACK_WHOLE}
+        if first.is_across and not words <= {"rows", "for", "vector", "unroll"}:
+            yield (
+                first.op,
+                "a product that is `across` takes only `rows`, `for`, `vector`, `unroll` and `pack`",
+            )
+        if first.is_across and (first.domain[0], *first.domain[TERMS:]) != plan.across[0].domain[::TERMS]:
+            yield first.op, "its terms are not those of the kernel's other products"
+        if first.op.skips and first.op.skips[1] != plan.period:
+            yield first.op, "its period is not that of the kernel's other stages"
+        if first.op.skips and not first.is_product:
+            if not any(loop.axes == (len(nest.domain) - 1,) != nest.row_axes for loop in nest.loops):
+                yield first.op, "the axis that it skips along needs a loop of its own"
 
 
 def _named(axes: Axes) -> str:
@@ -122,6 +158,8 @@ def why_not_join(nest: Nest, member: Stage) -> str | None:
         return "a product has loops of its own"
     if member.is_sweep or nest.first.is_sweep:
         return "a sweep has loops of its own"
+    if member.op.skips != nest.first.op.skips:
+        return "it skips other points"
     if member.domain != nest.domain:
         return "its domain is another"
     if member.runs_across_rows or nest.first.runs_across_rows:
@@ -139,7 +177,7 @@ def why_not_join(nest: Nest, member: Stage) -> str | None:
 
 
 def _product_reasons(nest: Nest, plan: Plan) -> Iterator[str]:
-    wanted = {"rows": (0, 1), "vector": (2,), "unroll": (1,)}
+    wanted = {"rows": (0, TERMS if nest.first.is_across else ROWS), "vector": (2,), "unroll": (1,)}
     for word, axes in wanted.items():
         if find(nest.schedule, word, axes) is None:
             yield f"a product needs `{word} {_named(axes)}`"
@@ -211,7 +249,10 @@ def _order_reasons(nest: Nest, member: Stage) -> Iterator[str]:
         yield from _partials_reasons(nest, member.op, across)
     elif not reduced.isdisjoint(nest.row_axes):
         yield "a reduced axis cannot be among the rows"
-    if isinstance(member.op, stage.SweepOp) and nest.row_axes != tuple(range(member.op.along))[: len(nest.row_axes)]:
+    if (
+        isinstance(member.op, stage.SweepOp)
+        and nest.row_axes != tuple(range(member.op.along))[: len(nest.row_axes)]
+    ):
         yield "the rows of a sweep must be first axes, before the one that it goes along"
     if member.may_collide:
         ordered = set(range(rank))

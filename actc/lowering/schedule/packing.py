@@ -60,10 +60,8 @@ def _packing_stage(product: stage.ProductOp) -> stage.MapOp:
     needed, copies, body = set(ops_behind([right])), dict[SSAValue, SSAValue](), Block()
     for op in filter(needed.__contains__, product.body.ops):
         body.add_op(copy := op.clone(copies))
-        if isinstance(copy, stage.PositionOp):
-            copy.set(value=ranges.simplify(copy.value, moved))
-        elif isinstance(copy, stage.GuardOp):
-            copy.set(when=tuple(ranges.simplify(condition, moved) for condition in copy.when))
+        if isinstance(copy, stage.PositionOp | stage.GuardOp):
+            copy.rewrite_expressions(lambda value: ranges.simplify(value, moved))
         elif isinstance(copy, stage.ReadOp):
             when = [*(ranges.simplify(condition, moved) for condition in copy.when), is_real_column]
             is_scalar = copy.at == 0 and not copy.when and copy.array.type == copy.result.type

@@ -27,6 +27,8 @@ PACK_STRIPS = Directive("pack", (ROWS,))
 SHARE_COLUMNS = Directive("threads", (COLUMNS,))
 TURNED_COLUMNS = 16
 ROW_UNIT = 4
+SKIPPED_TOGETHER = 64
+"""A stage that skips columns takes a multiple of so many, which no panel is wider than."""
 _SMALL_MATRIX = 32
 _FEW_MATRICES = 15
 _MOVING = 4
@@ -147,6 +149,8 @@ class ProductPlan:
 
     @property
     def scratch_count(self) -> Expr | None:
+        if self.op.properties.get("across"):
+            return self.op.domain[ROWS] * self.op.domain[COLUMNS]
         if not (self.packs_blocks or self.packs_strips or self.slice_terms):
             return None
         first, *others = self.op.domain[TERMS:]
@@ -207,6 +211,20 @@ class Plan:
         return next((member.chunks for member in self.stages if member.chunks is not None), None)
 
     @cached_property
+    def across(self) -> list[Stage]:
+        return [member for member in self.stages if member.is_across]
+
+    @property
+    def slots(self) -> int:
+        """How many blocks of a matrix's rows may be under way at once, for products `across` them."""
+        return (self.size("slots") or ONE).offset
+
+    @cached_property
+    def period(self) -> Expr | None:
+        """Where stages skip columns, no tile may pass from one run of so many rows into the next."""
+        return next((member.op.skips[1] for member in self.stages if member.op.skips), None)
+
+    @cached_property
     def row_work(self) -> Expr:
         """Roughly, the operations for one row."""
         works = (nest.row_size(nest.row_axes) * member.work for nest in self.nests for member in nest.stages)
@@ -223,7 +241,11 @@ class Plan:
     def row_unit(self) -> int:
         """No thread, chunk or tile cuts so many rows apart. Products then need no code for odd rows."""
         products = [nest for nest in self.nests if nest.first.is_product]
-        counts = [nest.domain[ROWS] for nest in products]
+        counts = [nest.domain[nest.row_axes[-1]] for nest in products]
+        if self.period is not None:
+            counts.append(self.period)
+        if self.across:
+            counts.append(expr(stage.PRODUCT_BLOCK))
         if self.tile is not None:
             counts.append(self.tile)
         if self.chunks is not None:
@@ -243,6 +265,8 @@ class Plan:
     @property
     def tasks(self) -> Expr:
         """How many pieces threads could share."""
+        if self.across:
+            return self.across[0].domain[0] * self.slots
         return SIZES.floordiv(self.row_count, self.row_unit) if self.chunks is None else self.chunks
 
     @property

@@ -15,7 +15,7 @@ from actc.dialects.ranges import SIZES
 from actc.dialects.stage import PRODUCT_BLOCK
 from actc.dialects.symbolic import Expr, expr, product
 from actc.lowering.machine import Machine
-from actc.lowering.schedule.plan import PACK_BLOCKS, PACK_STRIPS, PACK_WHOLE, SHARE_COLUMNS
+from actc.lowering.schedule.plan import PACK_BLOCKS, PACK_STRIPS, PACK_WHOLE, SHARE_COLUMNS, SKIPPED_TOGETHER
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, left_factor, right_factor
 from actc.lowering.stages.facts import Stage
 from actc.lowering.targets import Target
@@ -61,6 +61,8 @@ class ProductChoice:
     is_alone: bool
     """Whether the kernel has no other stages."""
     has_chunks: bool
+    has_scores: bool
+    """Whether the kernel's tiles are attention's, whose rows are so long that they must be few."""
     asked_width: int | None
 
     def __post_init__(self) -> None:
@@ -102,6 +104,8 @@ class ProductChoice:
         )
 
     def choose_source(self) -> _Source:
+        if self.has_scores or self.member.is_across:
+            return _Source.PACKED_WHOLE
         if self.step is not None and not self.right.uses_size(self.step):
             return _Source.PACKED_WHOLE  # Once, for all steps of the loop.
         if self.right.is_contiguous_along(COLUMNS):
@@ -119,6 +123,8 @@ class ProductChoice:
 
     def tile(self) -> int:
         """The rows that it would best take at a time: whole matrices, or even shares of one."""
+        if self.has_scores or self.member.is_across:
+            return SKIPPED_TOGETHER
         most = _ROWS_FOR_A_PACK if self.source is _Source.PACKED_BLOCKS else _CACHED_TILE
         most *= 2 if self.is_alone else 1
         if not self.rows.is_constant or self.rows == 0:
@@ -152,7 +158,12 @@ class ProductChoice:
         left, last = left_factor(self.member.op), len(self.member.domain) - 1
         collides = left.is_contiguous_along(ROWS) and left.has_stride_multiple(last, _HALF_PAGE)
         is_reused = not _at_most(self.columns, 2 * self.width) and not _at_most(self.rows, _CACHED_TILE)
-        return collides and is_reused and not _at_most(product(self.depth), _FEW_TERMS)
+        return (
+            collides
+            and is_reused
+            and not self.member.is_across
+            and not _at_most(product(self.depth), _FEW_TERMS)
+        )
 
     @property
     def is_better_shared_by_columns(self) -> bool:
@@ -168,7 +179,7 @@ class ProductChoice:
             loops.append(Directive("tile", (COLUMNS,), expr(self.tile_columns())))
         if self.source is _Source.IN_SLICES:
             loops.append(Directive("tile", (TERMS,), expr(_SLICE if _at_most(self.rows, 8) else 2 * _SLICE)))
-        if self.source is _Source.PACKED_BLOCKS:
+        if self.source is _Source.PACKED_BLOCKS or self.member.is_across:
             loops.append(Directive("for", (ROWS,)))
         loops.append(Directive("vector", (COLUMNS,), expr(self.width)))
         loops.append(Directive("unroll", (ROWS,), expr(self.microkernel_rows())))
@@ -177,9 +188,13 @@ class ProductChoice:
                 Directive("unroll", (COLUMNS,), expr(max(_SUMS_IN_FLIGHT // self.panel_registers, 1)))
             )
         packing = {_Source.PACKED_WHOLE: [PACK_WHOLE], _Source.PACKED_BLOCKS: [PACK_BLOCKS]}
-        alternates = self.source is _Source.PACKED_WHOLE and self.step is not None
+        alternates = (
+            self.source is _Source.PACKED_WHOLE
+            and self.step is not None
+            and not (self.has_scores or self.member.is_across)
+        )
         return (
-            Directive("rows", (0, ROWS)),
+            Directive("rows", (0, TERMS if self.member.is_across else ROWS)),
             *loops,
             *packing.get(self.source, []),
             *[PACK_STRIPS] * self.packs_strips,

@@ -13,7 +13,7 @@ from actc.dialects import act, stage
 from actc.dialects.base import yielded
 from actc.dialects.kernel import SHORT_AXIS
 from actc.dialects.ranges import Ranges
-from actc.dialects.symbolic import Axis, Expr, Shape, axes, expr, linearize, product
+from actc.dialects.symbolic import ZERO, Axis, Expr, Shape, axes, expr, linearize, product
 from actc.dialects.types import Element, element_of
 from actc.lowering.stages.origins import Origins
 from actc.primitives.record import PRIMITIVES
@@ -115,6 +115,7 @@ class Stage:
         self.value, *further = yielded(op.body)
         self.element = element_of(self.value.type)
         self.is_product = isinstance(op, stage.ProductOp)
+        self.is_across = isinstance(op, stage.ProductOp) and op.across
         self.is_partials = isinstance(op, stage.PartialsOp)
         self.is_sweep = isinstance(op, stage.SweepOp)
         self.is_map = isinstance(op, stage.MapOp | stage.FoldOp)
@@ -144,7 +145,8 @@ class Stage:
             case stage.PartialsOp(at=at):
                 return Access(self, self.memory, at, (), True)
         kept = 3 if self.is_product else len(self.domain) - self.reduced
-        return Access(self, self.memory, row_major(self.domain[:kept]), (), True)
+        gap = self.op.gap if isinstance(self.op, stage.MapOp | stage.ProductOp) else ZERO
+        return Access(self, self.memory, row_major(stage.with_gap(self.domain[:kept], gap)), (), True)
 
     @cached_property
     def accesses(self) -> list[Access]:

@@ -210,11 +210,23 @@ class _StageFormer:
             return False
         return along_rows == 1 or (along_terms.is_constant and abs(along_terms.offset) <= _NEAR)
 
+    def store_left_factor(self, left: SSAValue) -> SSAValue | None:
+        """Store what lets a product read it in place: if that will do, the array that it is a view of."""
+        if left in self.arrays.stored or self.reads_in_place(left):
+            return None
+        source = left.owner.operands[0] if isinstance(left.owner, arr.GatherOp) else left
+        is_view = len(left.owner.operands) == 1 and count_of(source.type) == count_of(left.type)  # pyright: ignore[reportAttributeAccessIssue]
+        if is_view and isinstance(source.owner, act.ElementwiseOp) and source not in self.arrays.stored:
+            self.arrays.stored[source] = self.in_memory(source)
+            if self.reads_in_place(left):
+                return source
+            del self.arrays.stored[source]
+        self.arrays.stored[left] = self.in_memory(left)
+        return left
+
     def contract(self, op: arr.ContractOp) -> SSAValue:
         left, right = op.operands
-        stores_left = left not in self.arrays.stored and not self.reads_in_place(left)
-        if stores_left:
-            self.arrays.stored[left] = self.in_memory(left)
+        stored = self.store_left_factor(left)
         domain = (*shape_of(op.result.type), *shape_of(left.type)[2:])
         batch, row, column, *depth = axes(len(domain))
         body = self.arrays.body(
@@ -224,8 +236,8 @@ class _StageFormer:
                 body.element(right, (batch, *depth, column)),
             ],
         )
-        if stores_left and block_of(left) is not op.parent:
-            del self.arrays.stored[left]  # It is stored in a region, which ops after that cannot see.
+        if stored is not None and block_of(stored) is not op.parent:
+            del self.arrays.stored[stored]  # It is stored in a region, which ops after that cannot see.
         return self.arrays.add_stage(stage.ProductOp, op.result.type, body, domain=domain, pairs=op.pairs)
 
     def sort(self, op: arr.SortOp) -> SSAValue:

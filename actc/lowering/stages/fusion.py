@@ -25,6 +25,7 @@ from actc.dialects.symbolic import Expr, product
 from actc.lowering.stages.facts import Stage
 from actc.lowering.stages.origins import Origins
 from actc.lowering.stages.rows import SharedRows
+from actc.lowering.stages.scores import Family, families_in, span_of
 from actc.passes.rewriter import FunctionPass, blocks_of, body_ops
 
 _MOST_STAGES = 48
@@ -105,8 +106,16 @@ def _gains_from(group: SharedRows, member: Stage, in_loop: bool) -> bool:
 class _Grouping:
     """Puts one block's ops in order, each stage in the first open group that it may join and gains from."""
 
-    def __init__(self, in_loop: bool) -> None:
+    def __init__(self, in_loop: bool, families: list[Family]) -> None:
         self.in_loop = in_loop
+        self.families = {
+            op: family
+            for family in families
+            for op in span_of(family)
+            if op in family.uses or family.is_row_by_row(op)
+        }
+        self.keeps_scores: dict[SharedRows, Family | None] = {}
+        """The family of each group. Scores stay in a tile only if all of theirs, and no others, share it."""
         self.closed: list[Item] = []
         self.open: list[Item] = []
         """They follow the closed items, each after those that it `needs`."""
@@ -142,11 +151,16 @@ class _Grouping:
     def _group_for(self, member: Stage, must_follow: set[Item | None]) -> tuple[SharedRows, list[Expr]]:
         after = max((at for at, item in enumerate(self.open) if item in must_follow), default=-1)
         groups = [item for item in self.open[max(after, 0) :] if isinstance(item, SharedRows)]
+        family = self.families.get(member.op)
         for group in sorted(groups, key=lambda group: not _has_domain(group, member)):
-            if _gains_from(group, member, self.in_loop) and (counts := group.counts_with(member)):
+            gains = self.keeps_scores[group] is family and (
+                family or _gains_from(group, member, self.in_loop)
+            )
+            if gains and (counts := group.counts_with(member)):
                 return group, counts
         # As early as it can be, so that what needs it may still join the later groups.
-        self.open.insert(after + 1, group := SharedRows())
+        self.open.insert(len(self.open) if family else after + 1, group := SharedRows())
+        self.keeps_scores[group] = family
         return group, group.counts_with(member)
 
     def _note_growth(self, item: Item, must_follow: set[Item | None]) -> None:
@@ -184,7 +198,7 @@ def enclose(stages: list[stage.StageOp]) -> stage.GroupOp:
 
 
 def _fuse(block: Block, in_loop: bool) -> None:
-    grouping = _Grouping(in_loop)
+    grouping = _Grouping(in_loop, families_in(block))
     for op in body_ops(block):
         if isinstance(op, stage.StageOp):
             grouping.add_stage(op)

@@ -16,7 +16,7 @@ from actc.dialects import stage
 from actc.dialects.ranges import divide
 from actc.dialects.symbolic import ONE, ZERO, Axis, Expr, Shape, axis, linearize, product
 from actc.dialects.types import count_of
-from actc.lowering.stages.factors import right_factor
+from actc.lowering.stages.factors import TERMS, right_factor
 from actc.lowering.stages.facts import Access, Stage
 
 Axes = tuple[int, ...]
@@ -24,6 +24,8 @@ Axes = tuple[int, ...]
 
 def row_choices(member: Stage) -> dict[Expr, Axes]:
     """The ways to see first axes of a stage as rows, by their number, fewest first."""
+    if member.is_across:
+        return {member.domain[0] * member.domain[TERMS]: (0, TERMS)}
     if isinstance(member.op, stage.PartialsOp):
         counts = range(member.op.rows, member.op.rows + 1)
     elif member.is_product:
@@ -42,7 +44,7 @@ def _choices(domain: Shape, counts: range) -> dict[Expr, Axes]:
 
 def stays_in_row(access: Access, rows: Axes) -> bool:
     """Whether each row touches only its own part of the array."""
-    if access.writes and access.stage.is_partials:
+    if access.writes and (access.stage.is_partials or access.stage.is_across):
         return False
     return _stays_in_row(access.stage.domain, rows, count_of(access.memory.type), access.at, access.when)
 
@@ -114,6 +116,9 @@ class SharedRows:
     @staticmethod
     def _cannot_share(member: Stage, other: Stage) -> bool:
         chunks_differ = None not in (member.chunks, other.chunks) and member.chunks != other.chunks
+        pair = (member, other)
+        if any(one.is_across for one in pair) and any(one.is_partials or one.may_collide for one in pair):
+            return True
         return chunks_differ or _cuts_runs(member, other) or _cuts_runs(other, member)
 
     def add(self, member: Stage, counts: list[Expr]) -> None:

@@ -18,6 +18,8 @@ from actc.primitives.record import PRIMITIVES
 _DEAR = 8
 """A value that costs more than this is stored rather than computed twice."""
 _DEAR_IF_REPEATED = 2
+_DEAR_IF_SPREAD = 120
+"""Such a value is larger than all that it is made from, and may not fit in any memory."""
 _DEEPEST = 40
 _MOST_DIVISIONS = 40
 
@@ -30,6 +32,8 @@ class _Recomputation:
     depth: int = 0
     divisions: int = 1
     """By how much the maps on the way may multiply the divisions in an index."""
+    is_spread: bool = False
+    """Whether all the arrays that it reads are broadcast, as they are for pairs of points."""
 
 
 def is_constant(value: SSAValue) -> bool:
@@ -120,6 +124,8 @@ class Storing:
         if isinstance(op, arr.GatherOp):
             divisions *= 1 + op.map.divisions
         users = {use.operation for use in value.uses}
+        arrays = [known for known, operand in zip(inputs, op.operands, strict=True) if shape_of(operand.type)]
+        is_spread = _is_broadcast(op) or (bool(arrays) and all(known.is_spread for known in arrays))
 
         if cost > REDUCING_NEST_COST and any(isinstance(user, arr.ReduceOp) for user in users):
             return True
@@ -127,11 +133,11 @@ class Storing:
             cost = min(cost, 1)  # Its source is cheap, or stored, and it is larger than that.
         elif depth > _DEEPEST or _would_nest_too_many_divisions(divisions, users):
             return True
-        elif shape_of(value.type) and _is_dear_to_share(op, cost, users):
+        elif shape_of(value.type) and _is_dear_to_share(op, cost, users, is_spread):
             return True
         if not shape_of(value.type):
             cost = 0  # A scalar is computed outside all loops.
-        self._recomputed[value] = _Recomputation(cost, depth, divisions)
+        self._recomputed[value] = _Recomputation(cost, depth, divisions, is_spread)
         return False
 
 
@@ -140,11 +146,11 @@ def _would_nest_too_many_divisions(divisions: int, users: set[Operation]) -> boo
     return divisions > 1 and any(divisions * (1 + user.map.divisions) > _MOST_DIVISIONS for user in gathers)
 
 
-def _is_dear_to_share(op: Operation, cost: int, users: set[Operation]) -> bool:
+def _is_dear_to_share(op: Operation, cost: int, users: set[Operation], is_spread: bool) -> bool:
     def repeats(user: Operation) -> bool:
         is_expanded = isinstance(user, arr.GatherOp) and user.operands[0] is op.results[0] and _expands(user)
         return is_expanded or user.parent is not op.parent
 
     if cost > _DEAR_IF_REPEATED and any(map(repeats, users)):
         return True
-    return len(users) > 1 and (cost > _DEAR or _is_residual_sum(op))
+    return len(users) > 1 and (cost > (_DEAR_IF_SPREAD if is_spread else _DEAR) or _is_residual_sum(op))

@@ -16,7 +16,7 @@ from actc.dialects import act, kernel, vec
 from actc.dialects.builder import Builder
 from actc.dialects.kernel import Level
 from actc.dialects.symbolic import ONE, Axis, Expr, by_operand, expr, operand, symbol
-from actc.dialects.types import BOOL, I64, Element, element_of, lanes_of, vector_type
+from actc.dialects.types import BOOL, I32, I64, Element, element_of, lanes_of, vector_type
 from actc.errors import CompileError
 from actc.lowering.loops.indices import Datum, Indices
 from actc.lowering.loops.prefetch import CACHE_LINE
@@ -34,6 +34,7 @@ REDUCTION_LANES = 32
 """The same on every target, since the order of a sum depends on it."""
 _LANE = Axis.at(0)
 """The number of a lane, which is the one axis of a vector."""
+_FAR_INDEX = 1 << 30
 _LONG_BODY = 300
 """A longer body is emitted once, masked, rather than twice."""
 _LARGE_FUNCTION = 6000
@@ -117,12 +118,36 @@ class _Lanes(_Expanding):
         self.test_if_due(op)
         if isinstance(op, vec.IndexOp):
             self.linear[op.result] = self.expression(op.value, op.operands)
+        elif isinstance(op, act.ElementwiseOp) and (narrow := self.in_32_bits(op)) is not None:
+            self.values[op.result] = narrow
         elif isinstance(op, vec.PrefetchOp):
             self.prefetch(op)
         elif isinstance(op, vec.AccessOp):
             self.access(op)
         else:
             super().visit(op)
+
+    def in_32_bits(self, op: act.ElementwiseOp) -> Term | None:
+        """A comparison or a cast of an index that grows evenly, in half as many registers."""
+        is_cast = op.primitive == "cast" and element_of(op.result.type) is I32
+        if (
+            not is_cast
+            and op.primitive not in ("less", "less_equal")
+            or self.linear.keys().isdisjoint(op.operands)
+        ):
+            return None
+        sides = [self.linear.get(value, act.constant_of(value)) for value in op.operands]
+        if any(side is None or abs(expr(side).offset) >= _FAR_INDEX for side in sides):
+            return None
+        value = expr(sides[0]) - (0 if is_cast else sides[1])
+        stride = self.stride(value)
+        if stride is None or not stride.is_constant or not 0 < abs(stride.offset) * self.lanes < _FAR_INDEX:
+            return None
+        first = self.indices.value(value.split(_LANE)[1])
+        if not is_cast:
+            first = apply("smaller", apply("larger", first, -_FAR_INDEX), _FAR_INDEX)
+        narrow = self.index(stride * symbol(_LANE)).cast(I32) + first.cast(I32)
+        return narrow if is_cast else apply(op.primitive, narrow, 0)
 
     def prefetch(self, op: vec.PrefetchOp) -> None:
         """One for each cache line of a contiguous run. Tails, and other strides, go without."""
