@@ -126,6 +126,29 @@ class IndexMap:
                 results[side.source] = steps
         return IndexMap(tuple(results), simplify_conditions(conditions, ranges))
 
+    def is_one_to_one(self, domain: Shape) -> bool:
+        """Whether each axis can be read back from some result, as a digit can from a number."""
+        ranges, known = Ranges.of(domain), set[int]()
+        for result in self.results:
+            strides = {at: result.stride(Axis.at(at)) for at in result.positions(Axis)}
+            if result.positions(Operand) or any(
+                step is None or step.positions(Axis) for step in strides.values()
+            ):
+                continue
+            steps, reach = {at: step for at, step in strides.items() if step is not None}, expr(0)
+            while finer := [
+                at
+                for at, step in steps.items()
+                if all(ranges.nonnegative(other - step) for other in steps.values())
+            ]:
+                step = steps.pop(finer[0])
+                if not ranges.nonnegative(step - reach - 1):
+                    break
+                reach += step * (domain[finer[0]] - 1)
+            else:
+                known.update(() if steps else strides)
+        return self.box(domain) is not None or all(at in known or size == 1 for at, size in enumerate(domain))
+
     def box(self, domain: Shape) -> list[Progression] | None:
         """The image, one progression for each axis, if the map is a one-to-one strided slice."""
         if self.conditions:

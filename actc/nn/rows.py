@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,10 @@ def logsumexp(x: Any, axis: Any = -1, keepdims: bool = False) -> Any:
 
 
 @jit(stabilize=False)
-def cross_entropy(logits: Any, labels: Any) -> Any:
-    """The mean of -log_softmax(logits) at each row's label. Classes are along the last axis."""
+def cross_entropy(logits: Any, labels: Any, ignore_index: Any = None) -> Any:
+    """The mean of -log_softmax(logits) at each row's label, unless that is `ignore_index`.
+
+    Classes are along the last axis."""
     logits, labels = _as_floats(logits), lift(labels)
     if labels.shape != logits.shape[:-1]:
         raise ValueError(
@@ -59,9 +62,12 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
             )
         )
     top, _, total = _shifted(logits, -1)
+    counts = True if ignore_index is None else labels != ignore_index
+    labels = labels if ignore_index is None else np.where(counts, labels, 0)
     # A negative label is an error, not a count from the end.
     checked(labels, logits.dims[-1], logits.ndim - 1, wraps=False)
-    return np.mean(np.log(total) - (np.take_along_axis(logits, labels[..., None], -1) - top))
+    losses = np.log(total) - (np.take_along_axis(logits, labels[..., None], -1) - top)
+    return np.mean(losses, where=True if ignore_index is None else counts[..., None])
 
 
 def _rescaled(x: Any, eps: Any) -> tuple[Any, Any]:
@@ -96,3 +102,83 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) ->
     x = x - stop_gradient(np.mean(x, -1, keepdims=True))
     y = _normalized(x - np.mean(x, -1, keepdims=True), eps, weight)
     return y if bias is None else y + bias
+
+
+def _for_channels(values: Any, x: Any, name: str) -> Any:
+    values = lift(values)
+    if values.shape != x.shape[1:2]:
+        raise ValueError(located(f"{name} must have the shape {x.shape[1:2]}, not {values.shape}"))
+    return values.reshape(x.shape[1], *[1] * (x.ndim - 2))
+
+
+def _scaled_by_channel(y: Any, weight: Any, bias: Any) -> Any:
+    y = y if weight is None else y * _for_channels(weight, y, "weight")
+    return y if bias is None else y + _for_channels(bias, y, "bias")
+
+
+def _with_channels(x: Any) -> Any:
+    if lift(x).ndim < 2:
+        raise ValueError(
+            located(f"the input must have the shape (batch, channels, ...), not {lift(x).shape}")
+        )
+    return _as_floats(x)
+
+
+@jit(stabilize=False)
+def group_norm(x: Any, num_groups: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
+    """`layer_norm` of each group of an example's channels, with a weight and a bias for each channel."""
+    x, groups = _with_channels(x), operator.index(num_groups)
+    if groups < 1 or x.shape[1] % groups != 0:
+        raise ValueError(located(f"{x.shape[1]} channels cannot make {groups} equal groups"))
+    rows = x.reshape(x.shape[0], groups, x.shape[1] // groups * math.prod(x.shape[2:]))
+    return _scaled_by_channel(layer_norm(rows, eps=eps).reshape(x.shape), weight, bias)
+
+
+@jit(stabilize=False)
+def _by_running_statistics(x: Any, mean: Any, variance: Any, weight: Any, bias: Any, eps: Any) -> Any:
+    x = _with_channels(x)
+    mean, variance = _for_channels(mean, x, "running_mean"), _for_channels(variance, x, "running_var")
+    return _scaled_by_channel((x - mean) * (1 / np.sqrt(variance + eps)), weight, bias)
+
+
+@jit(stabilize=False)
+def _by_own_statistics(x: Any, weight: Any, bias: Any, eps: Any) -> tuple[Any, Any]:
+    """The result, and each channel's mean and unbiased variance."""
+    x = _with_channels(x)
+    others, count = (0, *range(2, x.ndim)), x.shape[0] * math.prod(x.shape[2:])
+    if count < 2:
+        raise ValueError(
+            located(f"training needs more than one value in each channel, not a shape of {x.shape}")
+        )
+    rough = stop_gradient(np.mean(x, others, keepdims=True))
+    rest = np.mean(x - rough, others, keepdims=True)  # As in `layer_norm`.
+    centred = x - rough - rest
+    variance = np.mean(centred * centred, others, keepdims=True)
+    found = (rough + rest).ravel(), (variance * (count / (count - 1))).ravel()
+    return _scaled_by_channel(centred * (1 / np.sqrt(variance + eps)), weight, bias), stop_gradient(found)
+
+
+def batch_norm(
+    x: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: Any = False,
+    momentum: Any = 0.1,
+    eps: Any = 1e-5,
+) -> Any:
+    """Each channel less its mean, over its deviation.
+
+    In `training` those are the batch's, and the running ones, unless they are None, move towards them."""
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
+        raise ValueError(located("running_mean and running_var must both be given, or in training neither"))
+    if not training:
+        return _by_running_statistics(x, running_mean, running_var, weight, bias, eps)
+    y, found = _by_own_statistics(x, weight, bias, eps)
+    if running_mean is not None:
+        if not running_mean.shape == running_var.shape == found[0].shape:
+            raise ValueError(located(f"running_mean and running_var must have the shape {found[0].shape}"))
+        for running, value in zip((running_mean, running_var), found, strict=True):
+            running += momentum * (value - running)
+    return y

@@ -1,97 +1,131 @@
-"""Convolution and pooling in NCHW, as index programs."""
+"""Where the windows of a convolution or a pooling lie in an image."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from actc.frontend.elementwise import Elementwise
-from actc.frontend.kernel import Kernel, jit
-from actc.frontend.tracing.operands import lift
-from actc.frontend.tracing.trace import located
+from actc.dialects.index_map import IndexMap
+from actc.dialects.ranges import SIZES, Ranges
+from actc.dialects.symbolic import Expr, Shape, axes, expr
+from actc.frontend.tracing.trace import current, located
+from actc.frontend.tracing.traced import Traced
+from actc.primitives import arrays
+from actc.primitives.term import Term, splat
+
+Pair = tuple[int, int]
 
 
-def _pair(value: Any, name: str, least: int) -> tuple[int, int]:
+def as_pair(value: Any, name: str, least: int) -> Pair:
     items = [operator.index(item) for item in (value if np.ndim(value) else (value, value))]
     if len(items) != 2 or min(items) < least:
         raise ValueError(located(f"{name} must be one or two integers, at least {least}, not {items}"))
     return items[0], items[1]
 
 
-def _windows(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, mode: Any) -> Any:
-    """A view with the axes (batch, channel, row, column, window row, window column)."""
+def check_image(x: Traced) -> None:
     if x.ndim != 4:
-        raise ValueError(
-            located(f"the input must have the shape (batch, channels, height, width), not {x.shape}")
+        shape = "(batch, channels, height, width)"
+        raise ValueError(located(f"the input must have the shape {shape}, not {x.shape}"))
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Each field has a number for the rows and one for the columns."""
+
+    size: Pair
+    stride: Pair = (1, 1)
+    before: Pair = (0, 0)
+    after: Pair = (0, 0)
+    """The padding on either side."""
+    dilation: Pair = (1, 1)
+
+    @property
+    def reach(self) -> Pair:
+        """From a window's first element to its last."""
+        return (self.size[0] - 1) * self.dilation[0], (self.size[1] - 1) * self.dilation[1]
+
+    def counts(self, x: Traced) -> Shape:
+        """How many there are in an image."""
+        spare = [x.dims[at - 2] + self.before[at] + self.after[at] - self.reach[at] - 1 for at in (0, 1)]
+        if not all(map(current().holds, spare)):
+            window = tuple(reach + 1 for reach in self.reach)
+            raise ValueError(located(f"a window of {window} is larger than the padded input, {x.shape}"))
+        return tuple(SIZES.floordiv(room, step) + 1 for room, step in zip(spare, self.stride, strict=True))
+
+    def pitch(self, x: Traced) -> Expr:
+        """From one padded row to the next. The zeros before a row are also those after the last."""
+        return x.dims[-1] + max(self.before[1], self.after[1], self.before[1] + self.after[1] - self.reach[1])
+
+    def padded(self, x: Traced) -> Traced:
+        """Each channel as one line, with its rows a pitch apart, and room to overrun the last."""
+        if not any((*self.before, *self.after)) and self.size == (1, 1):
+            return x.like(arrays.reshape(x.term, (*x.dims[:-2], x.dims[-2] * x.dims[-1])))
+        pitch, (*outer, row, column) = self.pitch(x), axes(x.ndim)
+        rows = x.dims[-2] + self.before[0] + self.after[0] + self.stride[0] - 1
+        length = rows * pitch + self.reach[1] + self.stride[1] - 1
+        place = IndexMap((*outer, (row + self.before[0]) * pitch + column + self.before[1]))
+        return x.like(arrays.scatter(splat(x.term.like(0), (*x.dims[:-2], length)), x.term, place, (), "set"))
+
+    def of(self, x: Traced) -> Traced:
+        """A view whose last axes are (row, column, window row, window column)."""
+        *outer, row, column, i, j = axes(x.ndim + 2)
+        shape = (*x.dims[:-2], *self.counts(x), *map(expr, self.size))
+        row, column = (
+            at * self.stride[side] + tap * self.dilation[side]
+            for side, (at, tap) in enumerate(((row, i), (column, j)))
         )
-    stride, padding, dilation = (
-        _pair(stride, "stride", 1),
-        _pair(padding, "padding", 0),
-        _pair(dilation, "dilation", 1),
-    )
-    if any(padding):
-        x = np.pad(x, ((0, 0), (0, 0), *((p, p) for p in padding)), mode)
-    span = tuple((k - 1) * d + 1 for k, d in zip(size, dilation, strict=True))
-    return sliding_window_view(x, span, (2, 3))[
-        :, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]
-    ]
-
-
-@jit
-def conv2d(
-    x: Any,
-    w: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: Any = 1,
-    activation: Callable[[Any], Any] | None = None,
-) -> Any:
-    """Cross-correlate x with w, of shape (filters, channels / groups, height, width)."""
-    x, w, groups = lift(x), lift(w), operator.index(groups)
-    if (
-        x.ndim != 4
-        or w.ndim != 4
-        or groups < 1
-        or x.shape[1] != w.shape[1] * groups
-        or w.shape[0] % groups != 0
-    ):
-        raise ValueError(
-            located(
-                f"an input of shape {x.shape} and weights of shape {w.shape} do not fit, in {groups} groups"
-            )
+        if not any((*self.before, *self.after)):
+            return x.like(arrays.gather(x.term, shape, IndexMap((*outer, row, column))))
+        return x.like(
+            arrays.gather(self.padded(x).term, shape, IndexMap((*outer, row * self.pitch(x) + column)))
         )
-    windows = _windows(x, w.shape[2:], stride, padding, dilation, "constant")
-    batch, filters, plane = x.shape[0], w.shape[0], windows.shape[2:4]
-    windows = windows.reshape(batch, groups, w.shape[1], *windows.shape[2:])
-    y = np.einsum("ngchwij,gfcij->ngfhw", windows, w.reshape(groups, filters // groups, *w.shape[1:]))
-    y = y.reshape(batch, filters, *plane)
-    if bias is not None:
-        y = y + lift(bias).reshape(filters, 1, 1)
-    if activation is not None and not callable(activation):
-        raise TypeError(located(f"activation must be a function, such as actc.nn.relu, not {activation!r}"))
-    if activation is None:
-        return y
-    return (activation if isinstance(activation, Kernel) else Elementwise(activation))(y)
 
+    def line_pitch(self, x: Traced) -> Expr:
+        """From one row of windows to the next, in a line of them."""
+        return self.pitch(x) if self.stride == (1, 1) else self.counts(x)[1] + self.reach[1] // self.stride[1]
 
-@jit
-def max_pool2d(x: Any, size: Any, stride: Any = None, padding: Any = 0) -> Any:
-    """The maximum of each window, or NaN if it has one. The gradient goes to the first of equals."""
-    x, size = lift(x), _pair(size, "size", 1)
-    if any(2 * p > k for p, k in zip(_pair(padding, "padding", 0), size, strict=True)):
-        raise ValueError(located("padding must be at most half of the window's size"))
-    # A repeated edge never wins over the element that it repeats, so padding takes no gradient.
-    windows = _windows(x, size, size if stride is None else stride, padding, 1, "edge")
-    if size[0] * size[1] > 16:
-        flat = windows.reshape(*windows.shape[:4], size[0] * size[1])
-        return np.take_along_axis(flat, np.argmax(flat, -1, keepdims=True), -1)[..., 0]
-    best, *others = (windows[..., i, j] for i in range(size[0]) for j in range(size[1]))
-    for other in others:
-        best = np.where((other > best) | np.isnan(other), other, best)
-    return best
+    def _phases(self, x: Traced) -> Term:
+        """The padded image as one line for each phase of the stride. The last axes are (phase, phase, position)."""
+        *outer, a, b, row, column = axes(x.ndim + 2)
+        (rows, _), pitch, line = self.counts(x), self.line_pitch(x), self.padded(x).term
+        phases = [expr(min(step, reach + 1)) for step, reach in zip(self.stride, self.reach, strict=True)]
+        rows += self.reach[0] // self.stride[0]
+        place = (row * self.stride[0] + a) * self.pitch(x) + column * self.stride[1] + b
+        apart = arrays.gather(line, (*x.dims[:-2], *phases, rows, pitch), IndexMap((*outer, place)))
+        zeros = splat(line.like(0), (*x.dims[:-2], *phases, rows * pitch + self.reach[1] + 1))
+        return arrays.scatter(zeros, apart, IndexMap((*outer, a, b, row * pitch + column)), (), "set")
+
+    def in_line(self, x: Traced) -> Traced:
+        """A view whose last axes are (window row, window column, position), and whose positions are neighbours.
+
+        They run on through each row's padding, so that lanes never wait for a row's end."""
+        *outer, i, j, position = axes(x.ndim + 1)
+        pitch = self.line_pitch(x)
+        shape = (*x.dims[:-2], *map(expr, self.size), self.counts(x)[0] * pitch)
+        taps = (i * self.dilation[0], j * self.dilation[1])
+        row, column = (
+            Ranges.of(shape).floordiv(tap, step) for tap, step in zip(taps, self.stride, strict=True)
+        )
+        place = position + row * pitch + column
+        if self.stride == (1, 1):
+            return x.like(arrays.gather(self.padded(x).term, shape, IndexMap((*outer, place))))
+        phases = (taps[0] - row * self.stride[0], taps[1] - column * self.stride[1])
+        return x.like(arrays.gather(self._phases(x), shape, IndexMap((*outer, *phases, place))))
+
+    def _in_line_map(self, image: Shape, x: Traced) -> IndexMap:
+        *outer, row, column = axes(len(image))
+        return IndexMap((*outer, row * self.line_pitch(x) + column))
+
+    def from_line(self, y: Traced, x: Traced) -> Traced:
+        """The image in a result of `in_line(x)`."""
+        shape = (*y.dims[:-1], *self.counts(x))
+        return y.like(arrays.gather(y.term, shape, self._in_line_map(shape, x)))
+
+    def to_line(self, y: Traced, x: Traced) -> Traced:
+        """The reverse of `from_line`, with zeros between the rows."""
+        zeros = splat(y.term.like(0), (*y.dims[:-2], y.dims[-2] * self.line_pitch(x)))
+        return y.like(arrays.scatter(zeros, y.term, self._in_line_map(y.dims, x), (), "set"))

@@ -18,7 +18,7 @@ from actc.dialects import act, arr, kernel
 from actc.dialects.builder import block_of
 from actc.dialects.index_map import IndexMap
 from actc.dialects.ranges import SIZES, Ranges
-from actc.dialects.symbolic import ZERO, Axis, Shape, axes, axis, linearize, product
+from actc.dialects.symbolic import ZERO, Axis, Expr, Shape, axes, axis, linearize, product
 from actc.dialects.types import I32, array_type, shape_of
 from actc.passes.fuse import Fuser
 from actc.passes.rewriter import FunctionPass, contains, rebuild
@@ -26,6 +26,7 @@ from actc.primitives import arrays
 from actc.primitives.term import Term, terms
 
 _MOST_ADDENDS = 16
+_LEAST_COLUMNS = 48
 
 
 def _varies_along(term: Term, depth: int = 8) -> set[int]:
@@ -56,14 +57,27 @@ def _source(term: Term) -> Term:
     return Term(term.builder, op.operands[0]) if isinstance(op, arr.GatherOp) else term
 
 
-def _is_windowed(term: Term) -> bool:
-    """Whether the term is overlapping windows of an array, which packing would multiply."""
+def _is_windowed(term: Term, own: list[int]) -> bool:
+    """Whether the term is overlapping windows of an array, which packing would multiply.
+
+    Windows that slide along one long line by single steps are read where they lie."""
     op = term.value.owner
-    return isinstance(op, arr.GatherOp) and any(
-        len(result.positions(Axis)) > 1 and max(abs(c) for _, c in result.terms) < 8
-        for result in op.map.results
-        if not result.is_constant
-    )
+    if not isinstance(op, arr.GatherOp):
+        return False
+    mixed = [result for result in op.map.results if len(result.positions(Axis)) > 1]
+    sliding = [result for result in mixed if not result.positions(Axis).isdisjoint(own)]
+    if len(sliding) == 1 and sliding[0].positions(Axis).intersection(own) == {own[-1]}:
+        if sliding[0].stride(Axis.at(own[-1])) == 1 and _is_wide(term.shape[own[-1]]):
+            return False
+    return any(sum(0 < abs(c) < 8 for monomial, c in result.terms if monomial) > 1 for result in mixed)
+
+
+def _is_wide(size: Expr) -> bool:
+    return not size.is_constant or size.offset >= kernel.SHORT_AXIS
+
+
+def _fills_panels(size: Expr) -> bool:
+    return not size.is_constant or size.offset >= _LEAST_COLUMNS
 
 
 def _fits_16_bits(term: Term) -> bool:
@@ -124,13 +138,11 @@ class _ContractionFormer(Fuser):
         own[0] = [at for at in own[0] if at not in own[1]]
 
         def merit(side: int) -> tuple[object, ...]:
-            columns = product(x.shape[at] for at in own[side])
-            wide = not columns.is_constant or columns.offset >= kernel.SHORT_AXIS
             return (
                 bool(own[side]),
                 self.is_invariant(factors[side]),
-                wide,
-                not _is_windowed(factors[side]),
+                _is_wide(product(x.shape[at] for at in own[side])),
+                not _is_windowed(factors[side], own[side]),
                 any(kept.index(at) == self.innermost for at in own[side]),
                 own[side][-1:],
             )
@@ -139,8 +151,11 @@ class _ContractionFormer(Fuser):
         is_reused = own[1 - packed] or self.is_invariant(factors[packed])
         if not (own[packed] and is_reused):
             return None
-        batch = [at for at in kept if at not in own[0] + own[1] and x.shape[at] != 1]
-        return _Roles(factors[1 - packed], factors[packed], batch, own[1 - packed], own[packed])
+        rows, columns = own[1 - packed], own[packed]
+        if rows and rows[-1] < columns[-1] and _fills_panels(x.shape[columns[-1]]):
+            columns = [at for at in columns if at > rows[-1]]  # As a batch, the others need no transpose.
+        batch = [at for at in kept if at not in rows + columns and x.shape[at] != 1]
+        return _Roles(factors[1 - packed], factors[packed], batch, rows, columns)
 
     def matrix_product(self, roles: _Roles, shape: Shape, reduced: Sequence[int]) -> Term:
         """The sum, with the axes that it keeps in their first order."""

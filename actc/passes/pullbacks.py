@@ -38,7 +38,7 @@ def scatter_pullback(op: arr.ScatterOp, at: int, cotangent: Term, operands: list
     if op.kind == "set":
         if at == 0:
             return arrays.scatter(cotangent, arrays.zeros_like(updates), op.map, indices, "set")
-        if op.map.box(domain) is not None:
+        if op.map.is_one_to_one(domain):
             return read(cotangent)
         # Of colliding writes, only the last reaches the result.
         order = arrays.iota(builder, domain, linearize(axes(len(domain)), domain))

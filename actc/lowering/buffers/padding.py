@@ -21,7 +21,11 @@ def padded_tile(memory: SSAValue, plan: Plan) -> Attribute | None:
         return None
     row = writer.domain[COLUMNS if isinstance(writer, stage.ProductOp) else -1]
     is_updated = any(member.memory is memory and member.op is not writer for member in plan.stages)
-    if is_updated or count_of(memory.type) != plan.row_count * row or (row.is_constant and row.offset < _LONG_ROW):
+    if (
+        is_updated
+        or count_of(memory.type) != plan.row_count * row
+        or (row.is_constant and row.offset < _LONG_ROW)
+    ):
         return None
     writer.set(gap=gap)
     for nest in plan.nests:

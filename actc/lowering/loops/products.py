@@ -25,6 +25,8 @@ from actc.primitives.arithmetic import fma
 from actc.primitives.term import Term, apply, constant
 
 _MOST_UNROLLED_TERMS = 24
+_MOST_UNROLLED_TAPS = 54
+"""For the later axes of terms, as of a window of 3 by 3. Both count each sum's."""
 
 Share = Callable[[Expr, Expr, int, Callable[[Span], None]], None]
 """Has threads run an action on parts of a count, given the cost of one and the best multiple."""
@@ -256,8 +258,9 @@ class ProductLoops:
         if len(index) == len(self.depth):
             return self.add_term(block, lane, index, sums)
         span = Span(ZERO, self.depth[len(index)]) if index else block.terms
-        if span.count.is_constant and span.count.offset * len(sums) <= _MOST_UNROLLED_TERMS:
-            for position in range(span.count.offset):
+        count = span.count * product(self.depth[len(index) + 1 :])
+        if count.is_constant and count.offset * len(sums) <= (_MOST_UNROLLED_TAPS if index else _MOST_UNROLLED_TERMS):
+            for position in range(span.count.offset if count != 0 else 0):
                 sums = self.accumulate(block, lane, (*index, span.begin + position), sums)
             return sums
         return self.emitter.loop(

@@ -174,7 +174,9 @@ class _Chooser:
     def __post_init__(self) -> None:
         self.on_scores = {op for family in families_in(self.function.body.block) for op in family.uses}
         self.nests = _form_nests(stages_of(self.function.body.block))
-        self.walks = [_Walk(nest, any(member.op in self.on_scores for member in nest.stages)) for nest in self.nests]
+        self.walks = [
+            _Walk(nest, any(member.op in self.on_scores for member in nest.stages)) for nest in self.nests
+        ]
         self.stages = [member for nest in self.nests for member in nest.stages]
         self.products = {member: self.product_choice(member) for member in self.stages if member.is_product}
         self.row_count = self.choose_row_count()

@@ -32,7 +32,8 @@ _KERNEL_FORMS = {
     "owners": [""],
     "prefetch": ["N"],
     "stream": ["N"],
-    "slots": ["N"], "pad": ["N"],
+    "slots": ["N"],
+    "pad": ["N"],
 }
 _NEST_FORMS = {"rows": ["A"], "tile": ["AN"], "for": ["A"], "vector": ["A", "AN"], "unroll": ["AN"]}
 _PRODUCT_FORMS = _NEST_FORMS | {"vector": ["AN"], "pack": ["A", ""], "threads": ["A"], "alternate": [""]}
@@ -60,7 +61,13 @@ def _faults(plan: Plan) -> Iterator[Fault]:
     yield from ((function, reason) for reason in _misspellings(plan.schedule, _KERNEL_FORMS, plan))
     for nest in plan.nests:
         yield from _nest_faults(nest, plan)
-    if plan.tile is not None or plan.is_shared or plan.chunks is not None or plan.across or plan.period is not None:
+    if (
+        plan.tile is not None
+        or plan.is_shared
+        or plan.chunks is not None
+        or plan.across
+        or plan.period is not None
+    ):
         yield from _tiling_faults(plan)
     yield from _score_faults(plan)
     if plan.has_owners:

@@ -38,6 +38,7 @@ _SLICE = 8
 
 class _Source(Enum):
     IN_PLACE = auto()
+    IN_WINDOWS = auto()
     IN_SLICES = auto()
     PACKED_WHOLE = auto()
     PACKED_BLOCKS = auto()
@@ -106,6 +107,8 @@ class ProductChoice:
     def choose_source(self) -> _Source:
         if self.has_scores or self.member.is_across:
             return _Source.PACKED_WHOLE
+        if len(self.depth) > 1 and self.right.slides_along(COLUMNS):
+            return _Source.IN_WINDOWS  # A copy would hold each element once for each window that it is in.
         if self.step is not None and not self.right.uses_size(self.step):
             return _Source.PACKED_WHOLE  # Once, for all steps of the loop.
         if self.right.is_contiguous_along(COLUMNS):
@@ -126,6 +129,14 @@ class ProductChoice:
         if self.has_scores or self.member.is_across:
             return SKIPPED_TOGETHER
         most = _ROWS_FOR_A_PACK if self.source is _Source.PACKED_BLOCKS else _CACHED_TILE
+        if self.source is _Source.IN_WINDOWS and not self.is_alone:  # The next stage finds them in L2.
+            fitting = self.machine.l2 // 2 // (self.columns.offset * self.size or 1)
+            most = min(
+                most,
+                max(
+                    fitting // _TILE_UNIT * _TILE_UNIT, _TILE_UNIT // 2 if self.microkernel_rows() == 6 else 8
+                ),
+            )
         most *= 2 if self.is_alone else 1
         if not self.rows.is_constant or self.rows == 0:
             return most
@@ -140,6 +151,8 @@ class ProductChoice:
         if self.source is _Source.IN_SLICES:  # Their sums stay in L1.
             most = self.machine.l1 // 2 // (self.rows.offset * self.size or 1)
             most = max(most, 2048 // self.size)
+        elif self.source is _Source.IN_WINDOWS:  # The sums stay in L2 from one block of terms to the next.
+            most = self.machine.l2 // 4 // (_CACHED_TILE * self.size)
         elif _at_most(self.rows, _FEW_ROWS) and self.right.is_contiguous_along(TERMS):
             most = self.width  # The next block continues the same rows of memory.
         else:  # A block stays in L2.
@@ -175,7 +188,7 @@ class ProductChoice:
 
     def schedule(self, shares_columns: bool) -> Schedule:
         loops: list[Directive] = []
-        if self.source in (_Source.IN_SLICES, _Source.PACKED_BLOCKS):
+        if self.source in (_Source.IN_WINDOWS, _Source.IN_SLICES, _Source.PACKED_BLOCKS):
             loops.append(Directive("tile", (COLUMNS,), expr(self.tile_columns())))
         if self.source is _Source.IN_SLICES:
             loops.append(Directive("tile", (TERMS,), expr(_SLICE if _at_most(self.rows, 8) else 2 * _SLICE)))

@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from actc.dialects import stage
 from actc.dialects.base import yielded
+from actc.dialects.kernel import SHORT_AXIS
 from actc.dialects.symbolic import Axis
 from actc.dialects.types import element_of
 from actc.lowering.stages.facts import axes_behind, ops_behind
@@ -32,6 +33,19 @@ class Factor:
             and not is_chosen_by_data
             and all(stride in (0, 1) for stride in strides)
         )
+
+    def slides_along(self, at: int) -> bool:
+        """Whether it is contiguous along an axis, and an axis of terms takes it only a few elements on."""
+        strides = (
+            read.at.stride(Axis.at(term))
+            for read in self.reads
+            for term in read.at.positions(Axis)
+            if term >= TERMS
+        )
+        has_taps = any(
+            stride is None or (stride.is_constant and 0 < stride.offset < SHORT_AXIS) for stride in strides
+        )
+        return has_taps and self.is_contiguous_along(at) and not any(read.when for read in self.reads)
 
     def has_stride_multiple(self, at: int, unit: int) -> bool:
         """Whether a step along an axis is known to go a whole number of units of bytes in some array."""

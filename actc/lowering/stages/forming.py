@@ -194,7 +194,7 @@ class _StageFormer:
             [destination],
             domain=domain,
             kind="set" if fills else op.kind,
-            unique=op.map.box(shape_of(updates.type)) is not None,
+            unique=op.map.is_one_to_one(shape_of(updates.type)),
             fills=fills,
             **clauses,
         )

@@ -1,0 +1,135 @@
+"""Convolutions, pooling and norms, with their gradients, against PyTorch in float64."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from compare import close, floats, same_bits
+
+import actc
+from actc import nn
+
+
+def check_with_torch(ours, theirs, shapes, rng):
+    args = [floats(rng, *shape) for shape in shapes]
+    tensors = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in args]
+    wanted = theirs(*tensors)
+    cotangent = floats(rng, *wanted.shape)
+    gradients = torch.autograd.grad(wanted, tensors, torch.tensor(cotangent).double())
+
+    @actc.jit
+    def both(cotangent, *args):
+        value, pullback = actc.vjp(ours, *args)
+        return value, pullback(cotangent)
+
+    close(both(cotangent, *args), [x.detach().numpy() for x in (wanted, *gradients)])
+
+
+def case(name, *shapes, args=(), **options):
+    return pytest.param(name, shapes, args, options, id=f"{name} {shapes[-1]} {args} {options}")
+
+
+@pytest.mark.usefixtures("quick_compiles")
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    ("name", "shapes", "args", "options"),
+    [
+        case("conv2d", (2, 3, 9, 11), (5, 3, 3, 3), (5,), padding=1),
+        case("conv2d", (2, 4, 9, 8), (6, 2, 2, 3), padding=(0, 2), dilation=2, groups=2),
+        case("conv2d", (2, 3, 5, 4), (4, 3, 2, 4), padding="same"),
+        case("conv2d", (1, 3, 5, 4), (4, 3, 2, 1), padding=2),
+        case("conv2d", (2, 3, 8, 7), (4, 3, 1, 1)),
+        case("conv2d", (2, 3, 8, 7), (4, 3, 1, 1), stride=2),
+        case("conv2d", (2, 3, 14, 13), (4, 3, 7, 7), stride=2, padding=3),
+        case("conv2d", (1, 2, 12, 16), (3, 2, 2, 5), stride=(3, 2)),
+        case("conv2d", (1, 2, 12, 16), (3, 2, 3, 3), stride=2, dilation=(2, 3), padding=1),
+        case("conv2d", (2, 2, 13, 12), (3, 2, 6, 6), stride=6),
+        case("conv2d", (2, 4, 7, 9), (4, 1, 3, 3), padding=1, groups=4),
+        case("conv2d", (2, 3, 7, 9), (6, 1, 3, 2), groups=3),
+        case("conv2d", (2, 4, 8, 9), (4, 1, 3, 3), padding=1, groups=4, stride=2),
+        case("conv2d", (1, 2, 9, 9), (2, 1, 8, 8), groups=2),
+        case("conv1d", (2, 4, 50), (6, 2, 5), (6,), padding=2, groups=2),
+        case("conv1d", (3, 50), (4, 3, 3), stride=(2,), dilation=2),
+        case("conv_transpose2d", (2, 4, 5, 6), (4, 3, 3, 3), (3,), stride=2, padding=1, output_padding=1),
+        case("conv_transpose2d", (4, 5, 6), (4, 3, 2, 3), groups=2, dilation=2, output_padding=1),
+        case("avg_pool2d", (2, 3, 8, 9), args=[2]),
+        case("avg_pool2d", (3, 8, 9), args=[3, 2, 1], count_include_pad=False),
+        case("avg_pool2d", (1, 2, 8, 9), args=[(3, 2), 2, 1], ceil_mode=True),
+        case("avg_pool2d", (1, 2, 11, 9), args=[5, 3], divisor_override=7),
+    ],
+)
+def test_windows(name, shapes, args, options, rng):
+    ours, theirs = getattr(nn, name), getattr(F, name)
+    check_with_torch(lambda *x: ours(*x, *args, **options), lambda *x: theirs(*x, *args, **options), shapes, rng)
+
+
+@pytest.mark.usefixtures("quick_compiles")
+@pytest.mark.parametrize(
+    ("layer", "shapes"),
+    [
+        (lambda m, x, w, b: m.group_norm(x, 2, w, b), [(3, 6, 5, 4), (6,), (6,)]),
+        (lambda m, x, w, b: m.batch_norm(x, None, None, w, b, training=True), [(3, 6, 20), (6,), (6,)]),
+        (lambda m, x: m.batch_norm(x, None, None, training=True), [(30, 6)]),
+    ],
+)
+def test_norms(layer, shapes, rng):
+    check_with_torch(lambda *x: layer(nn, *x), lambda *x: layer(F, *x), shapes, rng)
+
+
+def test_batch_norm_moves_its_running_statistics_and_then_uses_them(rng):
+    x, ours = floats(rng, 8, 3, 5) + 4, [np.zeros(3, "f"), np.ones(3, "f")]
+    theirs = [torch.tensor(each) for each in ours]
+    for training in (True, True, False):
+        wanted = F.batch_norm(torch.tensor(x), *theirs, training=training)
+        close([nn.batch_norm(x, *ours, training=training), *ours], [y.numpy() for y in (wanted, *theirs)])
+
+
+def test_cross_entropy_ignores_a_label(rng):
+    labels = np.array([2, -100, 0, -100, 6])
+    check_with_torch(
+        lambda x: nn.cross_entropy(x, labels, ignore_index=-100),
+        lambda x: F.cross_entropy(x, torch.tensor(labels)),
+        [(5, 7)],
+        rng,
+    )
+
+
+@pytest.mark.parametrize("options", [{"padding": 1}, {"stride": 2}, {"groups": 3, "padding": 1}], ids=str)
+def test_a_convolution_has_the_same_bits_with_named_sizes(options, rng):
+    x, w = floats(rng, 2, 3, 12, 17), floats(rng, 9, 3 // options.get("groups", 1), 3, 3)
+    kernel = actc.value_and_grad(lambda x, w: np.sum(nn.conv2d(x, w, **options) ** 2), (0, 1))
+    _, named = kernel.lower(actc.Spec(("n", 3, "h", "w"), "float32"), w).compile()(x, w)
+    for a, b in zip(named, kernel(x, w)[1], strict=True):
+        same_bits(a, b)
+
+
+def test_an_infinite_pixel_spoils_only_the_windows_that_hold_it(rng):
+    x, w = floats(rng, 1, 2, 6, 9), floats(rng, 2, 2, 3, 3)
+    x[0, 0, 3, -1] = np.inf
+    for ours, theirs in ((nn.conv2d, F.conv2d), (nn.conv_transpose2d, F.conv_transpose2d)):
+        for stride in (1, 2):
+            wanted = theirs(torch.tensor(x).double(), torch.tensor(w).double(), stride=stride, padding=1)
+            close(ours(x, w, stride=stride, padding=1), wanted.numpy())
+
+
+IMAGE, WEIGHT = np.ones((1, 2, 4, 4)), np.ones((2, 2, 3, 3))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: nn.conv2d(IMAGE, WEIGHT, dilation=2), "larger than the padded input"),
+        (lambda: nn.conv2d(IMAGE, WEIGHT, stride=2, padding="same"), "with a stride of 1"),
+        (lambda: nn.conv1d(IMAGE, WEIGHT), "do not fit"),
+        (lambda: nn.conv_transpose2d(IMAGE, WEIGHT, output_padding=1), "below the stride"),
+        (lambda: nn.conv_transpose2d(IMAGE, WEIGHT, padding=3), "leaves no output"),
+        (lambda: nn.avg_pool2d(IMAGE, 2, padding=2), "at most half"),
+        (lambda: nn.group_norm(IMAGE, 3), "equal groups"),
+        (lambda: nn.batch_norm(IMAGE, None, None), "must both be given"),
+        (lambda: nn.batch_norm(IMAGE, np.ones(3), np.ones(3)), r"the shape \(2,\)"),
+        (lambda: nn.batch_norm(IMAGE[:, :, :1, :1], None, None, training=True), "more than one value"),
+    ],
+)
+def test_bad_layers_are_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
