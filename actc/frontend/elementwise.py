@@ -139,9 +139,7 @@ def _flat_shapes(arguments: Arguments, shape: tuple[int, ...]) -> dict[int, tupl
 
 
 def _lie_alike(arguments: Arguments, shape: tuple[int, ...]) -> bool:
-    return all(
-        x.shape == shape and x.flags.c_contiguous and x.flags.aligned for x in arguments.arrays.values()
-    )
+    return all(x.shape == shape and x.flags.c_contiguous for x in arguments.arrays.values())
 
 
 def _run_strided(

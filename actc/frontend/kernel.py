@@ -109,7 +109,7 @@ class Kernel:
         }
 
         def trace(given: Arguments) -> Program:
-            program = self._program(given, dims, {})
+            program = self._program(given, dims, {}, copies_captures=True)
             log.info("traced %s in %.2f s, because it is lowered", program.name, program.trace_seconds)
             return program
 
@@ -122,18 +122,18 @@ class Kernel:
         return Arguments.of(args, kwargs, self._static)
 
     def _program(
-        self, arguments: Arguments, dims: dict[int, Shape], sizes: dict[str, int], is_optional: bool = False
+        self, arguments: Arguments, dims: dict[int, Shape], sizes: dict[str, int], **options: bool
     ) -> Program:
         name, names = str(getattr(self, "__name__", "kernel")), arguments.names(self.__wrapped__, "{}_{}")
         with Progress(name, "tracing", is_last=False):
-            return Program(name, names, self._inline, arguments, dims, sizes, is_optional)
+            return Program(name, names, self._inline, arguments, dims, sizes, **options)
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        arguments = self._read(args, kwargs)
+        arguments = self._read(args, kwargs).in_place()
         return self._run(arguments, arguments.signature(), array_shapes(arguments))
 
     def _timed_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> TimedCall:
-        arguments = self._read(args, kwargs)
+        arguments = self._read(args, kwargs).in_place()
         program, sizes = self._find(arguments, arguments.signature(), array_shapes(arguments))
         return TimedCall.bound(arguments, program, choose_target(), sizes)
 
@@ -162,14 +162,14 @@ class Kernel:
             if program.fixed or program.written or not program.reads_in_place:
                 return program.write_back(result, arguments.leaves)
             _remember(self._bound, key, bound)
-        if arguments.positional is not None and not arguments.layouts:
+        if arguments.positional is not None and arguments.layouts.keys() <= arguments.steps.keys():
             self._last = shim.nest(arguments.positional, bound)
         return result
 
     def _find(
         self, arguments: Arguments, signature: Hashable, shapes: dict[int, tuple[int, ...]]
     ) -> tuple[Program, dict[str, int]]:
-        signature = signature, *arguments.layouts.items()
+        signature = signature, *arguments.layouts.items(), *arguments.steps
         family = self._families.get(signature) or _remember(self._families, signature, Family(shapes))
         stale = [program for program in family.programs if not program.is_current()]
         family.programs = [program for program in family.programs if program not in stale]
@@ -251,9 +251,10 @@ def _rebuild(data: bytes) -> Kernel:
 
 
 def array_shapes(arguments: Arguments) -> dict[int, tuple[int, ...]]:
+    """Each is followed by the array's steps, if it has any."""
     if any(type(leaf) is Spec for leaf in arguments.leaves):
         raise TypeError("a Spec has no data to compute on; pass it to .lower")
-    return {at: array.shape for at, array in arguments.arrays.items()}
+    return {at: array.shape + arguments.steps.get(at, ()) for at, array in arguments.arrays.items()}
 
 
 def jit(

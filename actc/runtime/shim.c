@@ -29,9 +29,9 @@ static Object *(*set_handler)(Object *);
 static Object *handler, *missing;
 
 enum { NUMBERS, OBJECTS, CAPTURED, GUARDS, FINISH, FAIL };
-enum { ARRAY, FLOAT, INTEGER, SAME };
+enum { ARRAY, FLOAT, INTEGER, SAME, STRIDED };
 enum { ITEM, ATTRIBUTE, PREDICATE };
-enum { CONTIGUOUS_AND_ALIGNED = 0x101, FAST_CALL = 0x80, LONG_CALL_BYTES = 1 << 15, SMALL_WORKSPACE = 8192 };
+enum { CONTIGUOUS = 1, FAST_CALL = 0x80, LONG_CALL_BYTES = 1 << 15, SMALL_WORKSPACE = 8192 };
 struct header { int64_t entry, workspace_size, arguments, captured, outputs, single, sizes; };
 
 static int guards_hold(Object *guards) {
@@ -67,14 +67,16 @@ static Object *launch(Object *plan, Object *const *arguments, intptr_t given) {
         Object *object = at < given ? arguments[at] : PyTuple_GetItem(PyTuple_GetItem(plan, CAPTURED), at - given);
         const int64_t kind = *next++;
         int overflow = 0;
-        if (kind == ARRAY) {
+        if (kind == ARRAY || kind == STRIDED) { /* It need not be aligned, since no load of a kernel assumes that. */
             const Array *array = (const Array *)object;
             if (object->type != array_type || array->dtype != PyTuple_GetItem(objects, at) || array->rank != next[1]
-                || (array->flags & CONTIGUOUS_AND_ALIGNED) != CONTIGUOUS_AND_ALIGNED) goto mismatch;
+                || (kind == ARRAY && !(array->flags & CONTIGUOUS))) goto mismatch;
             for (int axis = 0; axis < array->rank; axis++)
                 if (array->shape[axis] != next[2 + axis]) goto mismatch;
+            for (int axis = 0; kind == STRIDED && axis < array->rank; axis++)
+                if (array->strides[axis] != next[2 + array->rank + axis]) goto mismatch;
             arrays[count++] = array->data;
-            bytes += next[0], next += 2 + next[1];
+            bytes += next[0], next += 2 + next[1] * (kind == STRIDED ? 2 : 1);
         } else if (kind == SAME) {
             if (object != PyTuple_GetItem(objects, at)) goto mismatch;
         } else {

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ Guard = list[Any]
 """`[kind, owner, key, value]`: `owner[key]`, `getattr(owner, key)` or `owner(key)` is `value`."""
 Layout = tuple[np.dtype, tuple[int, ...]]
 
-_ARRAY, _FLOAT, _INTEGER, _SAME = range(4)
+_ARRAY, _FLOAT, _INTEGER, _SAME, _STRIDED = range(5)
 _loading = threading.Lock()
 
 
@@ -97,6 +97,14 @@ def _load() -> Any:
     return handle
 
 
+class Strided(NamedTuple):
+    """An array argument that is not row-major."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
 def pack(numbers: Sequence[int]) -> bytes:
     return struct.pack(f"{len(numbers)}q", *numbers)
 
@@ -119,7 +127,7 @@ def workspace_size(code: library.Library, sizes: Sequence[int], workers: int) ->
 
 def bind(
     code: library.Library,
-    arguments: Sequence[Layout | type | Same],
+    arguments: Sequence[Layout | Strided | type | Same],
     captured: Sequence[np.ndarray],
     outputs: Sequence[Layout],
     sizes: Sequence[int],
@@ -135,7 +143,11 @@ def bind(
     numbers = [*entries, len(arguments), len(captured), len(outputs), finish is None, len(sizes), *sizes]
     objects: list[object] = []
     for argument in (*arguments, *((array.dtype, array.shape) for array in captured)):
-        if isinstance(argument, tuple):
+        if isinstance(argument, Strided):
+            size = _bytes_of((argument.dtype, argument.shape))
+            numbers += [_STRIDED, size, len(argument.shape), *argument.shape, *argument.strides]
+            objects.append(argument.dtype)
+        elif isinstance(argument, tuple):
             numbers += [_ARRAY, _bytes_of(argument), len(argument[1]), *argument[1]]
             objects.append(argument[0])
         else:

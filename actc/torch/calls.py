@@ -15,7 +15,7 @@ import pickle
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,6 @@ from actc.frontend.kernel import Kernel
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.transforms import vmap
 from actc.frontend.wrapping.bridge import find_program, reverse_kernel, symbolic_results
-from actc.frontend.wrapping.layouts import as_view, viewing
 from actc.frontend.wrapping.tape import Taped
 from actc.runtime import shim, threads
 
@@ -103,16 +102,9 @@ class Call:
             args[at] = kind(number)
         return args
 
-    @cached_property
-    def _viewing(self) -> Kernel:
-        return viewing(self.kernel)
-
     def run(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
-        kernel, arrays = self.kernel, list(map(as_array, tensors))
-        if not (self.is_elementwise or all(map(Tensor.is_contiguous, tensors))):
-            arrays = list(map(as_view, arrays))
-            kernel = kernel if all(type(x) is np.ndarray for x in arrays) else self._viewing
-        leaves, self.structure = trees.flatten(as_guest(kernel, *self.arguments(arrays, numbers)))
+        arrays = list(map(as_array, tensors))
+        leaves, self.structure = trees.flatten(as_guest(self.kernel, *self.arguments(arrays, numbers)))
         return list(map(as_tensor, leaves))
 
     def _specs(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> Sequence[Any]:

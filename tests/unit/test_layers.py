@@ -60,7 +60,9 @@ def case(name, *shapes, args=(), **options):
 )
 def test_windows(name, shapes, args, options, rng):
     ours, theirs = getattr(nn, name), getattr(F, name)
-    check_with_torch(lambda *x: ours(*x, *args, **options), lambda *x: theirs(*x, *args, **options), shapes, rng)
+    check_with_torch(
+        lambda *x: ours(*x, *args, **options), lambda *x: theirs(*x, *args, **options), shapes, rng
+    )
 
 
 @pytest.mark.usefixtures("quick_compiles")

@@ -87,7 +87,7 @@ def test_a_profile_counts_the_calls_in_a_loop(rng):
 
 
 def test_a_profile_names_the_arguments_that_are_copied(rng):
-    report = actc.jit(model).profile(floats(rng, 64, 256)[:, ::2], floats(rng, 128, 64))
+    report = actc.jit(model).profile(floats(rng, 64, 256)[:, ::-2], floats(rng, 64, 128).T)
     assert report.copies == ["x"]
     assert str(report).endswith(": x")
     assert actc.nn.relu.profile(floats(rng, 64, 256)[:, ::2]).copies == ["x"]

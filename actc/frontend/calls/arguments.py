@@ -7,7 +7,7 @@ import numbers
 import operator
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from actc.dialects.symbolic import EVALUATORS, Shape, expr, is_size, read_symbol, symbol
 from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing.layouts import steps_of
 from actc.frontend.tracing.trace import ESCAPED, refuse
 from actc.frontend.tracing.traced import Operators, Order
 
@@ -133,6 +134,8 @@ class Arguments:
     """The leaves as the caller gave them."""
     layouts: dict[int, Order | None] = field(default_factory=dict[int, Order | None])
     """For each array that is not row-major, its order, and None for each that was a NumPy scalar."""
+    steps: dict[int, tuple[int, ...]] = field(default_factory=dict[int, tuple[int, ...]])
+    """The strides of those that are read in place. Like sizes, they are symbolic once they have changed."""
 
     @staticmethod
     def of(
@@ -158,6 +161,11 @@ class Arguments:
             elif type(array) is np.ndarray and array.ndim > 1 and not array.flags.c_contiguous:
                 made.layouts[at] = Order.of(array)
         return made
+
+    def in_place(self) -> Arguments:
+        """These arguments, of which those that are transposed or sliced will not be copied."""
+        found = {at: steps_of(leaf) for at, leaf in enumerate(self.leaves) if type(leaf) is np.ndarray}
+        return replace(self, steps={at: steps for at, steps in found.items() if steps})
 
     @property
     def arrays(self) -> dict[int, Any]:
@@ -189,10 +197,10 @@ class Arguments:
 
     def plain_values(self) -> list[Any]:
         """What a bound kernel takes."""
-        return [
-            dtypes.contiguous(x) if type(x) is np.ndarray else x.value if type(x) is Static else x
-            for x in self.leaves
-        ]
+        values = [x.value if type(x) is Static else x for x in self.leaves]
+        for at, array in self.arrays.items():
+            values[at] = array if at in self.steps else dtypes.contiguous(array)
+        return values
 
     def names(self, function: Callable[..., Any], form: str = "{}[{!r}]") -> list[str]:
         try:

@@ -26,6 +26,7 @@ from actc.frontend.functions.substitution import container_kind, real_container_
 from actc.frontend.numpy import SEMANTICS
 from actc.frontend.tracing import dtypes, randomness, trees, volume
 from actc.frontend.tracing.guards import still_holds
+from actc.frontend.tracing.layouts import as_memory, steps_of
 from actc.frontend.tracing.trace import Trace, located, refuse
 from actc.frontend.tracing.traced import Order, Traced
 from actc.lowering.machine import read_machine
@@ -72,12 +73,14 @@ class Program:
         dims: dict[int, Shape],
         sizes: dict[str, int],
         is_optional: bool = False,
+        copies_captures: bool = False,
     ) -> None:
         """Trace `body` on arrays of the shapes in `dims`. `sizes` has this call's symbolic sizes.
 
         With `is_optional`, the caller falls back on plain sizes, whose bits this program must give.
         """
         self.name, self.dims, self.is_optional = _identifier(name), dims, is_optional
+        self._strided, self._copies_captures = set(arguments.steps), copies_captures
         self._statics = [leaf.value for leaf in arguments.leaves if type(leaf) is Static]
         start = time.perf_counter()
         trace, results = self._first_trace_that_works(body, arguments, sizes)
@@ -121,6 +124,7 @@ class Program:
         earlier: Trace | None = None
         while True:
             trace = Trace(SEMANTICS, sizes, arguments.leaves, self.is_optional, fix_branches, guesses, spells)
+            trace.copies_captures = self._copies_captures
             generators = randomness.global_states()
             try:
                 results = self._trace(trace, body, arguments)
@@ -179,7 +183,9 @@ class Program:
         if type(leaf) is Static:
             return leaf.value
         dtype = leaf.dtype if at in self.dims else np.dtype(type(leaf))
-        made = Traced(trace.argument(dtype, self.dims.get(at, ())), dtype, weak=at not in self.dims)
+        dims = self.dims.get(at, ())
+        rank = len(dims) - len(arguments.steps.get(at, ()))
+        made = Traced(trace.argument(dtype, dims[:rank], dims[rank:]), dtype, weak=at not in self.dims)
         if made.weak:
             made.evaluate = lambda numbers: numbers[at]
             return made
@@ -316,15 +322,21 @@ class Program:
             leaves[at][...] = value
         return result[0]
 
+    def _is_viewed(self, captured: np.ndarray) -> bool:
+        return not self._copies_captures and bool(steps_of(captured))
+
     def captured_arrays(self) -> list[np.ndarray]:
-        return [dtypes.contiguous(dtypes.as_array(array)) for array, _, _ in self.captured]
+        return [
+            as_memory(array) if self._is_viewed(array) else dtypes.contiguous(dtypes.as_array(array))
+            for array, _, _ in self.captured
+        ]
 
     def with_copied_captures(self) -> Program:
         """This program, reading its captured arrays as they are now."""
         if not self.captured:
             return self
         made = copy.copy(self)
-        made.captured = [(np.array(array), shape, dtype) for array, shape, dtype in self.captured]
+        made.captured = [(np.array(array), array.shape, array.dtype) for array in self.captured_arrays()]
         return made
 
     def bind(
@@ -338,9 +350,13 @@ class Program:
     ) -> Callable[..., Any]:
         """The kernel for exactly these leaves' types and shapes. `shape` overrides the outputs'."""
 
-        def expected(leaf: Any) -> Any:
+        def expected(at: int, leaf: Any) -> Any:
             if type(leaf) is np.ndarray:
-                return leaf.dtype, leaf.shape
+                return (
+                    shim.Strided(leaf.dtype, leaf.shape, leaf.strides)
+                    if at in self._strided
+                    else (leaf.dtype, leaf.shape)
+                )
             return shim.Same(leaf.value) if type(leaf) is Static else type(leaf)
 
         def evaluated(dims: Sequence[Expr]) -> tuple[int, ...]:
@@ -355,7 +371,7 @@ class Program:
         flat = plain and self.structure == (tuple, None, (None,) * len(self.outputs))
         return shim.bind(
             self.code(target, is_timed),
-            [expected(leaf) for leaf in leaves],
+            [expected(*pair) for pair in enumerate(leaves)],
             self.captured_arrays(),
             [(dtype, evaluated(dims)) for dtype, dims in self.outputs],
             [sizes[name] for name in self.size_names],
@@ -368,6 +384,6 @@ class Program:
     def reads_in_place(self) -> bool:
         """Whether a bound kernel sees later changes to the captured arrays."""
         return all(
-            now is array or now.base is array
+            now is array or now.base is array or self._is_viewed(array)
             for now, (array, _, _) in zip(self.captured_arrays(), self.captured, strict=True)
         )

@@ -84,9 +84,7 @@ class Profile:
         if outside > _NOTABLE_SHARE * self.seconds:
             text.append(f"Outside the kernels: {_time(outside)}")
         if self.copies:
-            text.append(
-                f"Copied at every call, since not contiguous and aligned arrays: {', '.join(self.copies)}"
-            )
+            text.append(f"Copied at every call, since they cannot be read in place: {', '.join(self.copies)}")
         return "\n".join(text)
 
     def plot(self, path: str | os.PathLike[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import re
 import string
@@ -11,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from actc.dialects import symbolic
 from actc.dialects.index_map import IndexMap
-from actc.dialects.symbolic import Expr, axis
+from actc.dialects.symbolic import ZERO, Expr, axis
 from actc.dialects.types import I32
 from actc.frontend.numpy.dispatch import as_output, write
 from actc.frontend.numpy.table import Array, Operand, rule
@@ -24,8 +26,10 @@ from actc.frontend.tracing.trace import current, located
 from actc.frontend.tracing.traced import Order, Traced
 from actc.primitives import arrays
 from actc.primitives.arithmetic import product
+from actc.primitives.term import Term
 
 Labels = Sequence[Hashable]
+_Labelled = tuple[Term, Labels]
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 product_rule = partial(rule, is_approximate=True)
 
@@ -50,24 +54,58 @@ def contract(
         (converted(x, dtype).cast(element if element.bits >= 32 else I32), own)
         for x, own in zip(operands, labels, strict=True)
     ]
-    while True:
-        pair, pending = pending[:2], pending[2:]
-        present = list(dict.fromkeys(label for _, own in pair for label in own))
-        kept = (
-            [x for x in present if x in result or any(x in own for _, own in pending)]
-            if pending
-            else list(result)
-        )
-        order = kept + [label for label in present if label not in kept]
-        spread = [
-            arrays.spread(term, tuple(sizes[x] for x in order), map(order.index, own)) for term, own in pair
+    if len(pending) > 1:  # What only one operand has is summed before it meets another.
+        needs = [_needed(one[1], pending, [one], result) for one in pending]
+        pending = [
+            one if set(kept) == set(one[1]) else _summed([one], kept, sizes)
+            for one, kept in zip(pending, needs, strict=True)
         ]
-        total = arrays.reduce(
-            product(*spread) if len(pair) == 2 else spread[0], "add", range(len(kept), len(order))
+    while len(pending) > 2:
+        pair = _cheapest_pair(pending, result, sizes)
+        total = _summed(
+            pair, _needed([label for _, own in pair for label in own], pending, pair, result), sizes
         )
-        if not pending:
-            return Traced(total.cast(element), dtype)
-        pending.insert(0, (total, kept))
+        pending = [total, *(other for other in pending if not any(other is one for one in pair))]
+    return Traced(_summed(pending, result, sizes)[0].cast(element), dtype)
+
+
+def _needed(
+    labels: Labels, pending: Sequence[_Labelled], taken: Sequence[_Labelled], result: Labels
+) -> Labels:
+    """Those of some labels that the result has, or an operand that is not yet taken."""
+    others = [other[1] for other in pending if not any(other is one for one in taken)]
+    return [label for label in dict.fromkeys(labels) if any(label in own for own in (result, *others))]
+
+
+def _summed(factors: Sequence[_Labelled], kept: Labels, sizes: dict[Hashable, Expr]) -> _Labelled:
+    """The product of one or two operands, summed over the labels that are not kept."""
+    order = list(dict.fromkeys([*kept, *(label for _, own in factors for label in own)]))
+    shape = tuple(sizes[label] for label in order)
+    spread = [arrays.spread(term, shape, map(order.index, own)) for term, own in factors]
+    terms = product(*spread) if len(factors) == 2 else spread[0]
+    return arrays.reduce(terms, "add", range(len(kept), len(order))), kept
+
+
+def _cheapest_pair(
+    pending: Sequence[_Labelled], result: Labels, sizes: dict[Hashable, Expr]
+) -> Sequence[_Labelled]:
+    """Greedily, by the multiplications and the size of what they leave. The first of equals wins."""
+
+    def cost(pair: Sequence[_Labelled]) -> Expr:
+        present = list(dict.fromkeys(label for _, own in pair for label in own))
+        counts = (
+            symbolic.product(sizes[label] for label in some)
+            for some in (present, _needed(present, pending, pair, result))
+        )
+        return sum(counts, ZERO)
+
+    trace, (best, *others) = current(), itertools.combinations(pending, 2)
+    for pair in others:
+        saving = cost(best) - cost(pair) - 1
+        # The order shows in the bits, so a trace that stands in for plain sizes must keep to it.
+        if trace.holds(saving) if trace.is_optional else trace.hint(saving) >= 0:
+            best = pair
+    return best
 
 
 @product_rule("matmul")
@@ -143,7 +181,7 @@ def _rearranged(a: Traced, labels: Labels, result: Labels) -> Traced:
 
 @product_rule(np.einsum, is_rehearsed=False)
 def _einsum(*operands: Operand, out: Any = None, optimize: Any = False) -> Traced:
-    """Whatever order `optimize` asks for, the operands are taken from left to right."""
+    """Whatever `optimize` asks for, `contract` chooses the order."""
     subscripts, *given = operands if type(operands[0]) is str else _from_sublists(operands)
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     lifted = [as_array(operand) for operand in given]

@@ -104,4 +104,4 @@ def as_array(value: Any) -> np.ndarray:
 
 
 def contiguous(array: np.ndarray) -> np.ndarray:
-    return array if array.flags.c_contiguous and array.flags.aligned else array.copy(order="C")
+    return array if array.flags.c_contiguous else array.copy(order="C")

@@ -23,7 +23,7 @@ from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import Expr, expr
 from actc.dialects.types import BOOL, array_type
 from actc.errors import ActcError, LimitError, TraceError
-from actc.frontend.tracing import dtypes
+from actc.frontend.tracing import dtypes, layouts
 from actc.primitives import arrays
 from actc.primitives.arithmetic import larger, select
 from actc.primitives.term import Term
@@ -194,6 +194,8 @@ class Trace:
         self.branched_on_number = False
         self.guards: dict[object, Guard] = {}
         self.captured: dict[int, tuple[np.ndarray, Term]] = {}
+        self.copies_captures = False
+        """Whether they are all row-major, as exported C has them."""
         self.failures: list[Failure] = []
         """What each status, from 1 on, raises."""
         self.paths: list[Any] = []
@@ -226,15 +228,21 @@ class Trace:
         if self.error:
             raise self.error
 
-    def argument(self, dtype: np.dtype, shape: Sequence[Expr | int]) -> Term:
-        type = array_type(dtypes.stored(dtype), tuple(map(expr, shape)))
-        value = self.block.insert_arg(type, len(self.block.args))
-        return Term(self.builder, value).cast(dtypes.computed(dtype))
+    def argument(
+        self, dtype: np.dtype, shape: Sequence[Expr | int], steps: Sequence[Expr | int] = ()
+    ) -> Term:
+        """With `steps`, it is passed as the memory that it spans."""
+        shape, steps = tuple(map(expr, shape)), tuple(map(expr, steps))
+        type = array_type(dtypes.stored(dtype), layouts.memory_shape(shape, steps))
+        memory = Term(self.builder, self.block.insert_arg(type, len(self.block.args)))
+        return layouts.from_memory(memory, shape, steps).cast(dtypes.computed(dtype))
 
     def capture(self, array: np.ndarray) -> Term:
         """An array that is not an argument becomes a hidden one, so it is read on every call."""
         if id(array) not in self.captured:
-            self.captured[id(array)] = array, self.argument(dtypes.as_dtype(array.dtype), array.shape)
+            steps = () if self.copies_captures else layouts.steps_of(array)
+            term = self.argument(dtypes.as_dtype(array.dtype), array.shape, steps)
+            self.captured[id(array)] = array, term
         return self.captured[id(array)][1]
 
     def check_size(self, term: Term) -> None:

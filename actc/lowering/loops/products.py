@@ -259,7 +259,9 @@ class ProductLoops:
             return self.add_term(block, lane, index, sums)
         span = Span(ZERO, self.depth[len(index)]) if index else block.terms
         count = span.count * product(self.depth[len(index) + 1 :])
-        if count.is_constant and count.offset * len(sums) <= (_MOST_UNROLLED_TAPS if index else _MOST_UNROLLED_TERMS):
+        if count.is_constant and count.offset * len(sums) <= (
+            _MOST_UNROLLED_TAPS if index else _MOST_UNROLLED_TERMS
+        ):
             for position in range(span.count.offset if count != 0 else 0):
                 sums = self.accumulate(block, lane, (*index, span.begin + position), sums)
             return sums

@@ -1,0 +1,49 @@
+"""Reads a transposed or sliced array in place: as the memory that it spans, and a gather from that."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from actc.dialects.index_map import IndexMap
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import ONE, ZERO, Shape, axes, expr
+from actc.primitives import arrays
+from actc.primitives.term import Term
+
+_LEAST_VIEW = 4096
+"""Fewer elements are copied, which compiles nothing."""
+
+
+def steps_of(array: np.ndarray) -> tuple[int, ...]:
+    """Its strides in elements, or nothing if it is row-major, or is to be copied so that it is."""
+    if array.flags.c_contiguous or array.size < _LEAST_VIEW or not array.dtype.isnative:
+        return ()
+    strides = [stride * (size > 1) for size, stride in zip(array.shape, array.strides, strict=True)]
+    if any(stride < 0 or stride % array.itemsize for stride in strides):
+        return ()
+    return tuple(stride // array.itemsize for stride in strides)
+
+
+def memory_shape(shape: Shape, steps: Shape) -> Shape:
+    """It mentions every size, since a function learns its sizes from its arguments' types."""
+    if not steps:
+        return shape
+    pairs = list(zip(shape, steps, strict=True))
+    span = sum(((size - 1) * step for size, step in pairs), ONE)
+    return (span, *(SIZES.minimum(size, 1) for size in shape if not size.symbols <= span.symbols))
+
+
+def from_memory(memory: Term, shape: Shape, steps: Shape) -> Term:
+    if not steps:
+        return memory
+    position = sum((index * step for index, step in zip(axes(len(shape)), steps, strict=True)), ZERO)
+    return arrays.gather(memory, shape, IndexMap((position, *[ZERO] * (len(memory.shape) - 1))))
+
+
+def as_memory(array: np.ndarray) -> np.ndarray:
+    """The memory that an array with steps spans."""
+    steps = steps_of(array)
+    (span,) = memory_shape(tuple(map(expr, array.shape)), tuple(map(expr, steps)))
+    # By way of plain integers, since as_strided does not know bfloat16.
+    return as_strided(array.view(f"u{array.itemsize}"), (span.offset,), (array.itemsize,)).view(array.dtype)
