@@ -27,8 +27,9 @@ from actc.dialects.types import BOOL, I64, StorageType, count_of, element_of, is
 SUM_BLOCK = 512
 """Lanes sum this many floats at a time in their own type, 16 to a lane, as pairwise sums do."""
 PRODUCT_BLOCK = 256
+TERM_BYTES = 64
 RECENT_ROWS = 48
-"""All three show in the bits, so they are part of what the ops mean, and of no schedule."""
+"""All four show in the bits, so they are part of what the ops mean, and of no schedule."""
 
 
 def _expressions(default: Shape | None = None) -> Clause[Shape]:
@@ -316,10 +317,15 @@ class UpdateOp(StageOp):
 class ProductOp(StageOp):
     """A matrix product over the domain `(batch, m, n, k...)`. The body yields two factors: the left
     does not depend on `n`, nor the right on `m`. Terms are summed in order, in blocks of 256.
-    With `pairs`, each i32 holds two i16 terms. With `across`, its kernel's rows are its terms."""
+
+    `pairs`: each i32 holds two i16 terms. `in_lanes`: the terms are dealt to 64 bytes of lanes, each of
+    which has such blocks. `lower`: elements above the diagonal may be left unset. `across`: its kernel's
+    rows are its terms."""
 
     name = "stage.product"
     pairs = base.flag()
+    in_lanes = base.flag()
+    lower = base.flag()
     across = base.flag()
     gap = base.expression(ZERO)
     schedule = _schedule()
@@ -328,6 +334,12 @@ class ProductOp(StageOp):
         require(len(self.domain) > 3, "the domain of a product is (batch, m, n, k...)")
         self.check_stage(product(with_gap(self.domain[:3], self.gap)), values=2)
         self.check_yields_own_type(2)
+        is_plain = len(self.domain) == 4 and element_of(self.target.type).is_float
+        require(is_plain or not (self.in_lanes or self.across), "it must have floats, and one axis of terms")
+        require(
+            self.in_lanes + self.lower + self.across < 2, "it may be only one of in_lanes, lower and across"
+        )
+        require(not (self.in_lanes and self.skips), "terms in lanes cannot be skipped")
 
 
 class EmptyOp(Op):

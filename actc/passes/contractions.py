@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects import func
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from actc.dialects import act, arr, kernel
 from actc.dialects.builder import block_of
@@ -111,6 +111,36 @@ class _ContractionFormer(Fuser):
     def is_invariant(self, term: Term) -> bool:
         return block_of(term.value) is not self.builder.block
 
+    def inline(self, block: Block, arguments: Sequence[Term]) -> list[Term]:
+        if isinstance(block.parent_op(), func.FuncOp):
+            self.used_once = {
+                new.value for old, new in zip(block.args, arguments, strict=True) if old.has_one_use()
+            }
+        return super().inline(block, arguments)
+
+    def is_lone_weight(self, term: Term, depth: int = 6) -> bool:
+        """Whether it is an argument that nothing else reads, but for views, a cast and a scale.
+
+        Times a vector, a product streams that fastest. A plain sum would share its pass with other readers."""
+        op = term.value.owner
+        is_view = isinstance(op, arr.GatherOp) and len(op.operands) == 1
+        if (
+            depth
+            and isinstance(op, Operation)
+            and (is_view or term.operands_of("cast") or term.operands_of("multiply"))
+        ):
+            return all(self.is_lone_weight(x, depth - 1) for x in terms(self.builder, op.operands))
+        return not term.shape or term.value in self.used_once
+
+    def is_long(self, x: Term, kept: list[int]) -> bool:
+        """Whether it has results enough for a product's lanes, and terms enough too."""
+        sizes = [
+            product(size for at, size in enumerate(x.shape) if (at in kept) == side) for side in (True, False)
+        ]
+        if all(map(_is_wide, sizes)):
+            self.assumed += [claim for size in sizes for claim in kernel.at_least(size, kernel.SHORT_AXIS)]
+        return all(map(_is_wide, sizes))
+
     def visit(self, op: Operation) -> None:
         self.innermost = _innermost_in_use(op.result) if isinstance(op, arr.ReduceOp) else None
         super().visit(op)
@@ -149,7 +179,13 @@ class _ContractionFormer(Fuser):
 
         packed = max((0, 1), key=merit)
         is_reused = own[1 - packed] or self.is_invariant(factors[packed])
-        if not (own[packed] and is_reused):
+        is_streamed = len(kept) - sum(x.shape[at] == 1 for at in kept) == 1 and self.is_lone_weight(
+            factors[packed]
+        )
+        if not (
+            own[packed]
+            and (is_reused or (is_streamed and x.operands_of("product") and self.is_long(x, kept)))
+        ):
             return None
         rows, columns = own[1 - packed], own[packed]
         if rows and rows[-1] < columns[-1] and _fills_panels(x.shape[columns[-1]]):

@@ -184,7 +184,11 @@ class Registers:
         elif name in ("shift_left_by", "shift_right_by"):
             fixed = [str(operands.pop().constant)]
         elif name == "select":
-            suffix = layout
+            suffix, on = layout, operands[0].forms.get("count", "")
+            if on.isdigit() and (whole := int(on) / self.width(layout)).is_integer():
+                # The C compiler then drops all that computes the registers which are not chosen.
+                first, second = (self.vector(x, lanes, layout).parts for x in operands[1:])
+                return Value(element, first[: int(whole)] + second[int(whole) :], lanes, layout)
             for at, word in ((2, "keep"), (1, "drop")):  # Selecting against zero is one logical op.
                 if str(operands[at].constant) in ("0", "0.0") and f"{word}.{layout}" in table:
                     name, _ = word, operands.pop(at)

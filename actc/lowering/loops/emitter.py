@@ -35,10 +35,12 @@ class Point:
     known: dict[SSAValue, Term] = field(default_factory=dict[SSAValue, Term])
     ranges: Ranges | None = None
     """What is known of the counters, where that cancels divisions."""
+    limits: Shape = ()
+    """Unless all are at least 0, the point is outside the domain, and reads nothing."""
 
     def at(self, values: dict[int, Expr]) -> Point:
         moved = {Axis.at(position): value for position, value in values.items()}
-        return Point(self.axes | moved, ranges=self.ranges)
+        return Point(self.axes | moved, ranges=self.ranges, limits=self.limits)
 
 
 class Place(NamedTuple):
@@ -154,7 +156,7 @@ class Emitter:
                 return reapply(op, [self.value(operand, point) for operand in op.operands])
             case stage.ReadOp():
                 address, *conditions = self.resolve(op.expressions, op.indices, point)
-                return self.load(op.array, address, tuple(conditions))
+                return self.load(op.array, address, (*conditions, *point.limits))
             case stage.GuardOp():
                 return self.mask(self.resolve(op.when, op.indices, point))
             case stage.PositionOp():

@@ -16,6 +16,7 @@ from actc.dialects.stage import PRODUCT_BLOCK, RECENT_ROWS
 from actc.dialects.symbolic import ZERO, Axis, Call, Expr, expr, symbol
 from actc.dialects.types import I64, buffer_type, count_of, element_of
 from actc.lowering.loops.across import Rounds, Whereabouts, across_loops
+from actc.lowering.loops.dots import DotLoops
 from actc.lowering.loops.emitter import Emitter, Place, Point, State
 from actc.lowering.loops.nests import NestLoops, Span
 from actc.lowering.loops.owners import OWNERS, emit_owned_rows
@@ -136,23 +137,34 @@ class KernelLoops:
 
         self.emitter.loop(0, rows.count, recent_rows, step=RECENT_ROWS)
 
-    def each_partial(self, member: Stage, chunk: Expr, action: Callable[[Stage, Expr, Expr], None]) -> None:
-        count = first_partial(member, expr(1))
+    def each_partial(
+        self, member: Stage, chunk: Expr, action: Callable[[Stage, list[Expr], Expr], None]
+    ) -> None:
+        """Act on where the cells of each partial result are, and on its number."""
+        assert isinstance(member.op, stage.PartialsOp)
+        width, first = member.op.width, first_partial(member, chunk)
+
+        def one_result(at: Expr) -> None:
+            action(member, [first + cell * width + at for cell in range(accumulator_of(member).cells)], at)
+
         self.emitter.builder.location = member.op.location
-        self.emitter.vector_loop(count, partial(action, member, chunk * count), lanes=int(count == 1))
+        self.emitter.vector_loop(width, one_result, lanes=int(width == 1))
 
-    def clear(self, member: Stage, first: Expr, at: Expr) -> None:
-        start = accumulator_of(member).start(self.emitter.builder)[0]
-        self.emitter.store(start, member.memory, first + at)
+    def clear(self, member: Stage, cells: list[Expr], at: Expr) -> None:
+        starts = accumulator_of(member).start(self.emitter.builder)
+        for start, cell in zip(starts, cells, strict=True):
+            self.emitter.store(start, member.memory, cell)
         if _sums_recent_rows(member):
-            self.emitter.store(start.cast(member.element), member.op.scratch, at)
+            self.emitter.store(starts[0].cast(member.element), member.op.scratch, at)
 
-    def flush(self, member: Stage, first: Expr, at: Expr) -> None:
+    def flush(self, member: Stage, cells: list[Expr], at: Expr) -> None:
         """Add the sums of the recent rows to the chunk's wider totals."""
-        partials, recent = member.memory, member.op.scratch
-        narrow = self.emitter.load(recent, at, steady=False)
-        self.emitter.store(narrow.cast(element_of(partials.type)), partials, first + at, kind="add")
-        self.emitter.store(narrow.like(0), recent, at)
+        emitter, recent = self.emitter, member.op.scratch
+        narrow = emitter.load(recent, at, steady=False)
+        totals = [emitter.load(member.memory, cell, steady=False) for cell in cells]
+        for total, cell in zip(accumulator_of(member).step(totals, narrow), cells, strict=True):
+            emitter.store(total, member.memory, cell)
+        emitter.store(narrow.like(0), recent, at)
 
     def rows(self, rows: Span, where: Whereabouts) -> None:
         period, end = self.plan.period, rows.begin + rows.count
@@ -209,7 +221,9 @@ class KernelLoops:
     def product_loops(self, op: stage.ProductOp, backwards: Expr, needed: Expr | None) -> ProductLoops:
         share = partial(self.share, [alloc for alloc in self.allocs if alloc.result in op.operands[1:]])
         plan = ProductPlan(op, self.plan.tile)
-        return ProductLoops(self.emitter, op, plan, share, backwards, self.plan.row_unit, needed)
+        return (DotLoops if op.in_lanes else ProductLoops)(
+            self.emitter, op, plan, share, backwards, self.plan.row_unit, needed
+        )
 
     def nest_loops(self, nest: Nest, chunk: Expr) -> NestLoops:
         body = NestBody(self.emitter, nest, chunk, self.streams.get(nest, []))

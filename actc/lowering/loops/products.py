@@ -101,20 +101,25 @@ class ProductLoops:
     def matrix(self, batch: Expr, rows: Span) -> None:
         def one_tile(panels: Span) -> None:
             every_term = Span(ZERO, self.extent(TERMS))
-            self.pieces_of_terms(every_term, lambda terms: self.block(Block(batch, rows, panels, terms)))
+            self.pieces_of_terms(
+                every_term,
+                lambda terms: self.block(Block(batch, rows, panels, terms)),
+                self.plan.block_length,
+            )
 
         def some_panels(panels: Span) -> None:
             self.pieces(panels, self.plan.tile_panels, one_tile)
 
         count = self.panel_count
+        if self.op.lower:
+            count = self.panels_left_of(rows.begin + rows.count, Span(ZERO, count)).count
         if not (self.plan.shares_columns and self.share):
             return some_panels(Span(ZERO, count))
         cost = (rows.count + 4) * product(self.depth) * self.width
         self.share(count, cost, self.plan.tile_panels or 1, some_panels)
 
-    def pieces_of_terms(self, terms: Span, action: Callable[[Span], None]) -> None:
+    def pieces_of_terms(self, terms: Span, action: Callable[[Span], None], size: Expr) -> None:
         """There is one even where there are no terms, which sets the sums to zero."""
-        size = self.plan.block_length
         if SIZES.nonnegative(size - terms.count):
             return action(terms)
         end = SIZES.maximum(terms.count, 1)
@@ -166,9 +171,18 @@ class ProductLoops:
             runs = [run for run in runs if run.length != 0]
             if self.plan.has_rows_outside:
                 for run in runs:
-                    self.each_row(run, lambda row: self.each_panel([row], block))
+                    self.each_row(run, partial(self.row_of_panels, block))
             elif runs:
                 self.each_panel(runs, block)
+
+    def row_of_panels(self, block: Block, rows: _Run) -> None:
+        if self.op.lower:
+            block = replace(block, panels=self.panels_left_of(rows.begin + rows.together, block.panels))
+        self.each_panel([rows], block)
+
+    def panels_left_of(self, column: Expr, panels: Span) -> Span:
+        count = Call.of("min", SIZES.ceildiv(column, self.width) - panels.begin, panels.count)
+        return Span(panels.begin, self.emitter.indices.settled(Call.of("max", count, ZERO)))
 
     def each_row(self, run: _Run, action: Callable[[_Run], None]) -> None:
         """Act on the rows of each microkernel of a run."""

@@ -35,6 +35,9 @@ _LEAST_TRANSPOSE = 1024
 _TRANSPOSE_COST = 60
 _LEAST_RECORDS = 32
 _FLOATS_IN_LINE = 16
+_LIGHT_SUM = 12
+_ROWS_SUMMED_TOGETHER = 6
+_LOWER_ROWS = 24
 _PLENTY_OF_TASKS = 16
 _OWNED_ROW = 16
 """An update of shorter rows takes no longer than finding out whose they are."""
@@ -121,6 +124,18 @@ class _Walk:
             return False
         return all(isinstance(member.op, kinds) and not member.may_collide for member in self.nest.stages)
 
+    @property
+    def _sums_columns(self) -> bool:
+        """Whether it does little but add rows to recent sums, which several rows can load and store once."""
+        are_recent = all(
+            isinstance(member.op, stage.PartialsOp) and member.op.recent for member in self.nest.stages
+        )
+        return (
+            are_recent
+            and self.nest.cost <= _LIGHT_SUM
+            and not any(read.indices for member in self.nest.stages for read in member.reads)
+        )
+
     def _turned_axis(self) -> int | None:
         """The axis to take four at a time, if the nest is a transpose that is worth it."""
         nest = self.nest
@@ -153,6 +168,13 @@ class _Walk:
         start = max(self.run_start, len(rows))
         outer = [axes for axes in (rows, *((at,) for at in range(len(rows), start))) if axes]
         turned, lanes = (self.turned_axis,), everything[start:]
+        if outer == [rows] and self._sums_columns:
+            together = expr(_ROWS_SUMMED_TOGETHER)
+            return [
+                Directive("tile", rows, together),
+                Directive("vector", lanes),
+                Directive("unroll", rows, together),
+            ]
         if self.turned_axis is None or turned not in outer:
             return [*(Directive("for", axes) for axes in outer), Directive("vector", lanes)]
         # Blocks of a cache line by eight lanes, so that each line is used up once it is fetched.
@@ -230,6 +252,8 @@ class _Chooser:
 
     def choose_grain(self, tile: Expr | None) -> int:
         """The number of rows that a thread's share is best a multiple of."""
+        if any(choice.is_lower for choice in self.products.values()):
+            return _LOWER_ROWS  # Later rows take longer, so threads need many shares.
         if tile is not None and tile.is_constant:
             return tile.offset
         if any(walk.turned_axis == 0 for walk in self.walks):

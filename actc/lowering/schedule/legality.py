@@ -16,7 +16,7 @@ from actc.dialects.base import OpError
 from actc.dialects.directives import Directive, Schedule, find
 from actc.dialects.ranges import SIZES
 from actc.dialects.stage import SUM_BLOCK
-from actc.dialects.symbolic import Axis, Operand
+from actc.dialects.symbolic import Axis, Operand, expr
 from actc.lowering.schedule.plan import PACK_WHOLE, SHARE_COLUMNS, Nest, Plan, ProductPlan
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS
 from actc.lowering.stages.facts import Access, Stage, axes_behind, ops_behind, run_start
@@ -184,7 +184,14 @@ def why_not_join(nest: Nest, member: Stage) -> str | None:
 
 
 def _product_reasons(nest: Nest, plan: Plan) -> Iterator[str]:
-    wanted = {"rows": (0, TERMS if nest.first.is_across else ROWS), "vector": (2,), "unroll": (1,)}
+    lanes = TERMS if nest.first.op.properties.get("in_lanes") else COLUMNS
+    wanted = {"rows": (0, TERMS if nest.first.is_across else ROWS), "vector": (lanes,), "unroll": (ROWS,)}
+    if lanes == TERMS:
+        if {directive.word for directive in nest.schedule} - {*wanted, "threads"}:
+            yield "a product whose terms are `in_lanes` takes only `rows`, `vector`, `unroll` and `threads`"
+        whole = Directive("vector", (TERMS,), expr(stage.TERM_BYTES // nest.first.element.size))
+        if whole not in nest.schedule:
+            yield f"other lanes than `{whole}` would change how the sums round"
     for word, axes in wanted.items():
         if find(nest.schedule, word, axes) is None:
             yield f"a product needs `{word} {_named(axes)}`"
@@ -267,7 +274,9 @@ def _order_reasons(nest: Nest, member: Stage) -> Iterator[str]:
             yield "updates that may collide run in row-major order, so the rows must be first axes"
     if reduced:
         yield from _reduction_reasons(nest, member, reduced)
-    if not _run_in_order(nest, ordered):
+    if not _run_in_order(
+        nest, ordered, may_unroll=isinstance(member.op, stage.PartialsOp) and member.op.recent
+    ):
         yield f"the axes {_named(tuple(sorted(ordered)))} must run in order and untiled, or the result would change"
 
 
@@ -301,8 +310,11 @@ def _reduction_reasons(nest: Nest, member: Stage, reduced: set[int]) -> Iterator
             yield f"other lanes than `vector {_named(lanes)}` would change how the sum rounds"
 
 
-def _run_in_order(nest: Nest, axes: set[int]) -> bool:
+def _run_in_order(nest: Nest, axes: set[int], may_unroll: bool) -> bool:
+    """Recent sums take one unrolled point after another, so all their rows may be tiled and unrolled."""
     last = nest.loops[-1]
+    if may_unroll and last.word == "unroll" and last.axes == tuple(sorted(axes)):
+        return True
     visits = [at for loop in nest.loops for at in loop.axes or () if at in axes]
     is_unrolled = last.word == "unroll" and not axes.isdisjoint(last.axes or ())
     return visits == sorted(axes) and not is_unrolled

@@ -12,7 +12,7 @@ from enum import Enum, auto
 
 from actc.dialects.directives import Directive, Schedule
 from actc.dialects.ranges import SIZES
-from actc.dialects.stage import PRODUCT_BLOCK
+from actc.dialects.stage import PRODUCT_BLOCK, TERM_BYTES
 from actc.dialects.symbolic import Expr, expr, product
 from actc.lowering.machine import Machine
 from actc.lowering.schedule.plan import PACK_BLOCKS, PACK_STRIPS, PACK_WHOLE, SHARE_COLUMNS, SKIPPED_TOGETHER
@@ -28,6 +28,9 @@ _CACHED_TILE = 2 * _TILE_UNIT
 _ROWS_FOR_A_PACK = 20 * _TILE_UNIT
 """Packing a vector from memory takes as long as its products with some twenty rows."""
 _FEW_ROWS = 16
+_MOST_DOTS = 21
+_STREAMS = 6
+"""So many columns of dots, read side by side, draw the most from memory."""
 _HALF_PAGE = 2048
 """Cache lines that are so many bytes apart all fall in two sets of L1."""
 _FEW_TERMS = 16
@@ -69,6 +72,7 @@ class ProductChoice:
     def __post_init__(self) -> None:
         self.batches, self.rows, self.columns, *self.depth = self.member.domain
         self.size, self.right = self.member.element.size, right_factor(self.member.op)
+        self.in_lanes, self.is_lower = (name in self.member.op.properties for name in ("in_lanes", "lower"))
         self.right_bytes = self.columns * product(self.depth) * self.size
         self.width = self.asked_width or self.panel_width()
         self.source = self.choose_source()
@@ -105,6 +109,8 @@ class ProductChoice:
         )
 
     def choose_source(self) -> _Source:
+        if self.in_lanes:
+            return _Source.IN_PLACE
         if self.has_scores or self.member.is_across:
             return _Source.PACKED_WHOLE
         if len(self.depth) > 1 and self.right.slides_along(COLUMNS):
@@ -184,15 +190,35 @@ class ProductChoice:
         is_quick = SIZES.nonnegative(self.machine.thread_cost - self.right_bytes)
         has_columns = not _at_most(self.columns, 4 * self.width - 1)
         has_few_rows = _at_most(self.batches * self.rows, _ROWS_FOR_A_PACK // 2) and self.batches == 1
-        return has_few_rows and has_columns and not is_quick and self.source is not _Source.PACKED_WHOLE
+        return (
+            has_few_rows
+            and has_columns
+            and not self.is_lower
+            and not is_quick
+            and self.source is not _Source.PACKED_WHOLE
+        )
+
+    def dot_loops(self) -> list[Directive]:
+        """As many sums as leave registers for a vector of each factor."""
+        lanes, rows = TERM_BYTES // self.size, max(self.rows.offset, 1)
+        each = self.registers_for(lanes)
+        sums = max(min(self.target.register_count // each - 1, _MOST_DOTS), 1)
+        together = -(-rows // -(-rows // sums))
+        return [
+            Directive("vector", (TERMS,), expr(lanes)),
+            Directive("unroll", (ROWS,), expr(together)),
+            Directive("unroll", (COLUMNS,), expr(_STREAMS if rows == 1 else min(sums // together, _STREAMS))),
+        ]
 
     def schedule(self, shares_columns: bool) -> Schedule:
+        if self.in_lanes:
+            return (Directive("rows", (0, ROWS)), *self.dot_loops(), *[SHARE_COLUMNS] * shares_columns)
         loops: list[Directive] = []
         if self.source in (_Source.IN_WINDOWS, _Source.IN_SLICES, _Source.PACKED_BLOCKS):
             loops.append(Directive("tile", (COLUMNS,), expr(self.tile_columns())))
         if self.source is _Source.IN_SLICES:
             loops.append(Directive("tile", (TERMS,), expr(_SLICE if _at_most(self.rows, 8) else 2 * _SLICE)))
-        if self.source is _Source.PACKED_BLOCKS or self.member.is_across:
+        if self.source is _Source.PACKED_BLOCKS or self.member.is_across or self.is_lower:
             loops.append(Directive("for", (ROWS,)))
         loops.append(Directive("vector", (COLUMNS,), expr(self.width)))
         loops.append(Directive("unroll", (ROWS,), expr(self.microkernel_rows())))

@@ -25,7 +25,7 @@ class Accumulator:
 
     @property
     def cells(self) -> int:
-        return 2 if self.kind == "add" and self.element is F64 else 1
+        return 2 if self.kind == "add" and self.element is F64 and self.widens else 1
 
     def start(self, builder: Builder) -> list[Term]:
         value = 0 if self.kind == "add" else neutral(self.kind, self.element)

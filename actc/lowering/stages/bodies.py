@@ -12,7 +12,7 @@ from typing import Any
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from actc.dialects import act, arr, stage
-from actc.dialects.base import Hoisting, OpError
+from actc.dialects.base import Hoisting, OpError, yielded
 from actc.dialects.builder import Builder
 from actc.dialects.index_map import NEVER, simplify_conditions
 from actc.dialects.ranges import Ranges
@@ -40,6 +40,12 @@ def frame(shape: Shape, order: Sequence[int] | None = None) -> tuple[Shape, Shap
     domain = tuple(shape[at] for at in kept)
     index = tuple(axis(kept.index(at)) if at in kept else ZERO for at in range(len(shape)))
     return domain, index
+
+
+def only_read(body: Region) -> stage.ReadOp | None:
+    """The read that is all of a body, if it has no conditions and no data chooses its address."""
+    read = yielded(body.block)[0].owner
+    return read if isinstance(read, stage.ReadOp) and not read.when and not read.indices else None
 
 
 @dataclass

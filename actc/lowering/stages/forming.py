@@ -17,7 +17,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from actc.dialects import act, arr, kernel, stage
 from actc.dialects.base import Hoisting, yielded
-from actc.dialects.builder import Builder, block_of
+from actc.dialects.builder import Builder
 from actc.dialects.index_map import NEVER, are_disjoint
 from actc.dialects.kernel import Level
 from actc.dialects.symbolic import (
@@ -27,7 +27,6 @@ from actc.dialects.symbolic import (
     Expr,
     Operand,
     Shape,
-    axes,
     axis,
     expr,
     linearize,
@@ -35,23 +34,16 @@ from actc.dialects.symbolic import (
     symbol,
 )
 from actc.dialects.types import BOOL, count_of, element_of, shape_of
-from actc.lowering.stages.bodies import Arrays, Body, cannot_lower, frame
+from actc.lowering.stages.bodies import Arrays, Body, cannot_lower, frame, only_read
 from actc.lowering.stages.facts import reads_in, row_major
+from actc.lowering.stages.products import form_product
 from actc.lowering.stages.reductions import form_reduction
 from actc.lowering.stages.running import form_running_totals, running_kind
 from actc.lowering.stages.storing import Storing, is_constant, needed_in_memory
 from actc.passes.rewriter import FunctionPass, body_ops, replace_body
 from actc.primitives.term import Term, terms
 
-_NEAR = 16
-"""A product reads its left factor in place if its rows are adjacent, or its terms at most so far apart."""
 _RECOMPUTABLE = (act.ElementwiseOp, act.ConstantOp, arr.IotaOp, arr.GatherOp)
-
-
-def _only_read(body: Region) -> stage.ReadOp | None:
-    """The read that is all of a body, if it has no conditions and no data chooses its address."""
-    read = yielded(body.block)[0].owner
-    return read if isinstance(read, stage.ReadOp) and not read.when and not read.indices else None
 
 
 def _run_within_last_axis(domain: Shape, body: Region) -> int | None:
@@ -122,7 +114,7 @@ class _StageFormer:
             case arr.ReduceOp():
                 return [form_reduction(self.arrays, op, self.assumed)]
             case arr.ContractOp():
-                return [self.contract(op)]
+                return [form_product(self.arrays, op, self.in_memory, self.assumed)]
             case arr.SortOp():
                 return [self.sort(op)]
             case arr.ScanOp():
@@ -145,7 +137,7 @@ class _StageFormer:
         if 0 in domain:
             return self.empty(value.type)
         body = self.arrays.body(domain, lambda body: [body.element(value, index)])
-        read = _only_read(body)
+        read = only_read(body)
         if read and read.at == row_major(domain) and count_of(read.array.type) == count_of(value.type):
             array = read.array
             body.drop_all_references()
@@ -198,47 +190,6 @@ class _StageFormer:
             fills=fills,
             **clauses,
         )
-
-    def reads_in_place(self, left: SSAValue) -> bool:
-        """Whether a left factor, which is read once for each panel, is a plain walk through memory."""
-        shape = shape_of(left.type)
-        body = self.arrays.body(shape, lambda body: [body.element(left, axes(len(shape)))])
-        read = _only_read(body)
-        along_rows, along_terms = (read and read.at.stride(Axis.at(at)) for at in (1, len(shape) - 1))
-        body.drop_all_references()
-        if along_terms is None:
-            return False
-        return along_rows == 1 or (along_terms.is_constant and abs(along_terms.offset) <= _NEAR)
-
-    def store_left_factor(self, left: SSAValue) -> SSAValue | None:
-        """Store what lets a product read it in place: if that will do, the array that it is a view of."""
-        if left in self.arrays.stored or self.reads_in_place(left):
-            return None
-        source = left.owner.operands[0] if isinstance(left.owner, arr.GatherOp) else left
-        is_view = len(left.owner.operands) == 1 and count_of(source.type) == count_of(left.type)  # pyright: ignore[reportAttributeAccessIssue]
-        if is_view and isinstance(source.owner, act.ElementwiseOp) and source not in self.arrays.stored:
-            self.arrays.stored[source] = self.in_memory(source)
-            if self.reads_in_place(left):
-                return source
-            del self.arrays.stored[source]
-        self.arrays.stored[left] = self.in_memory(left)
-        return left
-
-    def contract(self, op: arr.ContractOp) -> SSAValue:
-        left, right = op.operands
-        stored = self.store_left_factor(left)
-        domain = (*shape_of(op.result.type), *shape_of(left.type)[2:])
-        batch, row, column, *depth = axes(len(domain))
-        body = self.arrays.body(
-            domain,
-            lambda body: [
-                body.element(left, (batch, row, *depth)),
-                body.element(right, (batch, *depth, column)),
-            ],
-        )
-        if stored is not None and block_of(stored) is not op.parent:
-            del self.arrays.stored[stored]  # It is stored in a region, which ops after that cannot see.
-        return self.arrays.add_stage(stage.ProductOp, op.result.type, body, domain=domain, pairs=op.pairs)
 
     def sort(self, op: arr.SortOp) -> SSAValue:
         shape = shape_of(op.result.type)

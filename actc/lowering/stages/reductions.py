@@ -16,7 +16,7 @@ from actc.dialects.kernel import SHORT_AXIS, at_least
 from actc.dialects.ranges import SIZES
 from actc.dialects.stage import RECENT_ROWS
 from actc.dialects.symbolic import Axis, Expr, Shape, axis, expr, linearize, product
-from actc.dialects.types import F32, array_type, element_of, shape_of
+from actc.dialects.types import array_type, element_of, shape_of
 from actc.lowering.stages.accumulators import Accumulator
 from actc.lowering.stages.bodies import Arrays, Body, frame
 from actc.lowering.stages.facts import (
@@ -101,17 +101,17 @@ class _Reduction:
         return sorted(live, key=lambda at: at == best)
 
     @property
-    def sums_float32_columns(self) -> bool:
-        """Such sums run `RECENT_ROWS` at a time in float32, so short ones do not widen at all."""
+    def sums_columns(self) -> bool:
+        """Such sums run `RECENT_ROWS` at a time in their own type, so short ones do not widen at all."""
         are_columns = bool(self.kept) and self.order == self.reduced + self.kept
-        return are_columns and self.kind == "add" and self.element is F32
+        return are_columns and self.kind == "add" and self.element.is_float
 
     def has_few_terms(self) -> bool:
         """Whether the reduction is too short to cut into chunks."""
         rounds_in_lanes = self.order[-1] in self.reduced and rounds(self.kind, self.element)
         if rounds_in_lanes and len(self.reduced) > 1:
             return False  # A named size would be cut into chunks, and give other bits.
-        limit = RECENT_ROWS + 1 if self.sums_float32_columns else _LEAST_CHUNK_TERMS
+        limit = RECENT_ROWS + 1 if self.sums_columns else _LEAST_CHUNK_TERMS
         return self.terms.is_constant and self.terms.offset < limit
 
     def strategy(self) -> _Strategy:
@@ -187,7 +187,7 @@ class _Reduction:
 
     def down_columns(self) -> SSAValue:
         domain, body = self.terms_in(self.kept + self.reduced)
-        over, widens = domain[len(self.kept) :], not self.sums_float32_columns
+        over, widens = domain[len(self.kept) :], not self.sums_columns
         return self.add(stage.FoldOp, body, domain=self.kept_sizes, over=over, kind=self.kind, widens=widens)
 
     def across_rows(self) -> SSAValue:
@@ -199,7 +199,7 @@ class _Reduction:
         accumulator, width = Accumulator(self.kind, self.element), product(self.kept_sizes)
         address = linearize([axis(self.order.index(at)) for at in self.kept], self.kept_sizes)
         in_lanes = len(domain) - 1 - self.order.index(self.kept[-1]) if self.kept else len(domain)
-        recent = self.sums_float32_columns
+        recent = self.sums_columns
         rows = len(self.reduced) if recent else self.row_axes(domain, in_lanes, body, address)
         properties = stage.PartialsOp.encode(
             domain=domain,

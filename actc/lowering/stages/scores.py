@@ -66,6 +66,8 @@ def _is_narrow(size: Expr) -> bool:
 
 
 def _is_plain_product(op: Operation) -> bool:
+    if isinstance(op, stage.ProductOp) and (op.in_lanes or op.lower):
+        return False
     return (
         isinstance(op, stage.ProductOp)
         and len(op.domain) == TERMS + 1
