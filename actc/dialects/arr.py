@@ -106,11 +106,13 @@ class ReduceOp(Op):
 
 class ContractOp(Op):
     """`arr.contract %left, %right`: `[batch, m, k...]` times `[batch, k..., n]` gives `[batch, m, n]`.
-    The gathers that make its operands are its index maps. With `pairs`, each i32 holds two i16 terms."""
+    The gathers that make its operands are its index maps. With `pairs`, each i32 holds two i16 terms.
+    With `quads`, it holds four bytes, and a letter for each factor says if those are signed: s or u."""
 
     name = "arr.contract"
     operand_count = (2, 2)
     pairs = base.flag()
+    quads = base.word("")
 
     def check(self) -> None:
         left, right, result = map(shape_of, (*self.operand_types, self.result.type))
@@ -119,6 +121,12 @@ class ContractOp(Op):
         require(agree, "the shapes do not agree")
         elements = {element_of(type) for type in (*self.operand_types, self.result.type)}
         require(len(elements) == 1, "element types must match")
+        check_quads(self.quads, self.result.type)
+
+
+def check_quads(signs: str, type: Attribute) -> None:
+    are_known = signs in ("ss", "su", "us", "uu") and element_of(type) is I32
+    require(not signs or are_known, "quads(...) is for i32, and is ss, su, us or uu")
 
 
 class SortOp(Op):

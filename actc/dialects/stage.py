@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from xdsl.ir import Attribute, Dialect, SSAValue
 
 from actc.dialects import act, base
-from actc.dialects.arr import COMBINERS, check_sortable
+from actc.dialects.arr import COMBINERS, check_quads, check_sortable
 from actc.dialects.base import Clause, Hoisting, Op, require, require_types, yielded
 from actc.dialects.directives import Schedule
 from actc.dialects.symbolic import ONE, ZERO, Axis, Expr, Operand, Shape, axes, is_size, product
@@ -318,12 +318,13 @@ class ProductOp(StageOp):
     """A matrix product over the domain `(batch, m, n, k...)`. The body yields two factors: the left
     does not depend on `n`, nor the right on `m`. Terms are summed in order, in blocks of 256.
 
-    `pairs`: each i32 holds two i16 terms. `in_lanes`: the terms are dealt to 64 bytes of lanes, each of
+    `pairs` and `quads` are `arr.contract`'s. `in_lanes`: the terms are dealt to 64 bytes of lanes, each of
     which has such blocks. `lower`: elements above the diagonal may be left unset. `across`: its kernel's
     rows are its terms."""
 
     name = "stage.product"
     pairs = base.flag()
+    quads = base.word("")
     in_lanes = base.flag()
     lower = base.flag()
     across = base.flag()
@@ -334,6 +335,7 @@ class ProductOp(StageOp):
         require(len(self.domain) > 3, "the domain of a product is (batch, m, n, k...)")
         self.check_stage(product(with_gap(self.domain[:3], self.gap)), values=2)
         self.check_yields_own_type(2)
+        check_quads(self.quads, self.target.type)
         is_plain = len(self.domain) == 4 and element_of(self.target.type).is_float
         require(is_plain or not (self.in_lanes or self.across), "it must have floats, and one axis of terms")
         require(

@@ -1,14 +1,16 @@
-"""What a schedule must know of the CPU. Only `choose-schedule` reads it, and it changes no bits."""
+"""What a schedule, and a product of bytes, must know of the CPU. It changes no bits."""
 
 from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
 
 from actc.errors import CompileError
+from actc.lowering.targets import Target
 
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
@@ -22,6 +24,8 @@ class Machine:
     l2: int = 512 << 10
     thread_cost: int = 1 << 17
     """The operations that take as long as handing work to another thread."""
+    dots: int = 0
+    """1 if bytes are multiplied four at a time, as the target's dot instruction does."""
 
 
 @cache
@@ -34,15 +38,31 @@ def _cache_sizes() -> dict[str, int]:
     return sizes
 
 
-def read_machine() -> Machine:
+@cache
+def _features() -> frozenset[str]:
+    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
+        return frozenset(next((line for line in lines if line.startswith(("flags", "Features"))), "").split())
+    return frozenset()
+
+
+def _has_dots(target: Target) -> bool:
+    return target.dots is not None and target.dots.feature in _features()
+
+
+def compiler_flags(target: Target) -> tuple[str, ...]:
+    """For code that runs on this CPU."""
+    return (*target.flags, target.dots.flag) if target.dots and _has_dots(target) else target.flags
+
+
+def read_machine(target: Target) -> Machine:
     """This CPU, but for the fields that `ACTC_MACHINE=l1=32768,l2=524288` sets."""
     names = [field.name for field in fields(Machine)]
     chosen: dict[str, int] = {}
     for setting in filter(None, os.environ.get("ACTC_MACHINE", "").split(",")):
-        found = re.fullmatch(r"\s*(\w+)=([1-9][0-9]{0,11})\s*", setting)
-        if not found or found[1] not in names:
+        found = re.fullmatch(r"\s*(\w+)=([0-9]{1,12})\s*", setting)
+        if not found or found[1] not in names or (int(found[2]) == 0 and found[1] != "dots"):
             raise CompileError(
                 f"ACTC_MACHINE has {setting!r}; write NAME=NUMBER, where NAME is one of {', '.join(names)}"
             )
         chosen[found[1]] = int(found[2])
-    return Machine(**(_cache_sizes() | chosen))
+    return Machine(**(_cache_sizes() | {"dots": int(_has_dots(target))} | chosen))

@@ -14,6 +14,7 @@ from actc.lowering.buffers.bufferizing import Bufferize
 from actc.lowering.buffers.merging import MergeKernels
 from actc.lowering.buffers.planning import PlanMemory
 from actc.lowering.loops.applying import ApplySchedule
+from actc.lowering.machine import read_machine
 from actc.lowering.schedule.choosing import ChooseSchedule
 from actc.lowering.schedule.packing import PackOperands
 from actc.lowering.stages.copies import InsertCopies
@@ -111,12 +112,13 @@ class LowerToVector(Pipeline):
     name = "lower-to-vector"
 
     def passes(self) -> list[ModulePass]:
+        target = find_target(self.target)
         pending = [Inline(), Differentiate(), InlineSuffixPasses()]  # They do nothing if they have run.
         return [
             *pending,
-            FormContractions(),
+            FormContractions(target.dots.signs if target.dots and read_machine(target).dots else ""),
             MakeLoops(self.target),
-            *_vector_passes(find_target(self.target)),
+            *_vector_passes(target),
         ]
 
 

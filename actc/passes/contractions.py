@@ -7,19 +7,22 @@ The right factor is the one that gains most from being packed, which is for the 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 
 from actc.dialects import act, arr, kernel
-from actc.dialects.builder import block_of
+from actc.dialects.builder import Builder, block_of
 from actc.dialects.index_map import IndexMap
 from actc.dialects.ranges import SIZES, Ranges
 from actc.dialects.symbolic import ZERO, Axis, Expr, Shape, axes, axis, linearize, product
-from actc.dialects.types import I32, array_type, shape_of
+from actc.dialects.types import I8, I16, I32, U8, Element, array_type, shape_of
+from actc.errors import CompileError
 from actc.passes.fuse import Fuser
 from actc.passes.rewriter import FunctionPass, contains, rebuild
 from actc.primitives import arrays
@@ -80,9 +83,10 @@ def _fills_panels(size: Expr) -> bool:
     return not size.is_constant or size.offset >= _LEAST_COLUMNS
 
 
-def _fits_16_bits(term: Term) -> bool:
+def _narrow_type(term: Term) -> Element | None:
+    """The integer type that an i32 factor was cast from."""
     narrow = _source(term).operands_of("cast")
-    return bool(narrow) and narrow[0].element.is_integer and narrow[0].element.limits[1] < 1 << 15
+    return narrow[0].element if term.element is I32 and narrow and narrow[0].element.is_integer else None
 
 
 def _innermost_in_use(value: SSAValue) -> int | None:
@@ -107,6 +111,10 @@ class _Roles(NamedTuple):
 class _ContractionFormer(Fuser):
     innermost: int | None = None
     """The axis of the current op's result that had best be the columns, since no transpose then follows."""
+
+    def __init__(self, builder: Builder, dots: str) -> None:
+        super().__init__(builder)
+        self.dots, self.used_once = dots, set[SSAValue]()
 
     def is_invariant(self, term: Term) -> bool:
         return block_of(term.value) is not self.builder.block
@@ -225,22 +233,48 @@ class _ContractionFormer(Fuser):
             view(left, (batches, rows, *depth), group=1, own_axis=1, first_depth_axis=2),
             view(right, (batches, *depth, columns), group=2, own_axis=1 + len(depth), first_depth_axis=1),
         ]
-        pairs = left.element is I32 and _fits_16_bits(left) and _fits_16_bits(right)
-        if pairs:
-            operands = [self.paired(operands[0], 1 + len(depth)), self.paired(operands[1], len(depth))]
-        type = array_type(left.element, (batches, rows, columns))
-        (value,) = self.builder.add(arr.ContractOp, [term.value for term in operands], [type], pairs=pairs)
-        return Term(self.builder, value)
+        narrow = [_narrow_type(left), _narrow_type(right)]
+        if self.dots and all(element in (I8, U8) for element in narrow):
+            return self.of_bytes(*operands, *(element is I8 for element in narrow))
+        if all(element in (I8, U8, I16) for element in narrow):
+            return self.packed_product(*operands, 2, pairs=True)
+        return self.packed_product(*operands, 1)
 
-    def paired(self, term: Term, at: int) -> Term:
-        """Two neighbours along an axis in each i32."""
-        size = term.shape[at]
-        domain = arrays.replaced(term.shape, at, SIZES.ceildiv(size, 2))
-        low, high = (
-            self.gather(term, domain, IndexMap(arrays.replaced(axes(len(domain)), at, k), (size - 1 - k,)))
-            for k in (2 * axis(at), 2 * axis(at) + 1)
+    def of_bytes(self, left: Term, right: Term, left_is_signed: bool, right_is_signed: bool) -> Term:
+        """Where the instruction wants the other sign, the right factor moves by 128, which is then undone."""
+        wants_signed = left_is_signed == (self.dots == "alike")
+        signs = "".join("s" if is_signed else "u" for is_signed in (left_is_signed, wants_signed))
+        if wants_signed == right_is_signed:
+            return self.packed_product(left, right, 4, quads=signs)
+        moved = 128 if right_is_signed else -128
+        found = self.packed_product(left, right + moved, 4, quads=signs)
+        row_sums = arrays.reduce(left, "add", range(2, len(left.shape)))
+        return found - arrays.unreduce(row_sums * moved, found.shape, [2])
+
+    def packed_product(self, left: Term, right: Term, count: int, **clauses: object) -> Term:
+        """With so many neighbouring terms in each element."""
+        type = array_type(left.element, (*left.shape[:2], right.shape[-1]))
+        if count > 1:
+            left, right = (
+                self.packed(left, len(left.shape) - 1, count),
+                self.packed(right, len(right.shape) - 2, count),
+            )
+        return Term(
+            self.builder, self.builder.add(arr.ContractOp, [left.value, right.value], [type], **clauses)[0]
         )
-        return low & 0xFFFF | high << 16
+
+    def packed(self, term: Term, at: int, count: int) -> Term:
+        size, bits = term.shape[at], 32 // count
+        domain = arrays.replaced(term.shape, at, SIZES.ceildiv(size, count))
+        *lower, top = (
+            self.gather(term, domain, IndexMap(arrays.replaced(axes(len(domain)), at, k), (size - 1 - k,)))
+            for k in (count * axis(at) + place for place in range(count))
+        )
+        parts = [
+            (part & (1 << bits) - 1) << bits * place if place else part & (1 << bits) - 1
+            for place, part in enumerate(lower)
+        ]
+        return reduce(operator.or_, [*parts, top << 32 - bits])
 
 
 @dataclass(frozen=True)
@@ -248,10 +282,14 @@ class FormContractions(FunctionPass):
     """Turn sums of products into `arr.contract`."""
 
     name = "form-contractions"
+    dots: str = ""
+    """The signs that the CPU's dot product of bytes takes, if it has one: `alike` or `mixed`."""
 
     def run(self, function: func.FuncOp) -> None:
+        if self.dots not in ("", "alike", "mixed"):
+            raise CompileError(f"dots must be alike or mixed, not {self.dots}")
         if contains(function, arr.ReduceOp):
-            kernel.assume(function, rebuild(function, _ContractionFormer).assumed)
+            kernel.assume(function, rebuild(function, _ContractionFormer, self.dots).assumed)
 
 
 @dataclass(frozen=True)

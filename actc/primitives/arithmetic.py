@@ -136,6 +136,8 @@ define("shift_left", 2, "integer", "a << b", evaluate=np.left_shift)
 define("shift_right", 2, "integer", "a >> b", evaluate=np.right_shift)
 define("bitcast", 1, "bitcast", "The same bits as another type")
 define("dot_pairs", 3, "integer", "c plus the dot product of a and b, each read as two i16")
+for _signs, _types in (("ss", "i8 and i8"), ("us", "ui8 and i8"), ("uu", "ui8 and ui8")):
+    define(f"dot_{_signs}", 3, "integer", f"c plus the dot product of a and b, read as four {_types}")
 
 larger = define(
     "larger",

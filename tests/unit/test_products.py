@@ -83,3 +83,92 @@ def test_narrow_weights_are_widened_in_registers(rows, dtype, rng):
     x, w, scale = floats(rng, rows, 700), floats(rng, 700, 2100, scale=20).astype(dtype), floats(rng, 2100)
     close(actc.jit(function)(x, w, scale), widen(x) @ (w.astype(float) * scale))
     assert temporary_bytes(function, x, w, scale) < w.nbytes
+
+
+@pytest.mark.parametrize("shape", [(3, 4500, 9), (7, 37, 50), (1, 1000, 13), (5, 8, 8)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_few_rows_are_dots_with_a_transposed_factor(shape, dtype, rng, monkeypatch):
+    function, shapes = PRODUCTS["right transposed"]
+    a, b = (floats(rng, *each).astype(dtype) for each in shapes(*shape))
+    assert "in_lanes" in actc.jit(function).lower(a, b).mlir("form-stages")
+    found = actc.jit(function)(a, b)
+    close(found, function(widen(a), widen(b)))
+    monkeypatch.setenv("ACTC_TARGET", "scalar")
+    same_bits(actc.jit(function)(a, b), found)
+
+
+def test_a_few_rows_keep_their_bits_after_other_sizes(rng):
+    kernel, b = actc.jit(lambda a, b: a @ b.T), floats(rng, 40, 100)
+    for rows in (20, 30, 5):
+        a = floats(rng, rows, 100)
+        same_bits(kernel(a, b), actc.jit(lambda a, b: a @ b.T)(a, b))
+
+
+@pytest.mark.parametrize("function", [lambda a: a.swapaxes(-1, -2) @ a, lambda a: a @ a.swapaxes(-1, -2)])
+@pytest.mark.parametrize("shape", [(301, 70), (2, 65, 130)])
+def test_half_of_a_gram_matrix_is_mirrored(function, shape, rng, monkeypatch):
+    a = floats(rng, *shape)
+    assert " lower " in actc.jit(function).lower(a).mlir("form-stages")
+    found = actc.jit(function)(a)
+    close(found, function(widen(a)))
+    monkeypatch.setenv("ACTC_MACHINE", SMALL_MACHINE)
+    same_bits(actc.jit(function)(a), found)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes"),
+    [
+        ("ij,kl,jk->il", [(90, 90)] * 3),
+        ("ij,jk,kl,l->i", [(90, 90)] * 3 + [(90,)]),
+        ("ij,kl->", [(90, 90)] * 2),
+    ],
+)
+def test_einsum_chooses_its_order(subscripts, shapes, rng):
+    kernel, args = actc.jit(lambda *x: np.einsum(subscripts, *x)), [floats(rng, *each) for each in shapes]
+    close(kernel(*args), np.einsum(subscripts, *map(widen, args), optimize=True))
+    assert kernel.lower(*args).cost.operations < (3 * 90**3 if "il" in subscripts else 30 * 90**2)
+
+
+def unaligned(array):
+    moved = np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + 1), 1)
+    moved[...] = array
+    return moved
+
+
+LAYOUTS = {
+    "unaligned": unaligned,
+    "column-major": np.asfortranarray,
+    "both": lambda w: unaligned(w.T).T,
+    "sliced": lambda w: np.repeat(np.pad(w, 3), 2, 0)[6:-6:2, 3:-3],
+    "repeated": lambda w: np.broadcast_to(w[0], w.shape),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_weights_are_read_where_they_lie(layout, rng):
+    passed = actc.jit(lambda x, w: x @ w)
+    for rows, columns in [(2, 100), (30, 100), (30, 120), (30, 130)]:
+        x, w = floats(rng, rows, 70), LAYOUTS[layout](floats(rng, 70, columns))
+        close(passed(x, w), widen(x) @ widen(w))
+    assert passed._history.count == 3, "new strides are new sizes, and no more"
+    close(passed(x, w[::-1]), widen(x) @ widen(w[::-1]))
+    captured = actc.jit(lambda x: x @ w)
+    close(captured(x), widen(x) @ widen(w))
+    assert passed.profile(x, w).copies == captured.profile(x).copies == []
+    if w.flags.writeable:
+        w += 1
+        close(captured(x), widen(x) @ widen(w))
+
+
+@pytest.mark.parametrize("dots", [0, 1])
+def test_bytes_multiply_exactly_whatever_their_signs(dots, rng, monkeypatch):
+    monkeypatch.setenv("ACTC_MACHINE", f"dots={dots}")
+    args = [rng.integers(0, 256, shape).astype(kind) for shape in [(13, 301), (301, 37)] for kind in "bB"]
+
+    def products(*args):
+        return [a.astype(np.int32) @ b.astype(np.int32) for a in args[:2] for b in args[2:]]
+
+    kernel = actc.jit(products)
+    assert ("quads" in kernel.lower(*args, target="avx2").mlir("form-contractions")) == bool(dots)
+    for found, wanted in zip(kernel(*args), products(*args), strict=True):
+        same_bits(found, wanted)

@@ -15,6 +15,8 @@ import actc
 from actc import nn
 from actc.frontend.calls.program import choose_target
 from actc.frontend.tracing import trees
+from actc.lowering.machine import compiler_flags
+from actc.lowering.targets import find_target
 from actc.tools.cli import main
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the tool chains here are x86's")
@@ -42,6 +44,7 @@ def everything(x, w, ids, half):
     counts = (x * 40).astype(np.int8).astype(np.int32)
     return (
         actc.value_and_grad(loss, (0, 1))(x, w), safe, np.sin(x * 1e6), np.log(abs(x.astype(float))), x.max(0), x.argmax(1),
+        np.sort(np.tile(x, 5)), np.argsort(x.astype(float)), np.partition(np.tile(x, 9), 30), w.T[:3] @ x.T,
         nn.silu(half), counts @ counts.T, ids // (ids % 3), (x > 0) ^ (half < 1), actc.jit(lambda y: y.T * 2)(np.cumsum(np.tile(x, (3, 1)), 0)),
     )  # fmt: skip
 
@@ -133,6 +136,35 @@ def test_an_integer_microkernel_keeps_its_sums_in_registers(target):
     microkernels = [body for body in loops if "vpmaddwd" in body]
     assert microkernels, "with no flags but -O2, its helper must still be inlined"
     assert not any(re.search(r"mm\d+, -?\d*\(%r[sb]p\)", body) for body in microkernels)
+
+
+@pytest.mark.parametrize(
+    ("target", "command", "instruction"),
+    [
+        ("neon", ["aarch64-linux-gnu-gcc", "-static", "-march=armv8.2-a+dotprod"], "sdot"),
+        ("neon", ["aarch64-linux-gnu-gcc", "-static"], "smull"),
+        ("avx2", ["gcc", "-mavxvnni"], "{vex} vpdpbusd"),
+        ("avx512", ["gcc", "-mavx512vnni"], "vpdpbusd"),
+    ],
+)
+def test_dot_instructions_give_exact_sums(target, command, instruction, rng, tmp_path, monkeypatch):
+    if not shutil.which(command[0]):
+        pytest.skip(f"needs {command[0]}")
+    monkeypatch.setenv("ACTC_MACHINE", "dots=1")
+    args = [rng.integers(0, 256, shape).astype(kind) for shape in [(13, 50), (50, 21)] for kind in "bB"]
+
+    def products(*args):
+        return [a.astype(np.int32) @ b.astype(np.int32) for a in args[:2] for b in args[2:]]
+
+    specs = [actc.Spec(("n", 50), x.dtype) for x in args[:2]]
+    lowered = actc.jit(products).lower(*specs, *args[2:], target=target)
+    to_assembly = [*command, "-O2", "-S", "-xc", "-", "-o", "-"]
+    assert instruction in subprocess.check_output(to_assembly, input=lowered.c_source, text=True)
+    if target == "neon" or command[-1] in compiler_flags(find_target(target)):
+        runner = [shutil.which("qemu-aarch64")] * (target == "neon")
+        found = run_exported(lowered, args, products(*args), command, runner, tmp_path)
+        for a, b in zip(found, products(*args), strict=True):
+            same_bits(a, b)
 
 
 def test_two_exports_link_into_one_cpp_program(tmp_path):

@@ -29,7 +29,7 @@ from actc.frontend.tracing.guards import still_holds
 from actc.frontend.tracing.layouts import as_memory, steps_of
 from actc.frontend.tracing.trace import Trace, located, refuse
 from actc.frontend.tracing.traced import Order, Traced
-from actc.lowering.machine import read_machine
+from actc.lowering.machine import compiler_flags, read_machine
 from actc.lowering.targets import TARGETS, Target, find_target
 from actc.passes.rewriter import main_function, remove_unused
 from actc.runtime import library, shim
@@ -292,8 +292,8 @@ class Program:
         variant = target.name, is_timed
         if variant not in self._libraries:
             self._libraries[variant] = library.load(
-                f"{variant} {read_machine()} {self.text}",
-                target.flags,
+                f"{variant} {read_machine(target)} {self.text}",
+                compiler_flags(target),
                 partial(self._parts, target, is_timed),
                 shim.loading_meanwhile,
                 Progress(self.name, "running the passes", self.trace_seconds),

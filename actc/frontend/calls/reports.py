@@ -91,7 +91,7 @@ class Profile:
         """Draw the rows under the machine's limits, which are measured now. It needs matplotlib."""
         figure = new_figure(8, 5.5)
         axes = figure.subplots()
-        peaks = measure_peaks(self._target.flags, self._target.lanes, read_machine().l2)
+        peaks = measure_peaks(self._target.flags, self._target.lanes, read_machine(self._target).l2)
         rows = [row for row in self._slowest_first() if row.seconds and row.operations and row.bytes]
         intensities = [row.operations / row.bytes for row in rows]
         rates = [row.operations / row.seconds / 1e9 for row in rows]

@@ -311,6 +311,12 @@ class ProductLoops:
         return updated
 
     def multiply_add(self, a: Term, b: Term, total: Term) -> Term:
+        if self.op.quads:
+            return (
+                apply("dot_us", b, a, total)
+                if self.op.quads == "su"
+                else apply(f"dot_{self.op.quads}", a, b, total)
+            )
         if self.op.pairs:
             return apply("dot_pairs", a, b, total)
         return fma(a, b, total) if a.element.is_float else total + a * b

@@ -332,7 +332,7 @@ class ChooseSchedule(DriverPass):
         target = find_target(self.target or kernel.attribute(function, "target") or "avx2")
         asked = kernel.attribute(function, "panel")
         width = asked and next((count for count in LANES if count >= asked), LANES[-1])
-        machine = read_machine()
+        machine = read_machine(target)
         for outlined in kernels_of(function).values():
             if kernel.attribute(outlined, "schedule") is not None:
                 checked_plan(outlined)

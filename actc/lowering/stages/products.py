@@ -32,7 +32,13 @@ def form_product(
     in_lanes = product.is_dots(assumed)
     stored = product.store_left_factor(1 if in_lanes else None)
     lower = not in_lanes and product.is_symmetric()
-    clauses = {"domain": product.domain, "pairs": op.pairs, "in_lanes": in_lanes, "lower": lower}
+    clauses = {
+        "domain": product.domain,
+        "pairs": op.pairs,
+        "quads": op.quads,
+        "in_lanes": in_lanes,
+        "lower": lower,
+    }
     result = arrays.add_stage(stage.ProductOp, op.result.type, product.factors(), **clauses)
     if stored is not None and block_of(stored) is not op.parent:
         del arrays.stored[stored]  # It is stored in a region, which ops after that cannot see.

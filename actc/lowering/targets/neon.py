@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from actc.lowering.targets.table import Target, Template, either_sign, shuffles
+from actc.lowering.targets.table import Dots, Target, Template, either_sign, shuffles
 
 _COMPARISONS = {"less": "clt", "less_equal": "cle", "equal": "ceq"}
 _LOGIC = {"and": "and", "or": "orr", "xor": "eor"}
@@ -87,6 +87,30 @@ _TABLE: dict[str, Template] = {
     "cast.m64.m32": "vmovn_high_u64(vmovn_u64({0}), {1})",
 }
 
+
+def _dot(sign: str) -> str:
+    """For `s` or `u`."""
+    return f"""\
+static inline int32x4_t actc_dot_{sign}{sign}(int32x4_t left, int32x4_t right, int32x4_t total) {{
+    const {"u" * (sign == "u")}int8x16_t a = vreinterpretq_{sign}8_s32(left), b = vreinterpretq_{sign}8_s32(right);
+    typedef {"u" * (sign == "u")}int32x4_t sums;
+#ifdef __ARM_FEATURE_DOTPROD
+    return (int32x4_t)vdotq_{sign}32((sums)total, a, b);
+#else
+    const sums low = vpaddlq_{sign}16(vmull_{sign}8(vget_low_{sign}8(a), vget_low_{sign}8(b)));
+    return vaddq_s32(total, (int32x4_t)vpaddq_{sign}32(low, vpaddlq_{sign}16(vmull_high_{sign}8(a, b))));
+#endif
+}}"""
+
+
 NEON = Target(
-    "neon", 4, _REGISTERS, _TABLE, shuffles(16), header="arm_neon.h", features=("ASIMD",), register_count=32
+    "neon",
+    4,
+    _REGISTERS,
+    _TABLE | {f"dot_{sign}{sign}.i32": f"actc_dot_{sign}{sign}({{0}}, {{1}}, {{2}})" for sign in "su"},
+    shuffles(16) | {f"actc_dot_{sign}{sign}": _dot(sign) for sign in "su"},
+    header="arm_neon.h",
+    features=("ASIMD",),
+    register_count=32,
+    dots=Dots("alike", "asimddp", "-march=armv8.2-a+dotprod"),
 )

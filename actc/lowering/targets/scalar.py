@@ -82,6 +82,15 @@ for _bits in (32, 64):
 _table["dot_pairs.i32"] = (
     "(int32_t)((int64_t)(int16_t){0} * (int16_t){1} + (int64_t)({0} >> 16) * ({1} >> 16) + {2})"
 )
+for _signs in ("ss", "us", "uu"):
+    _left, _right = ("int8_t" if sign == "s" else "uint8_t" for sign in _signs)
+    _table[f"dot_{_signs}.i32"] = _helper(
+        f"dot_bytes_{_signs}",
+        "int32_t",
+        "uint32_t a, uint32_t b, uint32_t total",
+        f"for (int at = 0; at < 32; at += 8) total += (uint32_t)(({_left})(a >> at) * ({_right})(b >> at));\n"
+        "return (int32_t)total;",
+    )
 _table["cast.f16.f32"] = _helper(
     "from_half",
     "float",

@@ -3,9 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Template = str | tuple[str, str]
 """A C expression with `{0}`, `{1}`, ... for operands. A pair gives a result of two registers."""
+
+
+class Dots(NamedTuple):
+    """An instruction for dot products of bytes, which only some of a target's CPUs have."""
+
+    signs: str
+    feature: str
+    """As /proc/cpuinfo spells it."""
+    flag: str
+    """Without this, the C computes the same by other means."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Target:
     features: tuple[str, ...] = ()
     """As NumPy's CPU detection spells them."""
     register_count: int = 16
+    dots: Dots | None = None
 
     @property
     def flags(self) -> tuple[str, ...]:

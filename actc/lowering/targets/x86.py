@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from actc.lowering.targets.table import Target, Template, either_sign, shuffles
+from actc.lowering.targets.table import Dots, Target, Template, either_sign, shuffles
 
 _FLOATS = {"f32": "ps", "f64": "pd"}
 _PREDICATES = {"less": "LT_OQ", "less_equal": "LE_OQ", "equal": "EQ_OQ", "not_equal": "NEQ_UQ"}
+_DOTS = {f"dot_{kind}.i32": f"actc_dot_{kind}({{0}}, {{1}}, {{2}})" for kind in ("pairs", "us")}
 _ROUNDINGS = {"rint": 8, "floor": 9, "ceil": 10, "trunc": 11}
 _BINARY = {
     "add": "add",
@@ -155,24 +156,40 @@ static inline __m128 actc_fma(__m128 a, __m128 b, __m128 c) {
     )
 
 
-def _dot_pairs(bits: int) -> dict[str, str]:
-    register, extension, any_register = (
-        ("__m512i", "__AVX512BW__", "v") if bits == 512 else ("__m256i", "__AVX2__", "x")
+def _dots(bits: int) -> dict[str, str]:
+    register, mm = f"__m{bits}i", f"_mm{bits}"
+    extension, vnni, prefix, any_register = (
+        ("__AVX512BW__", "__AVX512VNNI__", "", "v")
+        if bits == 512
+        else ("__AVX2__", "__AVXVNNI__", "%{vex%} ", "x")
     )
-    helper = f"""\
-/* As two intrinsics, GCC computes all of a microkernel's products first, and spills its sums. */
+    factors = f'"{any_register}"(left), "{any_register}"(right)'
+    pairs = f"""\
+/* As intrinsics, GCC computes all of a microkernel's products first, and spills its sums. */
 static inline {register} actc_dot_pairs({register} left, {register} right, {register} total) {{
-#ifdef {extension}
+#if defined({vnni})
+    __asm__("{prefix}vpdpwssd %2, %1, %0" : "+{any_register}"(total) : {factors});
+#elif defined({extension})
     {register} products;
     __asm__("vpmaddwd %3, %2, %1\\n\\tvpaddd %1, %0, %0"
-            : "+{any_register}"(total), "=&{any_register}"(products)
-            : "{any_register}"(left), "{any_register}"(right));
+            : "+{any_register}"(total), "=&{any_register}"(products) : {factors});
+#else
+    total = {mm}_add_epi32({mm}_madd_epi16(left, right), total);
+#endif
+    return total;
+}}"""
+    quads = f"""\
+static inline {register} actc_dot_us({register} left, {register} right, {register} total) {{
+#if defined({vnni})
+    __asm__("{prefix}vpdpbusd %2, %1, %0" : "+{any_register}"(total) : {factors});
     return total;
 #else
-    return _mm{bits}_add_epi32(_mm{bits}_madd_epi16(left, right), total);
+    const {register} even = {mm}_srai_epi16({mm}_slli_epi16(right, 8), 8);
+    total = actc_dot_pairs({mm}_and_si{bits}(left, {mm}_set1_epi16(255)), even, total);
+    return actc_dot_pairs({mm}_srli_epi16(left, 8), {mm}_srai_epi16(right, 8), total);
 #endif
 }}"""
-    return {"actc_dot_pairs": helper}
+    return {"actc_dot_pairs": pairs, "actc_dot_us": quads}
 
 
 def _compress(bits: int) -> str:
@@ -226,11 +243,11 @@ def _avx2() -> Target:
         "swap_2.f64": "_mm256_permute2f128_pd({0}, {0}, 1)",
         "gather.f32": f"_mm256_set_m128({high}, {low})",
         "gather.f64": "_mm256_mask_i64gather_pd(_mm256_setzero_pd(), {0}, {2}, _mm256_castsi256_pd({1}), 8)",
-        "dot_pairs.i32": "actc_dot_pairs({0}, {1}, {2})",
+        **_DOTS,
         "load_masked.i32": "_mm256_maskload_epi32({0}, {1})",
         "load_masked.i64": "_mm256_maskload_epi64((const long long *)({0}), {1})",
     }
-    helpers = _dot_pairs(256)
+    helpers = _dots(256)
     for bits, p in ((32, "ps"), (64, "pd")):
         helpers[f"actc_compress{bits}"] = _compress(bits)
         as_floats, as_integers = f"_mm256_castsi256_{p}", f"_mm256_cast{p}_si256"
@@ -262,6 +279,7 @@ static inline void actc_store_{p}({"float" if p == "ps" else "double"} *to, __m2
         "immintrin.h",
         ("avx2", "fma", "f16c"),
         ("AVX2", "FMA3", "F16C"),
+        dots=Dots("mixed", "avx_vnni", "-mavxvnni"),
     )
 
 
@@ -272,7 +290,7 @@ def _avx512() -> Target:
     load128 = "_mm_loadu_si128((const __m128i *)({0}))"
     join = "_mm512_inserti64x4(_mm512_castsi256_si512(%s), %s, 1)"
     table: dict[str, Template] = {
-        "dot_pairs.i32": "actc_dot_pairs({0}, {1}, {2})",
+        **_DOTS,
         "cast.i32.f64": _widen("_mm512_cvtepi32_pd", *integers),
         "cast.f64.i32": join % ("_mm512_cvttpd_epi32({0})", "_mm512_cvttpd_epi32({1})"),
         "cast.i64.i32": join % ("_mm512_cvtepi64_epi32({0})", "_mm512_cvtepi64_epi32({1})"),
@@ -347,11 +365,12 @@ def _avx512() -> Target:
         16,
         registers,
         _common(512) | table,
-        _dot_pairs(512) | shuffles(64),
+        _dots(512) | shuffles(64),
         "immintrin.h",
         extensions,
         ("AVX512F", "AVX512DQ", "AVX512BW"),
         register_count=32,
+        dots=Dots("mixed", "avx512_vnni", "-mavx512vnni"),
     )
 
 

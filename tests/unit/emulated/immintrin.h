@@ -95,6 +95,16 @@ typedef union { simde__m512 ps; simde__m512d pd; simde__m512i si; __m256 half_ps
 #define _mm512_maskz_loadu_epi32(mask, from) MAP(0, si, 16, r.u[k] = (mask) >> k & 1 ? (uint32_t)(from)[k] : 0)
 #undef _mm512_maskz_loadu_epi64
 #define _mm512_maskz_loadu_epi64(mask, from) MAP(0, si, 8, r.ul[k] = (mask) >> k & 1 ? (uint64_t)(from)[k] : 0)
+#define COMPRESS(mask, x, out, field, count) \
+    __extension__({ int kept = 0; MAP(x, out, count, if ((mask) >> k & 1) r.field[kept++] = a.field[k]); })
+#undef _mm512_maskz_compress_ps
+#define _mm512_maskz_compress_ps(mask, x) COMPRESS(mask, x, ps, f, 16)
+#undef _mm512_maskz_compress_pd
+#define _mm512_maskz_compress_pd(mask, x) COMPRESS(mask, x, pd, d, 8)
+#undef _mm512_maskz_compress_epi32
+#define _mm512_maskz_compress_epi32(mask, x) COMPRESS(mask, x, si, i, 16)
+#undef _mm512_maskz_compress_epi64
+#define _mm512_maskz_compress_epi64(mask, x) COMPRESS(mask, x, si, l, 8)
 #define STORE(to, mask, x, field, count) (void)MAP(x, i[0], count, if ((mask) >> k & 1) (to)[k] = a.field[k])
 #undef _mm512_mask_cvtepi32_storeu_epi8
 #define _mm512_mask_cvtepi32_storeu_epi8(to, mask, x) STORE(to, mask, x, i, 16)
