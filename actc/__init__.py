@@ -20,6 +20,7 @@ from actc.frontend.transforms import (
     vjp,
     vmap,
 )
+from actc.frontend.weights import freeze, tree_map
 from actc.runtime.threads import get_num_threads, set_num_threads
 from actc.sweep import accuracy
 
@@ -38,6 +39,7 @@ __all__ = [
     "custom_vjp",
     "derivative",
     "elementwise",
+    "freeze",
     "gather",
     "get_num_threads",
     "grad",
@@ -50,6 +52,7 @@ __all__ = [
     "scatter",
     "set_num_threads",
     "stop_gradient",
+    "tree_map",
     "value_and_grad",
     "vjp",
     "vmap",

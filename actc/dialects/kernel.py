@@ -8,7 +8,7 @@ from io import StringIO
 from typing import Any
 
 from xdsl.dialects import func
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
@@ -40,6 +40,7 @@ _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "arguments": (base.WORDS, ()),  # Names for the C.
     "requires": (base.EXPRS, ()),  # Expressions over sizes that the trace took to be at least 0.
     "target": (base.WORD, None),
+    "frozen": (base.INTEGERS, ()),  # The arguments that are the same in every call.
     # The rest are set by lowering.
     "level": (base.WORD, "arrays"),
     "role": (base.WORD, "driver"),  # Or `kernel` from `outline-kernels`, or `packing` from `pack-operands`.
@@ -100,6 +101,10 @@ def check(function: func.FuncOp) -> None:
     version = attribute(function, "format")
     base.require(version >= 1, f"there is no format {version}; act.format starts at 1")
     base.require(version <= FORMAT_VERSION, f"format {version} needs a newer actc")
+
+
+def frozen_arguments(function: func.FuncOp) -> set[SSAValue]:
+    return {value for value in function.body.block.args if value.index in attribute(function, "frozen")}
 
 
 def is_public(function: func.FuncOp) -> bool:

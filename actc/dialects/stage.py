@@ -399,7 +399,8 @@ class AllocOp(Op):
     """A temporary buffer. Its `scope` is what it really holds:
 
     `whole`, every element, for all threads; `tile`, the rows that one thread is at;
-    `thread`, every element, for one thread; `registers`, nothing, since no loop needs it in memory.
+    `thread`, every element, for one thread; `registers`, nothing, since no loop needs it in memory;
+    `kept`, a frozen argument's panels, which the runtime holds from call to call.
     `offset` is in bytes, into the shared workspace or into a thread's part of it.
     """
 
@@ -411,7 +412,9 @@ class AllocOp(Op):
 
     def check(self) -> None:
         require(is_storage(self.result.type), "stage.alloc makes a buffer")
-        require(self.scope in ("whole", "tile", "thread", "registers"), f"{self.scope} is not a scope")
+        require(
+            self.scope in ("whole", "tile", "thread", "registers", "kept"), f"{self.scope} is not a scope"
+        )
 
 
 class PartOp(Op):

@@ -152,7 +152,8 @@ def _run_strided(
     given = list(arguments.arrays.values())
     if targets is not None:
         _check_outputs(targets, [dtype for dtype, _ in program.outputs], shape)
-    captured = program.captured_arrays()
+    code = program.code(choose_target(), is_timed)
+    captured = program.hidden_inputs(code)
     direct = [
         targets
         and targets[at].dtype == dtype
@@ -170,7 +171,7 @@ def _run_strided(
         *(x.reshape(-1)[:1].reshape(()) if x.size else np.zeros(()) for x in captured),
     ]
     scalars = [*(type(leaf) is not np.ndarray for leaf in passed), *[True] * len(captured)]
-    if status := strided.run(program.code(choose_target(), is_timed), inputs, scalars, outputs):
+    if status := strided.run(code, inputs, scalars, outputs):
         program.fail(status)
     for target, output in zip(targets or (), outputs, strict=False):
         if target is not output:

@@ -145,7 +145,7 @@ class Kernel:
         shape: tuple[int, ...] | None = None,
     ) -> Any:
         key, values = (
-            (signature, *shapes.values(), shape, *arguments.layouts.items()),
+            (signature, *shapes.values(), shape, arguments.placement),
             arguments.plain_values(),
         )
         bound = self._bound.get(key, _no_plan)
@@ -169,7 +169,7 @@ class Kernel:
     def _find(
         self, arguments: Arguments, signature: Hashable, shapes: dict[int, tuple[int, ...]]
     ) -> tuple[Program, dict[str, int]]:
-        signature = signature, *arguments.layouts.items(), *arguments.steps
+        signature = signature, arguments.placement
         family = self._families.get(signature) or _remember(self._families, signature, Family(shapes))
         stale = [program for program in family.programs if not program.is_current()]
         family.programs = [program for program in family.programs if program not in stale]

@@ -37,11 +37,8 @@ def _plan(
     program: Program, sizes: tuple[int, ...], elementwise: bool, _: object
 ) -> tuple[np.ndarray, int, object]:
     """The handler's plan, its workspace's size, and what it points to. XLA may call it at any time."""
-    code, workers, captured = (
-        program.code(choose_target()),
-        threads.get_num_threads(),
-        program.captured_arrays(),
-    )
+    code, workers = program.code(choose_target()), threads.get_num_threads()
+    captured = program.hidden_inputs(code)
     texts = [f"{each.kind.__name__}: {each.text}".encode() for each in program.failures]
     messages = (ctypes.c_char_p * len(texts))(*texts)
     header = [code.address("actc_run"), shim.shim().current_threads, ctypes.addressof(messages)]

@@ -15,6 +15,7 @@ from actc.dialects import kernel
 from actc.lowering.c import timing
 from actc.lowering.c.files import file_text
 from actc.lowering.c.functions import Driver, kernel_definition, kernel_prototype
+from actc.lowering.c.kept import take_out_packing
 from actc.lowering.drivers import kernels_of
 from actc.lowering.pipeline import loop_passes
 from actc.lowering.targets import SCALAR, Target
@@ -61,6 +62,8 @@ class Parts:
             functions.append(timing.tallies(len(self._kernels)))
             for row, (name, function) in enumerate(self._kernels.items()):
                 functions.append(timing.timed_kernel(function, row, callees[name], self._symbols[name]))
+        if kernel.attribute(self._driver, "frozen"):
+            functions.append(take_out_packing(self._driver, self._symbols))
         driver = Driver(self._make_loops(self._driver), self._target, callees)
         functions += [*codes, driver.definition(), driver.entry_points()]
         # A driver has no vectors, and the header that declares them is slow to read.

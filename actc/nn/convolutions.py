@@ -73,8 +73,8 @@ def _weight_cotangent(x: Any, w: Any, dy: Any, windows: Windows) -> Any:
     if not _is_depthwise(w, windows):
         return np.einsum("ngchwij,ngfhw->gfcij", windows.of(x), dy)
     # Along whole lines, so that the lanes are added up once for each image, and not for each row.
-    view, line = np.broadcast_arrays(windows.in_line(x), windows.to_line(dy, x)[:, :, :, None, None])
-    return dy.like(arrays.reduce(scale(view.term, line.term), "add", (0, 5)))[:, :, None]
+    factors: Any = np.broadcast_arrays(windows.in_line(x), windows.to_line(dy, x)[:, :, :, None, None])
+    return dy.like(arrays.reduce(scale(factors[0].term, factors[1].term), "add", (0, 5)))[:, :, None]
 
 
 def _reverse(windows: Windows, saved: tuple[Any, Any], dy: Any) -> tuple[Any, Any]:

@@ -62,12 +62,13 @@ def cross_entropy(logits: Any, labels: Any, ignore_index: Any = None) -> Any:
             )
         )
     top, _, total = _shifted(logits, -1)
-    counts = True if ignore_index is None else labels != ignore_index
-    labels = labels if ignore_index is None else np.where(counts, labels, 0)
+    counts: Any = True
+    if ignore_index is not None:
+        counts, labels = (labels != ignore_index)[..., None], np.where(labels != ignore_index, labels, 0)
     # A negative label is an error, not a count from the end.
     checked(labels, logits.dims[-1], logits.ndim - 1, wraps=False)
     losses = np.log(total) - (np.take_along_axis(logits, labels[..., None], -1) - top)
-    return np.mean(losses, where=True if ignore_index is None else counts[..., None])
+    return np.mean(losses, where=counts)
 
 
 def _rescaled(x: Any, eps: Any) -> tuple[Any, Any]:

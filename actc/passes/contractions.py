@@ -229,16 +229,14 @@ class _ContractionFormer(Fuser):
                 index[at] = axis(first_depth_axis + count)
             return self.gather(term, domain, IndexMap(tuple(index)))
 
-        operands = [
-            view(left, (batches, rows, *depth), group=1, own_axis=1, first_depth_axis=2),
-            view(right, (batches, *depth, columns), group=2, own_axis=1 + len(depth), first_depth_axis=1),
-        ]
         narrow = [_narrow_type(left), _narrow_type(right)]
+        left = view(left, (batches, rows, *depth), group=1, own_axis=1, first_depth_axis=2)
+        right = view(right, (batches, *depth, columns), group=2, own_axis=1 + len(depth), first_depth_axis=1)
         if self.dots and all(element in (I8, U8) for element in narrow):
-            return self.of_bytes(*operands, *(element is I8 for element in narrow))
+            return self.of_bytes(left, right, narrow[0] is I8, narrow[1] is I8)
         if all(element in (I8, U8, I16) for element in narrow):
-            return self.packed_product(*operands, 2, pairs=True)
-        return self.packed_product(*operands, 1)
+            return self.packed_product(left, right, 2, pairs=True)
+        return self.packed_product(left, right, 1)
 
     def of_bytes(self, left: Term, right: Term, left_is_signed: bool, right_is_signed: bool) -> Term:
         """Where the instruction wants the other sign, the right factor moves by 128, which is then undone."""

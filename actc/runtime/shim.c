@@ -23,7 +23,7 @@ char *PyBytes_AsString(Object *);
 void Py_IncRef(Object *), Py_DecRef(Object *), PyErr_Clear(void), PyEval_RestoreThread(void *);
 void *PyEval_SaveThread(void), *PyCapsule_GetPointer(Object *, const char *);
 
-static void *array_type;
+static void *array_type, *frozen_type;
 static Object *(*new_array)(void *, Object *, int, const int64_t *, void *, void *, int, void *);
 static Object *(*set_handler)(Object *);
 static Object *handler, *missing;
@@ -32,7 +32,7 @@ enum { NUMBERS, OBJECTS, CAPTURED, GUARDS, FINISH, FAIL };
 enum { ARRAY, FLOAT, INTEGER, SAME, STRIDED };
 enum { ITEM, ATTRIBUTE, PREDICATE };
 enum { CONTIGUOUS = 1, FAST_CALL = 0x80, LONG_CALL_BYTES = 1 << 15, SMALL_WORKSPACE = 8192 };
-struct header { int64_t entry, workspace_size, arguments, captured, outputs, single, sizes; };
+struct header { int64_t entry, workspace_size, arguments, captured, kept, outputs, single, sizes; };
 
 static int guards_hold(Object *guards) {
     for (intptr_t at = PyTuple_Size(guards); at--;) {
@@ -60,7 +60,7 @@ static Object *launch(Object *plan, Object *const *arguments, intptr_t given) {
     Object *objects = PyTuple_GetItem(plan, OBJECTS);
     const int64_t inputs = header->arguments + header->captured;
     union { double real; int64_t whole; } scalars[inputs + 1];
-    void *arrays[inputs + header->outputs + 1];
+    void *arrays[inputs + header->kept + header->outputs + 1];
     int64_t count = 0, bytes = 0;
     if (given != header->arguments) goto mismatch;
     for (int64_t at = 0; at < inputs; at++) {
@@ -87,12 +87,18 @@ static Object *launch(Object *plan, Object *const *arguments, intptr_t given) {
             arrays[count++] = scalars + at;
         }
     }
+    for (int64_t at = 0; at < header->kept; at++, next++) {
+        Object *found = PyTuple_GetItem(objects, inputs + at), *owner = *next < 0 ? NULL : ((Array *)arguments[*next])->base;
+        const int is_frozen = owner && owner->type == frozen_type, must_be = found != &_Py_NoneStruct;
+        if (*next >= 0 && (is_frozen != must_be || (is_frozen && !(found = PyDict_GetItem(owner, found))))) goto mismatch;
+        if (must_be) arrays[count++] = ((Array *)found)->data;
+    }
     if (!guards_hold(PyTuple_GetItem(plan, GUARDS))) goto mismatch;
 
     Object *result = header->single ? NULL : PyTuple_New(header->outputs);
     if (!header->single && !result) return NULL;
     for (int64_t at = 0; at < header->outputs; at++, bytes += next[0], next += 2 + next[1]) {
-        Object *array = allocate(PyTuple_GetItem(objects, inputs + at), (int)next[1], next + 2, next[0]);
+        Object *array = allocate(PyTuple_GetItem(objects, inputs + header->kept + at), (int)next[1], next + 2, next[0]);
         if (!array) return Py_DecRef(result), NULL;
         arrays[count++] = ((Array *)array)->data;
         if (header->single) result = array;
@@ -163,13 +169,13 @@ Object *actc_empty(Object *dtype, int rank, const int64_t *shape, int64_t bytes)
     return allocate(dtype, rank, shape, bytes);
 }
 
-void actc_start(Object *numpy_api, Object *sentinel, const void *thread_settings) {
+void actc_start(Object *numpy_api, Object *sentinel, void *owner_type, const void *thread_settings) {
     void **table = PyCapsule_GetPointer(numpy_api, NULL);
     array_type = table[2];
     *(void **)&new_array = table[94];
     *(void **)&set_handler = table[304];
     handler = PyCapsule_New(&memory_handler, "mem_handler", NULL);
-    missing = sentinel, settings = thread_settings;
+    missing = sentinel, frozen_type = owner_type, settings = thread_settings;
 }
 
 void actc_after_fork(void) { forget_workers(); }

@@ -19,6 +19,7 @@ import numpy as np
 
 from actc.errors import CompileError
 from actc.runtime import library, threads
+from actc.runtime.frozen import Owner
 
 MISSING = object()
 """What a guard finds where there is no such item or attribute."""
@@ -92,9 +93,23 @@ def _load() -> Any:
     handle.current_threads = loaded.address("actc_current_threads")  # pyright: ignore
     threads.get_num_threads()
     numpy_api = np._core._multiarray_umath._ARRAY_API  # pyright: ignore
-    handle.actc_start(ctypes.py_object(numpy_api), ctypes.py_object(MISSING), ctypes.byref(threads.settings))
+    handle.actc_start(
+        ctypes.py_object(numpy_api),
+        ctypes.py_object(MISSING),
+        ctypes.py_object(Owner),
+        ctypes.byref(threads.settings),
+    )
     os.register_at_fork(after_in_child=handle.actc_after_fork)
     return handle
+
+
+class Kept(NamedTuple):
+    """Packed panels: a frozen argument's, by their key, or an array of them with no argument.
+
+    With None for the key it is no input, and the argument must not be frozen."""
+
+    argument: int
+    what: object
 
 
 class Strided(NamedTuple):
@@ -129,6 +144,7 @@ def bind(
     code: library.Library,
     arguments: Sequence[Layout | Strided | type | Same],
     captured: Sequence[np.ndarray],
+    kept: Sequence[Kept],
     outputs: Sequence[Layout],
     sizes: Sequence[int],
     guards: Sequence[Guard],
@@ -140,7 +156,16 @@ def bind(
     Without `finish`, its result is the kernel's one output. `fail` raises for a status.
     """
     entries = [code.address("actc_run"), code.address("actc_workspace_size")]
-    numbers = [*entries, len(arguments), len(captured), len(outputs), finish is None, len(sizes), *sizes]
+    numbers = [
+        *entries,
+        len(arguments),
+        len(captured),
+        len(kept),
+        len(outputs),
+        finish is None,
+        len(sizes),
+        *sizes,
+    ]
     objects: list[object] = []
     for argument in (*arguments, *((array.dtype, array.shape) for array in captured)):
         if isinstance(argument, Strided):
@@ -153,6 +178,9 @@ def bind(
         else:
             numbers.append(_SAME if isinstance(argument, Same) else _FLOAT if argument is float else _INTEGER)
             objects.append(getattr(argument, "value", None))
+    for at, what in kept:
+        numbers.append(at)
+        objects.append(what)
     for output in outputs:
         numbers += [_bytes_of(output), len(output[1]), *output[1]]
         objects.append(output[0])

@@ -18,6 +18,7 @@ from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.layouts import steps_of
 from actc.frontend.tracing.trace import ESCAPED, refuse
 from actc.frontend.tracing.traced import Operators, Order
+from actc.runtime.frozen import is_frozen, is_worth_keeping
 
 _NUMBERS = (int, float, complex, np.generic)
 _EQUAL_ONLY_IF_ALIKE = {str, int, bool, type(None), FunctionType}
@@ -136,6 +137,8 @@ class Arguments:
     """For each array that is not row-major, its order, and None for each that was a NumPy scalar."""
     steps: dict[int, tuple[int, ...]] = field(default_factory=dict[int, tuple[int, ...]])
     """The strides of those that are read in place. Like sizes, they are symbolic once they have changed."""
+    frozen: dict[int, bool] = field(default_factory=dict[int, bool])
+    """For each array that is large enough to be packed, whether it is frozen."""
 
     @staticmethod
     def of(
@@ -165,7 +168,13 @@ class Arguments:
     def in_place(self) -> Arguments:
         """These arguments, of which those that are transposed or sliced will not be copied."""
         found = {at: steps_of(leaf) for at, leaf in enumerate(self.leaves) if type(leaf) is np.ndarray}
-        return replace(self, steps={at: steps for at, steps in found.items() if steps})
+        frozen = {at: is_frozen(self.leaves[at]) for at in found if is_worth_keeping(self.leaves[at])}
+        return replace(self, steps={at: steps for at, steps in found.items() if steps}, frozen=frozen)
+
+    @property
+    def placement(self) -> Hashable:
+        """What a program depends on of how its arrays lie in memory."""
+        return *self.layouts.items(), *self.steps, tuple(at for at, is_so in self.frozen.items() if is_so)
 
     @property
     def arrays(self) -> dict[int, Any]:

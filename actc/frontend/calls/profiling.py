@@ -28,6 +28,7 @@ _ENOUGH_SECONDS = 0.2
 _WORDS: dict[type, str] = {
     stage.MapOp: "map",
     stage.UpdateOp: "scatter",
+    stage.SweepOp: "sweep",
     **dict.fromkeys((stage.FoldOp, stage.ReductionOp, stage.PartialsOp), "reduction"),
 }
 _one_at_a_time = threading.Lock()
@@ -99,6 +100,8 @@ def profile(call: TimedCall, names: list[str]) -> Profile:
     rows: list[Row] = []
     for name, counts in zip(kernels, counted, strict=True):
         tally = dict(zip(TALLY, counts, strict=True))
+        if not tally["calls"] and kernel.attribute(kernels[name], "role") == "packing":
+            continue  # Its panels are kept.
         stored = max(_bytes_of_temporaries(op, kernels[name], sizes) for op in calls[name])
         rows.append(
             Row(

@@ -34,6 +34,7 @@ from actc.lowering.targets import TARGETS, Target, find_target
 from actc.passes.rewriter import main_function, remove_unused
 from actc.runtime import library, shim
 from actc.runtime.forking import fork_must_wait
+from actc.runtime.frozen import is_frozen, is_worth_keeping, panels_of
 from actc.runtime.reporting import Progress
 
 if TYPE_CHECKING:
@@ -111,7 +112,16 @@ class Program:
         kernel.annotate(function, format=kernel.FORMAT_VERSION, arguments=tuple(passed))
         if self.requires:
             kernel.annotate(function, requires=self.requires)
-        given = (leaf for leaf in arguments.leaves if type(leaf) is not Static)
+        self._places = [at for at, leaf in enumerate(arguments.leaves) if type(leaf) is not Static]
+        self._not_frozen = [at for at, is_so in arguments.frozen.items() if not is_so]
+        are_frozen = [arguments.frozen.get(at, False) for at in self._places]
+        are_frozen += [
+            not copies_captures and is_frozen(array) and is_worth_keeping(array)
+            for array, _, _ in self.captured
+        ]
+        if any(are_frozen):
+            kernel.annotate(function, frozen=tuple(at for at, is_so in enumerate(are_frozen) if is_so))
+        given = (arguments.leaves[at] for at in self._places)
         self._array_places = [at for at, leaf in enumerate(given) if type(leaf) not in (int, float)]
         self.size_names = kernel.size_names(function)
         self.module = ModuleOp([function])
@@ -336,8 +346,27 @@ class Program:
         if not self.captured:
             return self
         made = copy.copy(self)
-        made.captured = [(np.array(array), array.shape, array.dtype) for array in self.captured_arrays()]
+        pairs = zip(self.captured, self.captured_arrays(), strict=True)
+        copies = [array if is_frozen(array) else np.array(passed) for (array, _, _), passed in pairs]
+        made.captured = [(array, array.shape, array.dtype) for array in copies]
         return made
+
+    def _kept(self, code: library.Library, leaves: Sequence[Any]) -> list[shim.Kept]:
+        """Pack what is not packed yet, and say where a bound kernel finds it."""
+        found = [shim.Kept(at, None) for at in self._not_frozen]
+        for panels in panels_of(code) if kernel.attribute(main_function(self.module), "frozen") else ():
+            if panels.source < len(self._places):
+                panels.of(leaves[self._places[panels.source]], code)
+                found.append(shim.Kept(self._places[panels.source], panels.key))
+            else:
+                found.append(
+                    shim.Kept(-1, panels.of(self.captured[panels.source - len(self._places)][0], code))
+                )
+        return found
+
+    def hidden_inputs(self, code: library.Library) -> list[Any]:
+        """For code that is run on no frozen arguments: what it takes after those."""
+        return [*self.captured_arrays(), *(panels for _, panels in self._kept(code, ()))]
 
     def bind(
         self,
@@ -373,6 +402,7 @@ class Program:
             self.code(target, is_timed),
             [expected(*pair) for pair in enumerate(leaves)],
             self.captured_arrays(),
+            self._kept(self.code(target, is_timed), leaves),
             [(dtype, evaluated(dims)) for dtype, dims in self.outputs],
             [sizes[name] for name in self.size_names],
             guards if guarded else (),

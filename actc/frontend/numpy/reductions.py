@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from actc.dialects.symbolic import product
+from actc.dialects.index_map import IndexMap, in_bounds
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import Call, axes, operand, product
 from actc.frontend.numpy import numbers
 from actc.frontend.numpy.creation import indices
 from actc.frontend.numpy.dispatch import write
@@ -26,6 +28,7 @@ from actc.primitives import arrays
 from actc.primitives.term import apply
 
 sum_rule = partial(rule, is_approximate=True)
+_SEARCHED_BLOCK = 1024
 
 
 def _total_type(a: Traced, dtype: Any) -> np.dtype:
@@ -167,13 +170,37 @@ def _variance(
     return finish(squares / Traced(lift(np.maximum(freedom, 0)).term, FLOAT64, weak=True))
 
 
+def _first_hit(kind: str, x: Traced, at: int) -> Traced:
+    """The first position of the extreme, or of a NaN. It takes two passes."""
+    is_hit = (x == _extreme(kind, x, at, keepdims=True)) | np.isnan(x)
+    narrow = np.dtype(np.int32) if SIZES.nonnegative(2**31 - 1 - x.dims[at]) else INT64
+    hits = select(is_hit, astype(indices(x.dims, at), narrow), astype(lift(x.shape[at]), narrow))
+    return astype(_reduce("minimum", hits, at, narrow, False), INT64)
+
+
+def _first_extreme(kind: str, x: Traced, at: int) -> Traced:
+    """Along a long last axis, one pass finds the best block, and only that is searched."""
+    length = x.dims[at]
+    if at != x.ndim - 1 or SIZES.nonnegative(2 * _SEARCHED_BLOCK - length) or not current().holds(length - 1):
+        return _first_hit(kind, x, at)
+    size, (*outer, block, within) = SIZES.minimum(length, _SEARCHED_BLOCK), axes(x.ndim + 1)
+    shape = (*x.dims[:-1], SIZES.ceildiv(length, _SEARCHED_BLOCK), size)
+    start = Call.of("min", block * _SEARCHED_BLOCK, length - size)  # The last block overlaps the one before.
+    blocks = x.like(arrays.gather(x.term, shape, IndexMap((*outer, start + within))))
+    best = _first_hit(kind, x.like(arrays.reduce(blocks.term, kind, [x.ndim])), at).term
+    first = apply("minimum", best * _SEARCHED_BLOCK, arrays.iota(best.builder, (), length - size))
+    shape, position = (*x.dims[:-1], size), operand(0) + block
+    inside = IndexMap((*outer, position), in_bounds(operand(0), length - size + 1))
+    found = arrays.gather(x.term, shape, inside, [arrays.unreduce(first, shape, [at])])
+    return Traced(first + _first_hit(kind, x.like(found), at).term, INT64)
+
+
 def _arg_extreme(kind: str, a: Array, axis: Any = None, *, keepdims: bool = False) -> Any:
     is_whole = axis is None or not a.dims
     x = ravel(a) if is_whole else a
     at = 0 if is_whole else as_axis(axis, x.ndim)
-    is_hit = (x == _extreme(kind, x, at, keepdims=True)) | np.isnan(x)
-    hits = select(is_hit, indices(x.dims, at), x.shape[at])
-    first = _reduce("minimum", hits, at, INT64, keepdims and not is_whole)
+    first = _first_extreme(kind, x, at)
+    first = first.like(expand_dims(first, at).term) if keepdims and not is_whole else first
     return first.like(first.reshape((1,) * a.ndim).term) if keepdims and is_whole else first
 
 

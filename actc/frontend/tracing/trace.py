@@ -232,10 +232,10 @@ class Trace:
         self, dtype: np.dtype, shape: Sequence[Expr | int], steps: Sequence[Expr | int] = ()
     ) -> Term:
         """With `steps`, it is passed as the memory that it spans."""
-        shape, steps = tuple(map(expr, shape)), tuple(map(expr, steps))
-        type = array_type(dtypes.stored(dtype), layouts.memory_shape(shape, steps))
+        sizes, strides = tuple(map(expr, shape)), tuple(map(expr, steps))
+        type = array_type(dtypes.stored(dtype), layouts.memory_shape(sizes, strides))
         memory = Term(self.builder, self.block.insert_arg(type, len(self.block.args)))
-        return layouts.from_memory(memory, shape, steps).cast(dtypes.computed(dtype))
+        return layouts.from_memory(memory, sizes, strides).cast(dtypes.computed(dtype))
 
     def capture(self, array: np.ndarray) -> Term:
         """An array that is not an argument becomes a hidden one, so it is read on every call."""

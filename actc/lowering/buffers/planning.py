@@ -21,7 +21,7 @@ from actc.dialects.ranges import SIZES, divide
 from actc.dialects.symbolic import ZERO, Expr
 from actc.dialects.types import count_of, element_of
 from actc.lowering.buffers.costs import driver_cost, kernel_cost
-from actc.lowering.drivers import DriverPass, kernels_of
+from actc.lowering.drivers import DriverPass, callee_of, kernels_of
 from actc.lowering.schedule.plan import Plan
 from actc.passes.rewriter import blocks_of, body_ops
 
@@ -74,7 +74,11 @@ def _lifetimes(block: Block) -> dict[stage.AllocOp, tuple[int, int]]:
     for at, op in enumerate(block.ops):
         for inner in op.walk():
             for value in () if isinstance(inner, stage.PartOp) else inner.operands:
-                if isinstance(alloc := stage.whole_of(value).owner, stage.AllocOp) and alloc.parent is block:
+                if (
+                    isinstance(alloc := stage.whole_of(value).owner, stage.AllocOp)
+                    and alloc.parent is block
+                    and alloc.scope != "kept"
+                ):
                     spans[alloc] = (spans[alloc][0] if alloc in spans else at, at)
     return spans
 
@@ -124,6 +128,22 @@ def _plan_shared_part(block: Block, start: Expr) -> Expr:
     return end
 
 
+def _keep_frozen_panels(driver: func.FuncOp, kernels: dict[str, func.FuncOp]) -> None:
+    frozen = kernel.frozen_arguments(driver)
+    for call in (op for op in driver.body.block.ops if isinstance(op, func.CallOp)):
+        callee, (*sources, panels) = kernels[callee_of(call)], call.operands
+        is_plain_packing = kernel.attribute(callee, "role") == "packing" and not kernel.attribute(
+            callee, "sizes"
+        )
+        if (
+            is_plain_packing
+            and len(sources) == 1
+            and sources[0] in frozen
+            and isinstance(panels.owner, stage.AllocOp)
+        ):
+            panels.owner.set(scope="kept")
+
+
 @dataclass(frozen=True)
 class PlanMemory(DriverPass):
     """Give each temporary buffer an offset in the workspace, and reuse those that are free."""
@@ -141,6 +161,7 @@ class PlanMemory(DriverPass):
             has_part = any(op.scope != "registers" for op in allocs)
             kernel.annotate(outlined, memory=(ZERO, part) if has_part else (ZERO,), cost=kernel_cost(plan))
             kernel.set_level(outlined, Level.PLANNED)
+        _keep_frozen_panels(function, kernels)
         shared = _plan_shared_part(function.body.block, ZERO)
         kernel.annotate(function, memory=(shared, largest_part), cost=driver_cost(function, kernels))
         kernel.set_level(function, Level.PLANNED)

@@ -212,6 +212,7 @@ class _Chooser:
             is_alone=len(self.stages) == 1,
             has_chunks=any(other.is_partials for other in self.stages),
             has_scores=bool(self.on_scores),
+            frozen=kernel.frozen_arguments(self.function),
             asked_width=self.asked_width,
         )
 

@@ -129,6 +129,7 @@ def _pack_kernel(function: func.FuncOp, outliner: Outliner) -> _PackedKernel | N
             _read_from_panels(op, panels)
     if not packings:
         return None
+    function.attributes.pop("act.frozen", None)  # It counts the old arguments.
     kept = [argument.index for argument in old_arguments if argument.first_use is not None]
     for argument in old_arguments:
         if argument.first_use is None:

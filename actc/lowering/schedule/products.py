@@ -10,10 +10,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from xdsl.ir import SSAValue
+
 from actc.dialects.directives import Directive, Schedule
 from actc.dialects.ranges import SIZES
 from actc.dialects.stage import PRODUCT_BLOCK, TERM_BYTES
-from actc.dialects.symbolic import Expr, expr, product
+from actc.dialects.symbolic import Expr, expr, is_size, product
 from actc.lowering.machine import Machine
 from actc.lowering.schedule.plan import PACK_BLOCKS, PACK_STRIPS, PACK_WHOLE, SHARE_COLUMNS, SKIPPED_TOGETHER
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, left_factor, right_factor
@@ -44,6 +46,8 @@ class _Source(Enum):
     IN_WINDOWS = auto()
     IN_SLICES = auto()
     PACKED_WHOLE = auto()
+    KEPT = auto()
+    """Packed whole, but only by the first call."""
     PACKED_BLOCKS = auto()
 
 
@@ -67,6 +71,7 @@ class ProductChoice:
     has_chunks: bool
     has_scores: bool
     """Whether the kernel's tiles are attention's, whose rows are so long that they must be few."""
+    frozen: set[SSAValue]
     asked_width: int | None
 
     def __post_init__(self) -> None:
@@ -108,6 +113,25 @@ class ProductChoice:
             max(self.machine.l2 // 4 // max(row.offset, 1), _CACHED_TILE) if row.is_constant else _CACHED_TILE
         )
 
+    @property
+    def can_be_kept(self) -> bool:
+        """Whether the right factor is one frozen array, which panels would make no wider."""
+        arrays = {read.array for read in self.right.reads}
+        is_as_stored = not self.member.element.is_float or self.right.value.owner in self.right.reads
+        is_plain = (self.batches * self.right_bytes).is_constant and len(self.depth) == 1
+        has_names = any(
+            any(map(is_size, value.symbols)) for read in self.right.reads for value in read.expressions
+        )
+        return len(arrays) == 1 and arrays <= self.frozen and is_as_stored and is_plain and not has_names
+
+    @property
+    def goes_by_blocks(self) -> bool:
+        """Whether each block of the right factor stays in L2 while many rows pass it."""
+        is_kept_for_many = (
+            self.source is _Source.KEPT and not _at_most(self.rows, _CACHED_TILE) and not self.fits_l2
+        )
+        return self.source is _Source.PACKED_BLOCKS or is_kept_for_many
+
     def choose_source(self) -> _Source:
         if self.in_lanes:
             return _Source.IN_PLACE
@@ -123,6 +147,8 @@ class ProductChoice:
             if _at_most(self.rows, _FEW_ROWS):  # Too few to pay for a copy.
                 is_near = _at_most(self.columns, 2 * self.width) or len(self.depth) > 1
                 return _Source.IN_PLACE if is_near else _Source.IN_SLICES
+        if self.can_be_kept:
+            return _Source.KEPT
         if len(self.depth) > 1:
             return _Source.PACKED_WHOLE
         has_short_tiles = self.has_chunks or not (self.is_alone or _at_most(self.rows, self.cached_rows))
@@ -134,7 +160,7 @@ class ProductChoice:
         """The rows that it would best take at a time: whole matrices, or even shares of one."""
         if self.has_scores or self.member.is_across:
             return SKIPPED_TOGETHER
-        most = _ROWS_FOR_A_PACK if self.source is _Source.PACKED_BLOCKS else _CACHED_TILE
+        most = _ROWS_FOR_A_PACK if self.goes_by_blocks else _CACHED_TILE
         if self.source is _Source.IN_WINDOWS and not self.is_alone:  # The next stage finds them in L2.
             fitting = self.machine.l2 // 2 // (self.columns.offset * self.size or 1)
             most = min(
@@ -149,7 +175,7 @@ class ProductChoice:
         rows = self.rows.offset
         if rows <= most:
             return rows * max(_CACHED_TILE // rows, 1)
-        if self.source is not _Source.PACKED_BLOCKS:
+        if not self.goes_by_blocks:
             return most
         return _round_up(-(-rows // -(-rows // most)), _TILE_UNIT)
 
@@ -214,11 +240,11 @@ class ProductChoice:
         if self.in_lanes:
             return (Directive("rows", (0, ROWS)), *self.dot_loops(), *[SHARE_COLUMNS] * shares_columns)
         loops: list[Directive] = []
-        if self.source in (_Source.IN_WINDOWS, _Source.IN_SLICES, _Source.PACKED_BLOCKS):
+        if self.source in (_Source.IN_WINDOWS, _Source.IN_SLICES) or self.goes_by_blocks:
             loops.append(Directive("tile", (COLUMNS,), expr(self.tile_columns())))
         if self.source is _Source.IN_SLICES:
             loops.append(Directive("tile", (TERMS,), expr(_SLICE if _at_most(self.rows, 8) else 2 * _SLICE)))
-        if self.source is _Source.PACKED_BLOCKS or self.member.is_across or self.is_lower:
+        if self.goes_by_blocks or self.member.is_across or self.is_lower:
             loops.append(Directive("for", (ROWS,)))
         loops.append(Directive("vector", (COLUMNS,), expr(self.width)))
         loops.append(Directive("unroll", (ROWS,), expr(self.microkernel_rows())))
@@ -226,7 +252,11 @@ class ProductChoice:
             loops.append(
                 Directive("unroll", (COLUMNS,), expr(max(_SUMS_IN_FLIGHT // self.panel_registers, 1)))
             )
-        packing = {_Source.PACKED_WHOLE: [PACK_WHOLE], _Source.PACKED_BLOCKS: [PACK_BLOCKS]}
+        packing = {
+            _Source.PACKED_WHOLE: [PACK_WHOLE],
+            _Source.KEPT: [PACK_WHOLE],
+            _Source.PACKED_BLOCKS: [PACK_BLOCKS],
+        }
         alternates = (
             self.source is _Source.PACKED_WHOLE
             and self.step is not None

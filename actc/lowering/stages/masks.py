@@ -12,6 +12,7 @@ from actc.dialects import act, stage
 from actc.dialects.base import yielded
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import Axis, Expr, axis, expr
+from actc.dialects.syntax import read_number
 from actc.dialects.types import BOOL, I64, element_of
 from actc.lowering.stages.factors import TERMS
 from actc.lowering.stages.facts import axes_behind
@@ -47,7 +48,7 @@ def _position(value: SSAValue) -> Expr | None:
     if isinstance(value.owner, stage.PositionOp) and not value.owner.indices:
         return value.owner.value
     known = act.constant_of(value) if value.type == I64.type else None
-    return None if known is None else expr(known)
+    return expr(known) if isinstance(known, int) else None
 
 
 def diagonal_of(op: Operation) -> Diagonal | None:
@@ -88,7 +89,7 @@ class Intervals:
 
     def _value(self, op: Operation, operands: list[Interval]) -> Interval:
         if isinstance(op, act.ConstantOp):
-            return Interval.around(float(act.constant_of(op.result)))
+            return Interval.around(float(read_number(op.value)))
         if isinstance(op, stage.ReadOp):
             found = self.arrays.get(op.array, ANYTHING)
             return Interval.around(*found, 0) if op.when else found

@@ -45,18 +45,22 @@ class Outliner:
         assert driver.parent
         self.driver, self.module = driver, driver.parent
         self.taken = {op.sym_name.data for op in self.module.ops if isinstance(op, func.FuncOp)}
+        self.frozen = kernel.frozen_arguments(driver)
         self.kernels: dict[Hashable, func.FuncOp] = {}
 
     def kernel_for(self, group: stage.GroupOp, step: str | None) -> tuple[func.FuncOp, list[SSAValue]]:
         """A kernel and its arguments, in place of a group. `step` is that of the loop around it."""
         arguments = captures(group)
+        frozen = tuple(at for at, value in enumerate(arguments) if value in self.frozen)
         if not any(isinstance(op, stage.ProductOp) for op in group.body.ops):
-            step = None
-        key = (structure_of(group.body, arguments), step)
+            step, frozen = None, ()
+        key = (structure_of(group.body, arguments), step, frozen)
         if key in self.kernels:
             group.body.drop_all_references()
         else:
             self.kernels[key] = self._new_kernel(group, arguments, step)
+            if frozen:
+                kernel.annotate(self.kernels[key], frozen=frozen)
         return self.kernels[key], arguments
 
     def _new_name(self) -> str:

@@ -6,6 +6,7 @@ from xdsl.ir import SSAValue
 
 from actc.dialects import act, arr, stage
 from actc.dialects.base import yielded
+from actc.dialects.index_map import IndexMap
 from actc.dialects.symbolic import Axis
 from actc.dialects.types import element_of, shape_of
 from actc.lowering.stages.bodies import Arrays, Body, frame
@@ -30,9 +31,10 @@ def running_kind(op: arr.ScanOp) -> str | None:
 
 
 def _start(op: arr.ScanOp) -> object:
-    start = op.operands[0].owner
-    is_spread = isinstance(start, arr.GatherOp) and not start.map.results and not start.map.conditions
-    return act.constant_of(start.operands[0] if is_spread else op.operands[0])
+    start = op.operands[0]
+    if isinstance(start.owner, arr.GatherOp) and start.owner.map == IndexMap(()):
+        start = start.owner.operands[0]
+    return act.constant_of(start)
 
 
 def _place_of_steps(source: SSAValue) -> int:

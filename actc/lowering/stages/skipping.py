@@ -127,7 +127,9 @@ def _skip_in(group: stage.GroupOp) -> None:
         if SIZES.nonnegative(offset - 1) and _hides_nothing_that_counts(stages, family, offset):
             further = _count_further_columns(group, _limits(stages), family.size.columns)
             for op, use in family.uses.items():
-                _skip(op, _SKIPPED_AXIS.get(use.role, len(op.domain) - 1), *periods, offset, further)
+                _skip(
+                    op, _SKIPPED_AXIS.get(use.role, len(op.domain) - 1), plain[0].domain[-2], offset, further
+                )
             return
 
 

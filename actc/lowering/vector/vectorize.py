@@ -136,10 +136,13 @@ class _Lanes(_Expanding):
             or self.linear.keys().isdisjoint(op.operands)
         ):
             return None
-        sides = [self.linear.get(value, act.constant_of(value)) for value in op.operands]
-        if any(side is None or abs(expr(side).offset) >= _FAR_INDEX for side in sides):
-            return None
-        value = expr(sides[0]) - (0 if is_cast else sides[1])
+        sides: list[Expr] = []
+        for side in op.operands:
+            known = act.constant_of(side)
+            if side not in self.linear and not (isinstance(known, int) and abs(known) < _FAR_INDEX):
+                return None
+            sides.append(expr(known) if isinstance(known, int) else self.linear[side])
+        value = sides[0] if is_cast else sides[0] - sides[1]
         stride = self.stride(value)
         if stride is None or not stride.is_constant or not 0 < abs(stride.offset) * self.lanes < _FAR_INDEX:
             return None

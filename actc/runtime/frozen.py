@@ -1,0 +1,60 @@
+"""Arrays that can never change, so that kernels may keep them packed."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from actc.runtime.library import Library
+
+
+class Owner(dict[int, np.ndarray]):
+    """The base of a frozen array. Its items are that array's packed copies, which so live as long as it does."""
+
+    def __init__(self, elements: np.ndarray) -> None:
+        elements.flags.writeable = False
+        self._elements, self.__array_interface__ = elements, elements.__array_interface__
+
+
+def frozen_copy(array: np.ndarray) -> np.ndarray:
+    """NumPy will not make it writeable again, since its base offers no buffer."""
+    copy = np.asarray(Owner(np.array(array, order="K")))
+    return copy if copy.dtype == array.dtype else copy.view(array.dtype)
+
+
+def is_frozen(array: Any) -> bool:
+    return type(array) is np.ndarray and type(array.base) is Owner
+
+
+def is_worth_keeping(array: np.ndarray) -> bool:
+    return array.ndim > 1 and array.size >= 4096
+
+
+class Panels(NamedTuple):
+    """A packed copy that a library takes after its other inputs. lowering/c/kept.py prints their table."""
+
+    number: int
+    source: int
+    """Which of the library's inputs it is packed from."""
+    size: int
+    key: int
+    """The same for all libraries that pack alike."""
+
+    def of(self, array: np.ndarray, code: Library) -> np.ndarray:
+        owner: Any = array.base
+        if self.key not in owner:
+            room = np.empty(self.size + 64, np.uint8)
+            packed = room[-room.ctypes.data % 64 :][: self.size]
+            pack = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+            pack(code.address("actc_pack"))(self.number, array.ctypes.data, packed.ctypes.data)
+            owner.setdefault(self.key, packed)  # Another thread may be reading one that it made meanwhile.
+        return owner[self.key]
+
+
+def panels_of(code: Library) -> Iterator[Panels]:
+    table = ctypes.cast(code.address("actc_kept"), ctypes.POINTER(ctypes.c_int64))
+    for number in range(table[0]):
+        yield Panels(number, *table[1 + 3 * number : 4 + 3 * number])
