@@ -199,7 +199,19 @@ class _ContractionFormer(Fuser):
         if rows and rows[-1] < columns[-1] and _fills_panels(x.shape[columns[-1]]):
             columns = [at for at in columns if at > rows[-1]]  # As a batch, the others need no transpose.
         batch = [at for at in kept if at not in rows + columns and x.shape[at] != 1]
+        if not batch and self.is_tiny(x.shape, kept):
+            return None
         return _Roles(factors[1 - packed], factors[packed], batch, rows, columns)
+
+    def is_tiny(self, shape: Shape, kept: list[int]) -> bool:
+        """Whether it is a table of a few terms by a few, as for turning points in space. That is written out."""
+        long = [size for at, size in enumerate(shape) if at not in kept and size != 1]
+        if len(long) != 1:
+            return False
+        sizes = (long[0], next(shape[at] for at in reversed(kept) if shape[at] != 1))
+        if not any(size.is_constant and _is_wide(size) for size in sizes):
+            self.assumed += [claim for size in sizes for claim in kernel.at_least(size, kernel.SHORT_AXIS)]
+        return not any(map(_is_wide, sizes))
 
     def matrix_product(self, roles: _Roles, shape: Shape, reduced: Sequence[int]) -> Term:
         """The sum, with the axes that it keeps in their first order."""

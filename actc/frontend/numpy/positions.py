@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from actc.dialects.symbolic import ONE
+from actc.dialects.index_map import IndexMap, in_bounds
+from actc.dialects.symbolic import ONE, operand
 from actc.frontend.numpy.creation import arange, full
 from actc.frontend.numpy.creation import indices as positions_along
 from actc.frontend.numpy.elementwise import astype
@@ -105,16 +106,17 @@ def _bincount(x: Indices, weights: Array | None = None, minlength: Sizes = 0) ->
             "np.bincount has a result whose size depends on the data.", "Give minlength, above every value."
         )
     x, trace = astype(x, INT64), current()
-    trace.check(lift(np.all(x >= 0)).term, ValueError, "np.bincount was given a negative value")
+    trace.check(lift(np.min(x, initial=0) >= 0).term, ValueError, "np.bincount was given a negative value")
     message = "np.bincount was given a value that is not below minlength, and a kernel cannot grow its result"
-    trace.check(lift(np.all(x < minlength)).term, ValueError, message)
+    trace.check(lift(np.max(x, initial=-1) < minlength).term, ValueError, message)
     if weights is None or x.dims[0] == 0:  # With no values NumPy gives integers, even for weights.
         counts, weights = full(minlength, 0, INT64), None
     else:
         counts = full(minlength, 0, FLOAT64)
         trace.same(x.dims[0], weights.dims[0])
-    _combine_at("add", counts, x, 1 if weights is None else weights)
-    return counts
+    updates = fitted(stored_as(1 if weights is None else weights, counts.dtype), x.dims).term
+    place = IndexMap((operand(0),), in_bounds(operand(0), counts.dims[0]))
+    return counts.like(arrays.scatter(counts.term, updates, place, [x.term]))
 
 
 class Flat:

@@ -219,6 +219,8 @@ class LaneAccess:
                     write(f"{spell(f'store.{key}', pointer, part)};")
                 case False:
                     write(f"(void){part};")
+                case None if self.count and self.count.isdigit() and f"store_first.{key}" in self.table:
+                    write(f"{spell(f'store_first.{key}', pointer, str(int(self.count) - first), part)};")
                 case None if self.mask.lanes:
                     mask = self.masks(value.layout, value.lanes)[first // width]
                     write(f"{spell(f'store_masked.{key}', pointer, mask, part)};")

@@ -71,7 +71,10 @@ class Indices:
 
     def wrapping(self, value: Expr) -> Term:
         """The value by `act` ops, which may wrap around, and which take vectors."""
-        total = value.fold(self.atom)
+        taken = Expr({monomial: -factor for monomial, factor in value.terms if monomial and factor < 0})
+        total = (value + taken).fold(self.atom)
+        if taken != 0:  # Few targets can multiply vectors of i64, if only by -1.
+            total = total - taken.fold(self.atom)
         return total if isinstance(total, Term) else constant(self.builder, total, I64)
 
     def value(self, value: Expr | int) -> Term:

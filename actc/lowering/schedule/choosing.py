@@ -24,7 +24,7 @@ from actc.lowering.machine import Machine, read_machine
 from actc.lowering.schedule.legality import LANES, checked_plan, why_not_join, why_not_owners
 from actc.lowering.schedule.plan import JOINED, Nest, Plan
 from actc.lowering.schedule.products import ProductChoice
-from actc.lowering.stages.facts import REDUCING_NEST_COST, Stage, is_short, run_start, stages_of
+from actc.lowering.stages.facts import REDUCING_NEST_COST, Stage, axes_behind, is_short, run_start, stages_of
 from actc.lowering.stages.rows import Axes, SharedRows, row_choices
 from actc.lowering.stages.scores import families_in
 from actc.lowering.targets import Target, find_target
@@ -43,8 +43,13 @@ _OWNED_ROW = 16
 """An update of shorter rows takes no longer than finding out whose they are."""
 
 
+def _goes_lane_by_lane(member: Stage) -> bool:
+    """Whether it is a light update, such as a histogram's, where data sends each lane to its own place."""
+    return member.cost <= _LIGHT_SUM and len(member.domain) - 1 in axes_behind(member.indices)
+
+
 def _gains_from_joining(nest: Nest, member: Stage) -> bool:
-    if nest.cost > _NEST_COST:
+    if nest.cost > _NEST_COST or _goes_lane_by_lane(member) != _goes_lane_by_lane(nest.first):
         return False
     return not (member.reduced or nest.reduced) or nest.cost + member.cost <= REDUCING_NEST_COST
 
@@ -163,6 +168,8 @@ class _Walk:
             return [*(Directive("for", axes) for axes in outer if axes), Directive("vector", lanes), unroll]
         if rows == everything and has_few_rows and not self.nest.reduced:
             return [Directive("vector", everything, ONE)]  # A tile's rows would not fill a vector.
+        if self.rank == 1 and _goes_lane_by_lane(self.nest.first):
+            return [Directive("vector", everything, ONE)]
         if self.run_start == 0 or rows == everything:
             return [Directive("vector", everything)]
         start = max(self.run_start, len(rows))

@@ -105,6 +105,10 @@ def _full_masks(bits: int) -> dict[str, Template]:
             f"splat.{mask}": f"{mm}_set1_epi32(-({{0}}))",
             f"any.{mask}": f"{mm}_movemask_epi8({{0}})",
         }
+    halves = f"{mm}_add_epi64({mm}_mul_epu32({mm}_srli_epi64({{0}}, 32), {{1}}), {mm}_mul_epu32({{0}}, {mm}_srli_epi64({{1}}, 32)))"
+    table |= either_sign(
+        {"multiply.i64": f"{mm}_add_epi64({mm}_mul_epu32({{0}}, {{1}}), {mm}_slli_epi64({halves}, 32))"}
+    )
     table["larger.i64"] = f"{mm}_blendv_epi8({{1}}, {{0}}, {mm}_cmpgt_epi64({{0}}, {{1}}))"
     table["smaller.i64"] = f"{mm}_blendv_epi8({{0}}, {{1}}, {mm}_cmpgt_epi64({{0}}, {{1}}))"
     return table
@@ -206,6 +210,18 @@ static inline __m256i actc_compress{bits}(unsigned lanes, __m256i x) {{
 }}"""
 
 
+_STORE_FIRST = """\
+/* For a constant number of bytes, this leaves at most three plain stores. */
+static inline void actc_store_first(void *start, int bytes, __m256i x) {
+    char *to = (char *)start;
+    __m128i part = _mm256_castsi256_si128(x);
+    if (bytes & 16) _mm_storeu_si128((__m128i *)to, part), to += 16, part = _mm256_extracti128_si256(x, 1);
+    if (bytes & 8) _mm_storel_epi64((__m128i *)to, part), to += 8, part = _mm_srli_si128(part, 8);
+    const int32_t last = _mm_cvtsi128_si32(part);
+    if (bytes & 4) __builtin_memcpy(to, &last, 4);
+}"""
+
+
 def _avx2() -> Target:
     integers = ("_mm256_castsi256_si128({0})", "_mm256_extracti128_si256({0}, 1)")
     floats = ("_mm256_castps256_ps128({0})", "_mm256_extractf128_ps({0}, 1)")
@@ -247,7 +263,7 @@ def _avx2() -> Target:
         "load_masked.i32": "_mm256_maskload_epi32({0}, {1})",
         "load_masked.i64": "_mm256_maskload_epi64((const long long *)({0}), {1})",
     }
-    helpers = _dots(256)
+    helpers = _dots(256) | {"actc_store_first": _STORE_FIRST}
     for bits, p in ((32, "ps"), (64, "pd")):
         helpers[f"actc_compress{bits}"] = _compress(bits)
         as_floats, as_integers = f"_mm256_castsi256_{p}", f"_mm256_cast{p}_si256"
@@ -256,6 +272,8 @@ def _avx2() -> Target:
             f"bits.m{bits}": f"(unsigned)_mm256_movemask_{p}({as_floats}({{0}}))",
             f"compress.i{bits}": f"actc_compress{bits}({{0}}, {{1}})",
             f"compress.f{bits}": f"{as_floats}(actc_compress{bits}({{0}}, {as_integers}({{1}})))",
+            f"store_first.i{bits}": f"actc_store_first({{0}}, {{1}} * {bits // 8}, {{2}})",
+            f"store_first.f{bits}": f"actc_store_first({{0}}, {{1}} * {bits // 8}, {as_integers}({{2}}))",
             f"store_masked.i{bits}": f"actc_store_{p}({pointer}, {{1}}, {as_floats}({{2}}))",
         }
     for name, p in _FLOATS.items():

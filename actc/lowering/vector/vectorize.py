@@ -248,6 +248,10 @@ class _Vectorizer(_Expanding):
         count = (end - begin).constant
         if op.kinds:
             main = tail = REDUCTION_LANES
+            if all(
+                type == I64.type for type in op.result_types
+            ):  # Any order will do, and these take many registers.
+                main = tail = max(self.register, 2)
             while count is not None and main // 2 >= max(count, self.register, 2):
                 main = tail = main // 2  # The lanes left out would hold only the neutral value.
         elif op.lanes:
