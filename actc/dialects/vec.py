@@ -181,7 +181,10 @@ class LoopOp(Op):
         require_types(yielded(self.body), self.result_types, "the yielded values")
         known = len(self.kinds) == len(self.results) and set(self.kinds) <= set(COMBINERS)
         require(known, "vec.loop needs one kind for each result")
-        require(self.lanes in (0, 1, 2, 4, 8, 16, 32, 64), "lanes must be a small power of two")
+        require(
+            self.lanes in (0, 1, 2, 4, 8, *range(16, 257, 16)),
+            "lanes must be a small power of two, or a multiple of 16",
+        )
 
 
 class LeaveOp(Op):

@@ -204,7 +204,11 @@ class Drawer:
     def b_of_at(self):
         return self.pick(self.number, self.array)()
 
-    order_of_argsort = order_of_sort
+    def kind_of_partition(self):
+        return self.pick("introselect", "nonsense")
+
+    order_of_argsort = order_of_partition = order_of_argpartition = order_of_sort
+    kind_of_argpartition = kind_of_partition
     a_of_at = a_of_fill_diagonal = x_of_unstack = ary_of_split = ary_of_array_split = target
     arr_of_take_along_axis = arr_of_put_along_axis = self_of_view = self_of_astype = x_of_astype = target
 
@@ -259,6 +263,7 @@ PARAMETERS = {
     "step": _any_of(1, 2, -1, 0.5, 0, Given(3, "argument")),
     "repeats": _any_of(2, 0, [1, 2, 0], [2], [2, 1], Given(3, "argument")),
     "indices_or_sections": _any_of(1, 2, 3, [1], [1, 4], [2, 1], 0),
+    "kth": _any_of(0, 1, -1, [0, 1], 5, 0.5, Given(1, "argument")),
     "minlength": _any_of(3, 5, Given(4, "argument"), -1),
     "reflect_type": _any_of("even", "odd"),
     "device": _any_of("cpu", None, "gpu"),

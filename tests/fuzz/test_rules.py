@@ -109,6 +109,8 @@ def has_arbitrary_values(call):
     if name == "argsort" and not (call.kwargs.get("stable") or call.kwargs.get("kind") == "stable"):
         if np.size(first) > np.unique(first).size:  # Equal elements may come in any order.
             return True
+    if name in ("partition", "argpartition"):  # test_sweeps.py checks their values.
+        return True
     is_unset = isinstance(call.function, np.ufunc) or name == "clip"
     return name in UNINITIALISED or (is_unset and "where" in call.kwargs and not call.out)
 

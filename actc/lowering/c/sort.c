@@ -19,26 +19,29 @@ static inline __attribute__((always_inline)) $type ${name}_median($type a, $type
     return high < above ? high : above;
 }
 
-/* Tukey's ninther, of elements at places that no usual pattern in the data follows. */
-static $type ${name}_pivot(const $type *x, int64_t count) {
-    $type medians[3];
+/* Tukey's ninther, of elements at places that no usual pattern in the data follows. Where only a
+   position near one end matters, the sample nearest that end leaves the least to do. */
+static $type ${name}_pivot(const $type *x, int64_t count, int64_t only) {
+    $type medians[3], least = x[count / 2], most = least;
     uint64_t state = (uint64_t)count;
     for (int group = 0; group < 3; group++) {
         $type samples[3];
         for (int at = 0; at < 3; at++) {
             state = state * 0x9e3779b97f4a7c15u + 0x7f4a7c15u;
-            const uint64_t fraction = state >> 48;
-            samples[at] = x[fraction * (uint64_t)count >> 16];
+            const $type sample = samples[at] = x[(state >> 48) * (uint64_t)count >> 16];
+            if (only >= 0) least = sample < least ? sample : least, most = sample > most ? sample : most;
         }
         medians[group] = ${name}_median(samples[0], samples[1], samples[2]);
     }
+    if (only >= 0 && only < count / 32) return least;
+    if (only > count - count / 32) return most;
     return ${name}_median(medians[0], medians[1], medians[2]);
 }
 
 /* Quicksort. Unless `only` is negative, it leaves the long parts that do not hold that position. */
 static void ${name}_parts($type *x, $type *spare, int64_t count, int64_t only) {
     while (count > $longest_network) {
-        const $type pivot = ${name}_pivot(x, count);
+        const $type pivot = ${name}_pivot(x, count, only);
         int64_t low = ${name}_split(x, spare, count, pivot, 0), start = low;
         if (low == 0) start = ${name}_split(x, spare, count, pivot, 1);
         if (only >= 0 && count > $always_sorted) {

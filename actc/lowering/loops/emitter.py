@@ -37,10 +37,18 @@ class Point:
     """What is known of the counters, where that cancels divisions."""
     limits: Shape = ()
     """Unless all are at least 0, the point is outside the domain, and reads nothing."""
+    decided: dict[Expr, bool] = field(default_factory=dict[Expr, bool])
+    """Conditions of the body that are known here."""
 
     def at(self, values: dict[int, Expr]) -> Point:
         moved = {Axis.at(position): value for position, value in values.items()}
-        return Point(self.axes | moved, ranges=self.ranges, limits=self.limits)
+        return Point(self.axes | moved, ranges=self.ranges, limits=self.limits, decided=self.decided)
+
+    def undecided(self, conditions: Shape) -> Shape | None:
+        """Those that must be tested, or None if one is known to fail."""
+        if not all(self.decided.get(condition, True) for condition in conditions):
+            return None
+        return tuple(condition for condition in conditions if condition not in self.decided)
 
 
 class Place(NamedTuple):
@@ -155,10 +163,14 @@ class Emitter:
             case act.ElementwiseOp():
                 return reapply(op, [self.value(operand, point) for operand in op.operands])
             case stage.ReadOp():
-                address, *conditions = self.resolve(op.expressions, op.indices, point)
+                if (when := point.undecided(op.when)) is None:
+                    return constant(self.builder, 0, element_of(op.result.type))
+                address, *conditions = self.resolve((op.at, *when), op.indices, point)
                 return self.load(op.array, address, (*conditions, *point.limits))
             case stage.GuardOp():
-                return self.mask(self.resolve(op.when, op.indices, point))
+                if (when := point.undecided(op.when)) is None:
+                    return constant(self.builder, False, BOOL)
+                return self.mask(self.resolve(when, op.indices, point))
             case stage.PositionOp():
                 return self.indices.value(self.resolve(op.expressions, op.indices, point)[0])
             case _:

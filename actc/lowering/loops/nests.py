@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from actc.dialects.directives import Directive
+from actc.dialects.directives import Directive, find
 from actc.dialects.ranges import SIZES
 from actc.dialects.stage import SUM_BLOCK
 from actc.dialects.symbolic import ZERO, Call, Expr, expr, product
+from actc.lowering.loops.edges import Edges, edges_of
 from actc.lowering.loops.emitter import Point, State
 from actc.lowering.loops.points import NestBody
 from actc.lowering.loops.prefetch import prefetch_chosen_rows
@@ -17,6 +18,8 @@ from actc.lowering.schedule.plan import Nest
 from actc.lowering.stages.rows import Axes
 
 _ROWS_AHEAD = 4
+_RECORDS_TOGETHER = 16
+"""They fill whole registers on every target."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,18 @@ class NestLoops:
         if totals is None and self.nest.reduced and _axes_of(loop)[0] >= kept:
             self.body.save_totals(self.descend(loops, spans, point, self.body.start_totals(point)), point)
             return []
+        if loop.word == "vector" and (cycle := find(self.nest.schedule, "cycle")):
+            self.cycles(loop, _axes_of(cycle), spans, point)
+            return []
         if loop.word == "vector" and inner:
             self.unrolled(loop, inner[0], spans, point)
+            return []
+        if (
+            loop == Directive("vector", (len(self.nest.domain) - 1,))
+            and not spans[_axes_of(loop)].pick
+            and (edges := edges_of(self.nest))
+        ):
+            self.around_edges(loop, spans, point, edges)
             return []
         if loop.word == "vector":
             return self.lanes(loop, spans, point, totals or [])
@@ -132,6 +145,40 @@ class NestLoops:
         if any(member.rounds_in_lanes for member in reducing):
             return self.emitter.loop(0, whole.count, one_block, totals, SUM_BLOCK)
         return run(whole, totals)
+
+    def cycles(self, loop: Directive, record: Axes, spans: Spans, point: Point) -> None:
+        """Vectors of whole records, so that what depends only on the place in a record is loaded once."""
+        emitter, axes, length = self.emitter, _axes_of(loop), self.nest.extent(record)
+        span, lanes = spans[axes], length * _RECORDS_TOGETHER
+        whole = SIZES.floordiv(span.count, lanes)
+
+        def some_records(lane: Expr, step: Expr, _: State) -> None:
+            which = SIZES.floordiv(lane, length)
+            first = emitter.indices.settled(SIZES.floordiv(span.begin, length) + step * _RECORDS_TOGETHER)
+            outer = unravel(first + which, self.nest, axes[: -len(record)])
+            self.body.emit(point.at(outer | unravel(lane - which * length, self.nest, record)))
+
+        emitter.vector_loop(
+            lanes, lambda lane: emitter.loop(0, whole, partial(some_records, lane)), lanes=lanes.offset
+        )
+        rest = Span(span.begin + whole * lanes, span.count - whole * lanes)
+        self.lanes(loop._replace(size=expr(1)), {axes: rest}, point, [])
+
+    def around_edges(self, loop: Directive, spans: Spans, point: Point, edges: Edges) -> None:
+        """The edges go one by one, and the middle in vectors that make no tests."""
+        axes = _axes_of(loop)
+        whole, length = spans[axes], self.nest.extent(axes)
+        end = whole.begin + whole.count
+        low = SIZES.minimum(SIZES.maximum(whole.begin, edges.before), end)
+        high = SIZES.maximum(SIZES.minimum(end, length - edges.after), low)
+        one_by_one, middle = loop._replace(size=expr(1)), replace(point, decided=edges.decided)
+        for directive, first, last, place in (
+            (one_by_one, whole.begin, low if edges.before else whole.begin, point),
+            (loop, low, high, middle),
+            (one_by_one, high if edges.after else end, end, point),
+        ):
+            if first != last:
+                self.lanes(directive, {axes: Span(first, last - first)}, place, [])
 
     def unrolled(self, vector: Directive, unroll: Directive, spans: Spans, point: Point) -> None:
         """A vector loop with several points of other axes in its body, then the points left over."""

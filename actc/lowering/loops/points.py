@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from actc.dialects import stage
@@ -38,6 +39,9 @@ class NestBody:
     def emit(self, *points: Point) -> State:
         """All values first, so that no store stands between their chains. Gives those to reduce."""
         computed = [self._compute(point) for point in points]
+        for member in self.nest.stages:
+            if isinstance(member.op, stage.PartialsOp) and member.op.recent:
+                self._add_to_recent(member.op, points, [values[member] for values in computed])
         for point, values in zip(points, computed, strict=True):
             for member, value in values.items():
                 if not member.reduced and member.memory in self.emitter.places:
@@ -60,14 +64,23 @@ class NestBody:
                 values[member] = emitter.value(member.value, point)
         return values
 
+    def _add_to_recent(self, op: stage.PartialsOp, points: Sequence[Point], values: State) -> None:
+        """A sum that several points add to is loaded and stored once."""
+        self.emitter.builder.location, sums = op.location, dict[Expr, Term]()
+        for point, value in zip(points, values, strict=True):
+            address = op.at.substitute(point.axes)
+            sums[address] = value + (
+                sums[address] if address in sums else self.emitter.load(op.scratch, address, steady=False)
+            )
+        for address, total in sums.items():
+            self.emitter.store(total, op.scratch, address)
+
     def _store(self, member: Stage, value: Term, point: Point) -> None:
         op, write = member.op, member.write
         if not isinstance(op, stage.PartialsOp):
             address, *conditions = self.emitter.resolve((write.at, *write.when), member.indices, point)
             self.emitter.store(value, member.memory, address, tuple(conditions), member.kind)
-        elif op.recent:
-            self.emitter.store(value, op.scratch, write.at.substitute(point.axes), kind="add")
-        else:
+        elif not op.recent:
             self._save(member, accumulator_of(member).step(self._restore(member, point), value), point)
 
     def start_totals(self, point: Point) -> State:

@@ -10,10 +10,8 @@ from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import ZERO, Expr, product
 from actc.lowering.loops.emitter import Emitter, State
 from actc.lowering.loops.nests import Span
+from actc.lowering.schedule.plan import LINES_TOGETHER
 from actc.primitives.term import apply, values_of
-
-_LINES_TOGETHER = 4
-"""Each total waits for the one before it, so several lines take turns."""
 
 
 @dataclass
@@ -32,9 +30,9 @@ class SweepLoops:
         elif self.lanes != 1:
             self.emitter.loop(begin, begin + count, self.run_down)
         else:
-            has_several = not SIZES.nonnegative(_LINES_TOGETHER - 1 - product(self.op.domain[:-1]))
-            middle = begin + SIZES.floordiv(count, _LINES_TOGETHER) * _LINES_TOGETHER * int(has_several)
-            self.emitter.loop(begin, middle, partial(self.run_along, _LINES_TOGETHER), step=_LINES_TOGETHER)
+            has_several = not SIZES.nonnegative(LINES_TOGETHER - 1 - product(self.op.domain[:-1]))
+            middle = begin + SIZES.floordiv(count, LINES_TOGETHER) * LINES_TOGETHER * int(has_several)
+            self.emitter.loop(begin, middle, partial(self.run_along, LINES_TOGETHER), step=LINES_TOGETHER)
             self.emitter.loop(middle, begin + count, partial(self.run_along, 1))
 
     def sort(self, line: Expr, _: State) -> None:

@@ -17,14 +17,22 @@ from actc.dialects.directives import Directive
 from actc.dialects.kernel import Level
 from actc.dialects.ranges import SIZES
 from actc.dialects.stage import SUM_BLOCK
-from actc.dialects.symbolic import ONE, Expr, expr, product
+from actc.dialects.symbolic import ONE, Axis, Expr, Operand, expr, product
 from actc.dialects.vec import LONGEST_RECORD
 from actc.lowering.drivers import DriverPass, kernels_of
 from actc.lowering.machine import Machine, read_machine
 from actc.lowering.schedule.legality import LANES, checked_plan, why_not_join, why_not_owners
-from actc.lowering.schedule.plan import JOINED, Nest, Plan
+from actc.lowering.schedule.plan import JOINED, LINES_TOGETHER, Nest, Plan
 from actc.lowering.schedule.products import ProductChoice
-from actc.lowering.stages.facts import REDUCING_NEST_COST, Stage, axes_behind, is_short, run_start, stages_of
+from actc.lowering.stages.facts import (
+    REDUCING_NEST_COST,
+    Stage,
+    axes_behind,
+    is_short,
+    row_major,
+    run_start,
+    stages_of,
+)
 from actc.lowering.stages.rows import Axes, SharedRows, row_choices
 from actc.lowering.stages.scores import families_in
 from actc.lowering.targets import Target, find_target
@@ -36,7 +44,7 @@ _TRANSPOSE_COST = 60
 _LEAST_RECORDS = 32
 _FLOATS_IN_LINE = 16
 _LIGHT_SUM = 12
-_ROWS_SUMMED_TOGETHER = 6
+_ROWS_SUMMED_TOGETHER, _SHORT_ROWS_SUMMED_TOGETHER = 6, 12
 _LOWER_ROWS = 24
 _PLENTY_OF_TASKS = 16
 _OWNED_ROW = 16
@@ -117,6 +125,19 @@ class _Walk:
         is_long = start < self.rank and not SIZES.nonnegative(_LEAST_RECORDS - 1 - nest.domain[start - 1])
         return tuple(range(start, self.rank)) if is_long else ()
 
+    @property
+    def _only_cycles(self) -> bool:
+        """Whether each access goes straight through its array, or depends on the record's axes alone."""
+        flat, expressions = (
+            row_major(self.nest.domain),
+            (x for member in self.nest.stages for x in member.expressions),
+        )
+        are_maps = all(isinstance(member.op, stage.MapOp) for member in self.nest.stages)
+        return are_maps and all(
+            x == flat or (x.positions(Axis) <= set(self.record) and not x.positions(Operand))
+            for x in expressions
+        )
+
     def _fits_record(self, start: int) -> bool:
         count = product(self.nest.domain[start:]).offset
         return count <= LONGEST_RECORD and count * self.nest.cost <= _NEST_COST
@@ -164,6 +185,8 @@ class _Walk:
                 everything[max(self.run_start, len(rows)) if self.run_start else 0 : self.record[0]] or rows
             )
             outer = [rows, *((at,) for at in range(len(rows), lanes[0]))] if lanes[0] else []
+            if self._only_cycles and not outer:
+                return [Directive("vector", everything), Directive("cycle", self.record)]
             unroll = Directive("unroll", self.record, self.nest.extent(self.record))
             return [*(Directive("for", axes) for axes in outer if axes), Directive("vector", lanes), unroll]
         if rows == everything and has_few_rows and not self.nest.reduced:
@@ -176,7 +199,8 @@ class _Walk:
         outer = [axes for axes in (rows, *((at,) for at in range(len(rows), start))) if axes]
         turned, lanes = (self.turned_axis,), everything[start:]
         if outer == [rows] and self._sums_columns:
-            together = expr(_ROWS_SUMMED_TOGETHER)
+            are_neighbours = SIZES.nonnegative(4 * _FLOATS_IN_LINE - self.nest.extent(lanes))
+            together = expr(_SHORT_ROWS_SUMMED_TOGETHER if are_neighbours else _ROWS_SUMMED_TOGETHER)
             return [
                 Directive("tile", rows, together),
                 Directive("vector", lanes),
@@ -252,11 +276,12 @@ class _Chooser:
         if any(member.indices for member in self.stages):
             elements *= 8  # Rows chosen by data are prefetched within a tile, so it needs more of them.
         elif any(member.is_sweep for member in self.stages):
-            elements *= 8  # Several of its lines take turns.
+            elements *= 8
         widest = ONE
         for size in dict.fromkeys(nest.row_size(self.rows_of(nest)) for nest in self.nests):
             widest = SIZES.maximum(widest, size)
-        return SIZES.maximum(SIZES.floordiv(expr(elements), widest), 1)
+        unit = LINES_TOGETHER if any(member.is_sweep for member in self.stages) else 1
+        return SIZES.maximum(SIZES.floordiv(expr(elements), widest * unit), 1) * unit
 
     def choose_grain(self, tile: Expr | None) -> int:
         """The number of rows that a thread's share is best a multiple of."""

@@ -137,7 +137,7 @@ def _misspellings(schedule: Schedule, forms: dict[str, list[str]], plan: Plan) -
 
 def _nest_faults(nest: Nest, plan: Plan) -> Iterator[Fault]:
     first = nest.first
-    forms = _PRODUCT_FORMS if first.is_product else _NEST_FORMS
+    forms = _PRODUCT_FORMS if first.is_product else _NEST_FORMS | {"cycle": ["A"]}
     yield from ((first.op, reason) for reason in _misspellings(nest.schedule, forms, plan))
     for directive in nest.schedule:
         if any(at >= len(nest.domain) for at in directive.axes or ()):
@@ -244,6 +244,18 @@ def _loop_reasons(nest: Nest) -> Iterator[str]:
             yield f"`{loop}` has no axes"
         if loop.word == "tile" and not any(_visits(later, loop) for later in loops[at + 1 :]):
             yield f"`{loop}` must be followed by a loop over the same axes"
+    if cycle := find(nest.schedule, "cycle"):
+        axes, length = cycle.axes or (), nest.extent(cycle.axes or ())
+        are_last = bool(axes) and loops[-1].word == "vector" and (loops[-1].axes or ())[-len(axes) :] == axes
+        are_maps = all(isinstance(member.op, stage.MapOp) for member in nest.stages)
+        is_whole = (
+            set(axes).isdisjoint(rows)
+            and "tile" not in words
+            and length.is_constant
+            and 0 < length.offset <= _MOST_UNROLLED
+        )
+        if not (are_last and are_maps and is_whole):
+            yield f"`{cycle}` is for maps, and names a few last points of an untiled `vector` that are not rows"
     if rows and not any((loop.axes or ())[: len(rows)] == rows for loop in visiting):
         yield f"some loop's axes must start with the rows, {_named(rows)}"
 

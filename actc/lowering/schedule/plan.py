@@ -27,6 +27,8 @@ PACK_STRIPS = Directive("pack", (ROWS,))
 SHARE_COLUMNS = Directive("threads", (COLUMNS,))
 TURNED_COLUMNS = 16
 ROW_UNIT = 4
+LINES_TOGETHER = 4
+"""A running total waits for the one before it, so several lines take turns."""
 SKIPPED_TOGETHER = 64
 """A stage that skips columns takes a multiple of so many, which no panel is wider than."""
 _SMALL_MATRIX = 32

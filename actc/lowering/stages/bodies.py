@@ -62,6 +62,8 @@ class Arrays:
         default_factory=dict[SSAValue, tuple[SSAValue, list[int]]]
     )
     """Values that are stored with their axes in another order: the array, and that order."""
+    pieced: dict[SSAValue, list[arr.ScatterOp]] = field(default_factory=dict[SSAValue, list[arr.ScatterOp]])
+    """Concatenations and paddings that are not stored, and the scatter of each piece."""
 
     def body(self, domain: Shape, compute: Callable[[Body], Sequence[Term]]) -> Region:
         """A region that yields what `compute` returns."""
@@ -146,6 +148,8 @@ class Body:
             array, order = self.arrays.transposed[value]
             address = linearize([index[at] for at in order], [shape[at] for at in order])
             found = self.read(array, self.ranges.simplify(address), conditions)
+        elif value in self.arrays.pieced:
+            found = self._from_pieces(self.arrays.pieced[value], index, conditions)
         elif value in self.arrays.slices:
             whole, position = self.arrays.slices[value]
             found = self.element(whole, (position, *index), conditions)
@@ -184,6 +188,26 @@ class Body:
         if not added or self._is_zero_unless(source, added):
             return source
         return select(self.guard(added), source, constant(self.builder, 0, element))
+
+    def _from_pieces(self, pieces: list[arr.ScatterOp], index: Shape, conditions: Shape) -> Term:
+        found = self.element(pieces[0].operands[0], index)
+        for op in pieces:
+            back = op.map.inverse(shape_of(op.operands[1].type), shape_of(op.result.type))
+            assert back is not None
+            place = tuple(self.ranges.simplify(part, by_axis(index)) for part in back.results)
+            inside = simplify_conditions(
+                (self.ranges.simplify(c, by_axis(index)) for c in back.conditions), self.ranges
+            )
+            if inside != NEVER:
+                piece = self.element(op.operands[1], place, (*conditions, *inside))
+                is_filled = len(pieces) > 1 and op is pieces[0]  # The other piece has all the rest.
+                is_zero_outside = str(found.constant) in ("0", "0.0") and self._is_zero_unless(piece, inside)
+                found = (
+                    piece
+                    if is_filled or is_zero_outside or not inside
+                    else select(self.guard(inside), piece, found)
+                )
+        return found
 
     def _is_zero_unless(self, source: Term, conditions: Shape) -> bool:
         read = source.value.owner

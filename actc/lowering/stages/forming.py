@@ -18,7 +18,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from actc.dialects import act, arr, kernel, stage
 from actc.dialects.base import Hoisting, yielded
 from actc.dialects.builder import Builder
-from actc.dialects.index_map import NEVER, are_disjoint
+from actc.dialects.index_map import NEVER
 from actc.dialects.kernel import Level
 from actc.dialects.symbolic import (
     ZERO,
@@ -30,12 +30,12 @@ from actc.dialects.symbolic import (
     axis,
     expr,
     linearize,
-    product,
     symbol,
 )
-from actc.dialects.types import BOOL, count_of, element_of, shape_of
+from actc.dialects.types import count_of, shape_of
 from actc.lowering.stages.bodies import Arrays, Body, cannot_lower, frame, only_read
 from actc.lowering.stages.facts import reads_in, row_major
+from actc.lowering.stages.pieces import filling_chain, unstored_pieces
 from actc.lowering.stages.products import form_product
 from actc.lowering.stages.reductions import form_reduction
 from actc.lowering.stages.running import form_running_totals, running_kind
@@ -63,33 +63,12 @@ def _run_within_last_axis(domain: Shape, body: Region) -> int | None:
     return run if runs and run >= kernel.SHORT_AXIS else None
 
 
-def _filling_chain(first: arr.ScatterOp) -> list[arr.ScatterOp]:
-    """The scatters from `first` on, if they write each element once, so that none need read."""
-    start = first.operands[0].owner
-    fill = act.constant_of(start.operands[0] if isinstance(start, arr.GatherOp) else first.operands[0])
-    chain, boxes, total = list[arr.ScatterOp](), [], ZERO
-    op: Operation | None = first
-    while isinstance(op, arr.ScatterOp):
-        shape = shape_of(op.operands[1].type)
-        box = op.map.box(shape)
-        is_neutral = op.kind == "add" or (op.kind == "maximum" and element_of(op.result.type) is BOOL)
-        if box is None or not (op.kind == "set" or (is_neutral and fill == 0)):
-            break
-        chain.append(op)
-        boxes.append(box)
-        total = total + product(shape)
-        if total == count_of(op.result.type):
-            return chain if are_disjoint(boxes) else []
-        use = op.result.get_unique_use()
-        op = use.operation if use and use.index == 0 and use.operation.parent is first.parent else None
-    return []
-
-
 class _StageFormer:
     def __init__(self, builder: Builder, sizes: Sequence[str]) -> None:
         self.builder, self.sizes = builder, sizes
         self.arrays, self.storing = Arrays(builder), Storing()
         self.filling: set[Operation] = set()
+        self.in_pieces: set[Operation] = set()
         self.assumed: list[Expr] = []
 
     def block(self, block: Block) -> list[SSAValue]:
@@ -97,6 +76,8 @@ class _StageFormer:
         needed, outer = needed_in_memory(block), self.builder.location
         for op in body_ops(block):
             self.builder.location = op.location
+            if isinstance(op, arr.ScatterOp) and self.stays_in_pieces(op):
+                continue
             if isinstance(op, arr.ScanOp) and (kind := running_kind(op)):
                 form_running_totals(self.arrays, op, kind)
             elif not isinstance(op, _RECOMPUTABLE):
@@ -156,9 +137,15 @@ class _StageFormer:
         """A number that the driver itself needs."""
         return self.builder.add(stage.ReadOp, [self.in_memory(value)], [value.type], at=ZERO)[0]
 
+    def stays_in_pieces(self, op: arr.ScatterOp) -> bool:
+        if pieces := unstored_pieces(op, self.arrays.stored, self.assumed):
+            self.arrays.pieced[pieces[-1].result] = pieces
+            self.in_pieces.update(pieces)
+        return op in self.in_pieces
+
     def scatter(self, op: arr.ScatterOp) -> SSAValue:
         base, updates, *indices = op.operands
-        chain = _filling_chain(op) if is_constant(base) else []
+        chain = filling_chain(op) if is_constant(base) else []
         self.filling.update(chain)
         destination = self.empty(base.type) if chain else self.in_memory(base)
         shape = shape_of(base.type)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial
 
 from xdsl.ir import Region, SSAValue
 
@@ -15,7 +16,7 @@ from actc.dialects import arr, stage
 from actc.dialects.kernel import SHORT_AXIS, at_least
 from actc.dialects.ranges import SIZES
 from actc.dialects.stage import RECENT_ROWS
-from actc.dialects.symbolic import Axis, Expr, Shape, axis, expr, linearize, product
+from actc.dialects.symbolic import ONE, Axis, Expr, Shape, axis, expr, linearize, product
 from actc.dialects.types import array_type, element_of, shape_of
 from actc.lowering.stages.accumulators import Accumulator
 from actc.lowering.stages.bodies import Arrays, Body, frame
@@ -30,11 +31,14 @@ from actc.lowering.stages.facts import (
     row_major,
     run_start,
 )
+from actc.primitives.arithmetic import select
+from actc.primitives.arrays import replaced
 from actc.primitives.term import Term, apply
 
 _LEAST_CHUNK = 1 << 17
 _LEAST_CHUNK_TERMS = 64
 _MOST_CHUNKS = 16
+_MOST_COMPONENTS = 4
 
 
 class _Strategy(Enum):
@@ -76,7 +80,7 @@ class _Reduction:
     def terms_in(self, order: list[int]) -> tuple[Shape, Region]:
         """A domain with the axes in this order, and a body that gives the term at each point."""
         domain, index = frame(self.shape, order)
-        return domain, self.arrays.body(domain, lambda body: [body.element(self.source, index)])
+        return domain, self.arrays.body(domain, partial(self.term_at, index))
 
     def loop_order(self) -> list[int]:
         """The axes, with the one along which memory is most nearly contiguous last."""
@@ -182,8 +186,31 @@ class _Reduction:
         return self.add(stage.MapOp, self.arrays.body(self.kept_sizes, compute), domain=self.kept_sizes)
 
     def along_rows(self) -> SSAValue:
+        if self.order[-1] in self.kept and self.kept_sizes[-1].offset <= _MOST_COMPONENTS:
+            return self.by_components()
         domain, body = self.terms_in(self.kept + self.reduced)
         return self.add(stage.ReductionOp, body, domain=domain, kind=self.kind, reduced=len(self.reduced))
+
+    def by_components(self) -> SSAValue:
+        """One stage for each of a few interleaved results, such as colours, so that all share a pass."""
+        last, count, totals = self.kept[-1], self.kept_sizes[-1].offset, list[SSAValue]()
+        domain, index = frame(replaced(self.shape, last, ONE), self.kept + self.reduced)
+        type = array_type(self.element, self.kept_sizes[:-1])
+        for component in (replaced(index, last, expr(at)) for at in range(count)):
+            body = self.arrays.body(domain, partial(self.term_at, component))
+            clauses = {"domain": domain, "kind": self.kind, "reduced": len(self.reduced)}
+            totals.append(self.arrays.add_stage(stage.ReductionOp, type, body, **clauses))
+
+        def choose(body: Body) -> list[Term]:
+            chosen, *others = (body.read(total, row_major(self.kept_sizes[:-1])) for total in totals)
+            for at, other in enumerate(others, 1):
+                chosen = select(body.guard((axis(len(self.kept) - 1) - at,)), other, chosen)
+            return [chosen]
+
+        return self.add(stage.MapOp, self.arrays.body(self.kept_sizes, choose), domain=self.kept_sizes)
+
+    def term_at(self, index: Shape, body: Body) -> list[Term]:
+        return [body.element(self.source, index)]
 
     def down_columns(self) -> SSAValue:
         domain, body = self.terms_in(self.kept + self.reduced)
