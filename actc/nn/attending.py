@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.kernel import jit
+from actc.frontend.numpy.creation import tri
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.operands import floating, lift
 from actc.frontend.tracing.trace import located
@@ -50,7 +51,7 @@ def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: Any = False, sca
             np.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask.astype(scores.dtype)
         )
     if causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -math.inf)
+        scores = np.where(tri(*scores.shape[-2:], dtype=np.dtype(bool)), scores, -math.inf)
     if mask is not None or k.shape[-2] == 0:  # A query with no keys gives zeros.
         return _by_shared_heads(softmax(scores), v)
     weights = np.exp(scores - scores.max(-1, keepdims=True))

@@ -12,6 +12,7 @@ import numpy as np
 
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.kernel import Kernel, jit
+from actc.frontend.numpy.creation import full
 from actc.frontend.tracing.operands import floating, lift
 from actc.frontend.tracing.trace import located
 from actc.frontend.transforms import custom_vjp, vjp
@@ -184,7 +185,7 @@ def conv_transpose2d(
             located(f"a padding of {windows.before} leaves no output from an input of {x.shape}")
         )
     dtype = floating(np.result_type(x.dtype, weight.dtype))
-    image = np.zeros((batch, weight.shape[1] * groups, *plane), dtype)
+    image = full((batch, weight.shape[1] * groups, *plane), 0, dtype)
     pullback = vjp(
         lambda y: _convolve(y, weight.astype(dtype), windows, groups)[..., :height, :width], image
     )[1]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.kernel import jit
+from actc.frontend.numpy.creation import arange
 from actc.frontend.tracing.operands import floating, lift
 from actc.frontend.tracing.trace import located
 from actc.nn.windows import Windows, as_pair, check_image
@@ -52,7 +53,7 @@ def _overhang(length: Any, size: int, stride: int, padding: int) -> int:
 
 def _sizes_inside(length: Any, count: Any, windows: Windows, at: int, padding: int) -> Any:
     """How much of each window along an axis is in the image, or in so much padding."""
-    starts = np.arange(count) * windows.stride[at] - windows.before[at]
+    starts = arange(count) * windows.stride[at] - windows.before[at]
     return np.minimum(starts + windows.size[at], length + padding) - np.maximum(starts, -padding)
 
 

@@ -115,7 +115,7 @@ def _identity(n: Sizes, dtype: DType = None) -> Traced:
 
 
 @rule(np.tri, runs_on_constants=True)
-def _tri(N: Sizes, M: Sizes = None, k: Operand = 0, dtype: DType = None) -> Traced:
+def tri(N: Sizes, M: Sizes = None, k: Operand = 0, dtype: DType = None) -> Traced:
     rows, columns = (arange(size).shape[0] for size in (N, N if M is None else M))
     if is_small(as_shape((rows, columns))) and not is_traced((N, M, k)):
         return Traced.of_constant(np.tri(N, M, k, FLOAT64 if dtype is None else dtype))

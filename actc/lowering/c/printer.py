@@ -54,6 +54,7 @@ class BodyPrinter:
         self.values: dict[SSAValue, Value] = {}
         self.read_only: set[SSAValue] = set()
         self.tables: dict[object, str] = {}
+        self.is_in_parallel = False
         self.sorts: set[Element] = set()
         self.op: Operation | None = None
         """The one that is being printed."""
@@ -149,8 +150,11 @@ class BodyPrinter:
             case vec.PrefetchOp():
                 self.write(f"__builtin_prefetch(&{self.access(op, operands).places(0)[0][1]});")
             case vec.SortOp():
+                threads = "0" if self.is_in_parallel else "threads"
                 buffer, spare, start, count, only = (operand.text for operand in operands)
-                self.write(f"{self.sort(operands[0].element)}({buffer} + {start}, {spare}, {count}, {only});")
+                self.write(
+                    f"{self.sort(operands[0].element)}({buffer} + {start}, {spare}, {count}, {only}, {threads});"
+                )
             case vec.SplatOp():
                 return [registers.vector(operands[0], lanes)]
             case vec.FirstLanesOp():
@@ -267,7 +271,9 @@ class BodyPrinter:
             for text, field in zip(shared, fields, strict=True):
                 self.write(f"{field} = ((const struct {name} *)frame)->{text};")
             self.bind(op.body.args, ["begin", "end", "worker"])
+            self.is_in_parallel = True
             self.block(op.body)
+            self.is_in_parallel = False
         self.definitions.append("\n".join(self.lines))
         self.lines, self.indent = outer
         with self.braces(""):

@@ -59,8 +59,32 @@ static void ${name}_parts($type *x, $type *spare, int64_t count, int64_t only) {
     if (count > 1) ${name}_network(x, count);
 }
 
+/* Threads halve all the parts that there are so far, a few times, and then sort each. */
+struct ${name}_job { $type *x, *spare; int64_t edges[$shared_parts + 1], step; };
+
+static void ${name}_share(const void *frame, int64_t begin, int64_t end, int64_t worker) {
+    struct ${name}_job *job = (struct ${name}_job *)frame;
+    (void)worker;
+    for (int64_t *edge = job->edges + begin * job->step; begin < end; begin++, edge += job->step) {
+        $type *x = job->x + *edge, *spare = job->spare + *edge;
+        const int64_t count = edge[job->step] - *edge;
+        if (job->step == 1) ${name}_parts(x, spare, count, -1);
+        else edge[job->step / 2] = *edge + (count ? ${name}_split(x, spare, count, ${name}_pivot(x, count, -1), 0) : 0);
+    }
+}
+
+static void ${name}_plain($type *x, $type *spare, int64_t count, int64_t only, const struct actc_threads *threads) {
+    if (threads && only < 0 && count >= $least_shared) {
+        struct ${name}_job job = {x, spare, {[$shared_parts] = count}, $shared_parts};
+        for (; job.step; job.step /= 2)
+            threads->run(threads, ${name}_share, &job, $shared_parts / job.step, count * job.step, 1);
+    } else {
+        ${name}_parts(x, spare, count, only);
+    }
+}
+
 /* Zeros are equal whatever their sign, and so are NaNs, which come last. Both keep their order. */
-static void ${name}_around_ties($type *x, $type *spare, int64_t count, int64_t only) {
+static void ${name}_around_ties($type *x, $type *spare, int64_t count, int64_t only, const struct actc_threads *threads) {
     enum { NEGATIVE, ZERO, POSITIVE, UNORDERED, KINDS };
     int64_t ends[KINDS + 1] = {0};
     for (int pass = 0; pass < 2; pass++) {
@@ -75,11 +99,11 @@ static void ${name}_around_ties($type *x, $type *spare, int64_t count, int64_t o
     for (int kind = NEGATIVE; kind <= POSITIVE; kind += POSITIVE) {
         const int64_t start = kind ? ends[kind - 1] : 0;
         if (only < 0 || (start <= only && only < ends[kind]))
-            ${name}_parts(x + start, spare, ends[kind] - start, only < 0 ? only : only - start);
+            ${name}_plain(x + start, spare, ends[kind] - start, only < 0 ? only : only - start, threads);
     }
 }
 
-static void $name($type *x, $type *spare, int64_t count, int64_t only) {
-    if (${name}_has_ties(x, count)) ${name}_around_ties(x, spare, count, only);
-    else ${name}_parts(x, spare, count, only);
+static void $name($type *x, $type *spare, int64_t count, int64_t only, const struct actc_threads *threads) {
+    if (${name}_has_ties(x, count)) ${name}_around_ties(x, spare, count, only, threads);
+    else ${name}_plain(x, spare, count, only, threads);
 }

@@ -18,6 +18,7 @@ from actc.lowering.targets.table import Target
 
 _QUICKSORT = Path(__file__).with_name("sort.c")
 _NETWORK_REGISTERS = 8
+_SHARED_PARTS, _LEAST_SHARED = 32, 1 << 16
 _ALWAYS_SORTED = 128
 """No target's network is longer, so a partition leaves the same order on all of them."""
 
@@ -38,13 +39,15 @@ class SortPrinter:
         self.width = self.registers.width(self.layout)
 
     def definition(self) -> str:
-        """`name(x, spare, count, only)`, and the functions that it calls."""
+        """`name(x, spare, count, only, threads)`, and the functions that it calls."""
         self.network()
         self.has_ties()
         quicksort = Template(_QUICKSORT.read_text(encoding="utf-8")).substitute(
             name=self.name,
             type=self.type,
             longest_network=_NETWORK_REGISTERS * self.width,
+            shared_parts=_SHARED_PARTS,
+            least_shared=_LEAST_SHARED,
             always_sorted=_ALWAYS_SORTED,
             split_vectors=self.split_vectors(),
         )

@@ -128,9 +128,12 @@ class Rounds:
     def shared_round(self, earlier: Expr, _: State) -> None:
         slots = self.slots
 
-        def fill_slot(slot: Expr) -> None:
-            matrix = self.emitter.indices.settled(SIZES.floordiv(slot, slots))
-            self.fill(matrix, slot + (earlier - matrix) * slots, slot)
+        def fill_slot(task: Expr) -> None:
+            """They are taken from both ends in turn, since under a causal mask later ones take longer."""
+            matrix = self.emitter.indices.settled(SIZES.floordiv(task, slots))
+            half = SIZES.floordiv(task - matrix * slots, 2)
+            place = self.emitter.indices.settled(half + (task - matrix * slots - 2 * half) * (slots - 1 - 2 * half))
+            self.fill(matrix, earlier * slots + place, matrix * slots + place)
 
         def add_share(slot: Expr) -> None:
             matrix = self.emitter.indices.settled(SIZES.floordiv(slot, slots))

@@ -75,7 +75,7 @@ class KernelLoops:
         if plan.slots > 1:
             cost = plan.row_time * PRODUCT_BLOCK
         steps = (
-            grain.offset if plan.chunks is not None or plan.across else max(grain.offset // plan.row_unit, 1)
+            grain.offset if plan.chunks is not None or plan.across else max(grain.offset // plan.task_rows, 1)
         )
         self.share(self.allocs, count, cost, steps, task)
 
@@ -114,7 +114,11 @@ class KernelLoops:
             emitter.begin_nest()
             emit_owned_rows(self.nest_loops(plan.nests[0], ZERO), plan, begin, end)
         elif plan.chunks is None:
-            self.rows(Span(begin * plan.row_unit, (end - begin) * plan.row_unit), Whereabouts())
+            if plan.is_triangle and plan.is_shared:  # Two lines stand for a square root, to even the areas.
+                begin, end = (
+                    SIZES.minimum(2 * at, SIZES.floordiv(3 * at + 2 * plan.tasks, 5)) for at in (begin, end)
+                )
+            self.rows(Span(begin * plan.task_rows, (end - begin) * plan.task_rows), Whereabouts())
         else:
             emitter.loop(begin, end, self.chunk)
 

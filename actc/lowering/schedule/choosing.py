@@ -16,7 +16,7 @@ from actc.dialects.base import OpError
 from actc.dialects.directives import Directive
 from actc.dialects.kernel import Level
 from actc.dialects.ranges import SIZES
-from actc.dialects.stage import SUM_BLOCK
+from actc.dialects.stage import PRODUCT_BLOCK, SUM_BLOCK
 from actc.dialects.symbolic import ONE, Axis, Expr, Operand, expr, product
 from actc.dialects.vec import LONGEST_RECORD
 from actc.lowering.drivers import DriverPass, kernels_of
@@ -24,6 +24,7 @@ from actc.lowering.machine import Machine, read_machine
 from actc.lowering.schedule.legality import LANES, checked_plan, why_not_join, why_not_owners
 from actc.lowering.schedule.plan import JOINED, LINES_TOGETHER, Nest, Plan
 from actc.lowering.schedule.products import ProductChoice
+from actc.lowering.stages.factors import TERMS
 from actc.lowering.stages.facts import (
     REDUCING_NEST_COST,
     Stage,
@@ -45,8 +46,8 @@ _LEAST_RECORDS = 32
 _FLOATS_IN_LINE = 16
 _LIGHT_SUM = 12
 _ROWS_SUMMED_TOGETHER, _SHORT_ROWS_SUMMED_TOGETHER = 6, 12
-_LOWER_ROWS = 24
 _PLENTY_OF_TASKS = 16
+_SMALL_SLOT = 1 << 18
 _OWNED_ROW = 16
 """An update of shorter rows takes no longer than finding out whose they are."""
 
@@ -285,8 +286,6 @@ class _Chooser:
 
     def choose_grain(self, tile: Expr | None) -> int:
         """The number of rows that a thread's share is best a multiple of."""
-        if any(choice.is_lower for choice in self.products.values()):
-            return _LOWER_ROWS  # Later rows take longer, so threads need many shares.
         if tile is not None and tile.is_constant:
             return tile.offset
         if any(walk.turned_axis == 0 for walk in self.walks):
@@ -310,7 +309,14 @@ class _Chooser:
         if not across or not across[0].domain[0].is_constant:
             return []
         matrices = across[0].domain[0].offset
-        slots = 1 if matrices >= _PLENTY_OF_TASKS or (matrices > 2 and matrices % 2 == 0) else 2
+        if matrices >= _PLENTY_OF_TASKS or (matrices > 2 and matrices % 2 == 0):
+            return []
+        blocks, slot = (
+            SIZES.ceildiv(across[0].domain[TERMS], PRODUCT_BLOCK),
+            product(across[0].domain[:TERMS]),
+        )
+        most = 4 if SIZES.nonnegative(_SMALL_SLOT - slot) else 2
+        slots = min(blocks.offset, most) if blocks.is_constant else most
         return [Directive("slots", size=expr(slots))] * (slots > 1)
 
     def choose_padding(self) -> list[Directive]:

@@ -269,18 +269,38 @@ class Plan:
         """How many pieces threads could share."""
         if self.across:
             return self.across[0].domain[0] * self.slots
-        return SIZES.floordiv(self.row_count, self.row_unit) if self.chunks is None else self.chunks
+        return SIZES.floordiv(self.row_count, self.task_rows) if self.chunks is None else self.chunks
 
     @property
     def is_shared(self) -> bool:
         return self.has_owners or (self.size("threads") is not None and self.tasks != ONE)
 
+    @cached_property
+    def _collisions(self) -> dict[Stage, int | None]:
+        """For each update that may collide: how many neighbouring rows can, or None if any two can."""
+        found: dict[Stage, int | None] = {}
+        for nest in self.nests:
+            rows = nest.row_axes
+            for member in (member for member in nest.stages if member.may_collide):
+                counts = range(len(rows), 0 if self.chunks is None and rows else len(rows) - 1, -1)
+                inner = (
+                    nest.extent(rows[count:]) for count in counts if stays_in_row(member.write, rows[:count])
+                )
+                together = next(inner, None)
+                found[member] = together.offset if together is not None and together.is_constant else None
+        return found
+
     @property
     def colliding(self) -> list[Stage]:
-        """The stages in which two rows may write the same element."""
-        return [
-            member
-            for nest in self.nests
-            for member in nest.stages
-            if member.may_collide and not stays_in_row(member.write, nest.row_axes)
-        ]
+        """The stages in which any two rows may write the same element."""
+        return [member for member, together in self._collisions.items() if not together]
+
+    @property
+    def task_rows(self) -> int:
+        """Threads take multiples of so many rows."""
+        return math.lcm(self.row_unit, *filter(None, self._collisions.values()))
+
+    @property
+    def is_triangle(self) -> bool:
+        """Whether it is one `lower` product, whose later rows take longer."""
+        return any("lower" in member.op.properties and member.domain[0] == 1 for member in self.stages)
