@@ -15,6 +15,7 @@ from pathlib import Path
 import compiling
 import hardware
 import numpy as np
+import shapes
 import system
 import torch
 import workloads
@@ -27,7 +28,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 sys.path.insert(0, str(DOCS.parent / "tests" / "unit"))
 WORKLOADS = {
     function.__name__: function
-    for module in (workloads, hardware, compiling, system)
+    for module in (workloads, shapes, hardware, compiling, system)
     for function in module.WORKLOADS
 }
 ON_MORE_THREADS = ("activations", "rows", "indexing", "products", "rnns", "wrapped", "models")
@@ -44,6 +45,9 @@ GOALS = {
     "convolution with SiLU": (1, 1),
     "RNN inference": (1.3, 1),
     "RNN training step": (2.5, 1.2),
+    "Products at drawn shapes": (1.1, 0.8),
+    "Layers at drawn shapes": (1.3, 0.9),
+    "Everyday at drawn shapes": (2, 0.5),
 }
 
 

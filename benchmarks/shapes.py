@@ -255,6 +255,8 @@ def contestants(case, has_gradient):
     return found | ({"NumPy": lambda: ours(*arrays)} if case.in_numpy and not has_gradient else {})
 
 
+REPORTED_SEED = 1000
+"""Tuning used the seeds 1 and 2."""
 GROUPS = {"products": product_cases, "layers": layer_cases, "everyday": everyday_cases}
 
 
@@ -270,6 +272,12 @@ def race_group(group, seed, pattern=""):
                         table.race(name, contestants(case, has_gradient), lambda _: shapes, rounds=5)  # noqa: B023
     return table
 
+
+def drawn_shapes():
+    return [race_group(group, REPORTED_SEED) for group in GROUPS]
+
+
+WORKLOADS = [drawn_shapes]
 
 if __name__ == "__main__":
     ratios = [result.ratio for result in race_group(sys.argv[1], int(sys.argv[2]), *sys.argv[3:]).results]

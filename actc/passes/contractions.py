@@ -7,10 +7,8 @@ The right factor is the one that gains most from being packed, which is for the 
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 from xdsl.dialects import func
@@ -19,13 +17,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from actc.dialects import act, arr, kernel
 from actc.dialects.builder import Builder, block_of
 from actc.dialects.index_map import IndexMap
-from actc.dialects.ranges import SIZES, Ranges
+from actc.dialects.ranges import Ranges
 from actc.dialects.symbolic import ZERO, Axis, Expr, Shape, axes, axis, linearize, product
-from actc.dialects.types import I8, I16, I32, U8, Element, array_type, shape_of
+from actc.dialects.types import shape_of
 from actc.errors import CompileError
 from actc.passes.fuse import Fuser
+from actc.passes.integers import NarrowProduct, contraction, narrow_type
 from actc.passes.rewriter import FunctionPass, contains, rebuild
-from actc.primitives import arrays
 from actc.primitives.term import Term, terms
 
 _MOST_ADDENDS = 16
@@ -55,11 +53,6 @@ def _addends(term: Term) -> list[Term]:
     return addends if all(addend.operands_of("product") for addend in addends) else [term]
 
 
-def _source(term: Term) -> Term:
-    op = term.value.owner
-    return Term(term.builder, op.operands[0]) if isinstance(op, arr.GatherOp) else term
-
-
 def _is_windowed(term: Term, own: list[int]) -> bool:
     """Whether the term is overlapping windows of an array, which packing would multiply.
 
@@ -81,12 +74,6 @@ def _is_wide(size: Expr) -> bool:
 
 def _fills_panels(size: Expr) -> bool:
     return not size.is_constant or size.offset >= _LEAST_COLUMNS
-
-
-def _narrow_type(term: Term) -> Element | None:
-    """The integer type that an i32 factor was cast from."""
-    narrow = _source(term).operands_of("cast")
-    return narrow[0].element if term.element is I32 and narrow and narrow[0].element.is_integer else None
 
 
 def _innermost_in_use(value: SSAValue) -> int | None:
@@ -127,27 +114,28 @@ class _ContractionFormer(Fuser):
         return super().inline(block, arguments)
 
     def is_lone_weight(self, term: Term, depth: int = 6) -> bool:
-        """Whether it is an argument that nothing else reads, but for views, a cast and a scale.
-
-        Times a vector, a product streams that fastest. A plain sum would share its pass with other readers."""
+        """Whether it is an argument that nothing else reads, but for views, a cast and a scale."""
         op = term.value.owner
-        is_view = isinstance(op, arr.GatherOp) and len(op.operands) == 1
-        if (
-            depth
-            and isinstance(op, Operation)
-            and (is_view or term.operands_of("cast") or term.operands_of("multiply"))
-        ):
-            return all(self.is_lone_weight(x, depth - 1) for x in terms(self.builder, op.operands))
+        if isinstance(op, arr.GatherOp) and len(op.operands) == 1:
+            sources = terms(self.builder, op.operands)
+        else:
+            sources = term.operands_of("cast") or term.operands_of("multiply")
+        if sources and depth:
+            return all(self.is_lone_weight(source, depth - 1) for source in sources)
         return not term.shape or term.value in self.used_once
 
-    def is_long(self, x: Term, kept: list[int]) -> bool:
-        """Whether it has results enough for a product's lanes, and terms enough too."""
-        sizes = [
-            product(size for at, size in enumerate(x.shape) if (at in kept) == side) for side in (True, False)
-        ]
-        if all(map(_is_wide, sizes)):
-            self.assumed += [claim for size in sizes for claim in kernel.at_least(size, kernel.SHORT_AXIS)]
-        return all(map(_is_wide, sizes))
+    def is_streamed(self, x: Term, matrix: Term, kept: list[int]) -> bool:
+        """Whether it is a vector times a weight, which a product draws from memory fastest.
+
+        Where others read the matrix too, a plain sum can share its pass with them."""
+        results = [x.shape[at] for at in kept if x.shape[at] != 1]
+        if len(results) != 1 or not x.operands_of("product") or not self.is_lone_weight(matrix):
+            return False
+        sizes = (results[0], product(size for at, size in enumerate(x.shape) if at not in kept))
+        if not all(map(_is_wide, sizes)):
+            return False
+        self.assumed += [claim for size in sizes for claim in kernel.at_least(size, kernel.SHORT_AXIS)]
+        return True
 
     def visit(self, op: Operation) -> None:
         self.innermost = _innermost_in_use(op.result) if isinstance(op, arr.ReduceOp) else None
@@ -186,16 +174,10 @@ class _ContractionFormer(Fuser):
             )
 
         packed = max((0, 1), key=merit)
-        is_reused = own[1 - packed] or self.is_invariant(factors[packed])
-        is_streamed = len(kept) - sum(x.shape[at] == 1 for at in kept) == 1 and self.is_lone_weight(
-            factors[packed]
-        )
-        if not (
-            own[packed]
-            and (is_reused or (is_streamed and x.operands_of("product") and self.is_long(x, kept)))
-        ):
-            return None
         rows, columns = own[1 - packed], own[packed]
+        is_reused = rows or self.is_invariant(factors[packed])
+        if not columns or not (is_reused or self.is_streamed(x, factors[packed], kept)):
+            return None
         if rows and rows[-1] < columns[-1] and _fills_panels(x.shape[columns[-1]]):
             columns = [at for at in columns if at > rows[-1]]  # As a batch, the others need no transpose.
         batch = [at for at in kept if at not in rows + columns and x.shape[at] != 1]
@@ -241,50 +223,12 @@ class _ContractionFormer(Fuser):
                 index[at] = axis(first_depth_axis + count)
             return self.gather(term, domain, IndexMap(tuple(index)))
 
-        narrow = [_narrow_type(left), _narrow_type(right)]
+        left_type, right_type = narrow_type(left), narrow_type(right)
         left = view(left, (batches, rows, *depth), group=1, own_axis=1, first_depth_axis=2)
         right = view(right, (batches, *depth, columns), group=2, own_axis=1 + len(depth), first_depth_axis=1)
-        if self.dots and all(element in (I8, U8) for element in narrow):
-            return self.of_bytes(left, right, narrow[0] is I8, narrow[1] is I8)
-        if all(element in (I8, U8, I16) for element in narrow):
-            return self.packed_product(left, right, 2, pairs=True)
-        return self.packed_product(left, right, 1)
-
-    def of_bytes(self, left: Term, right: Term, left_is_signed: bool, right_is_signed: bool) -> Term:
-        """Where the instruction wants the other sign, the right factor moves by 128, which is then undone."""
-        wants_signed = left_is_signed == (self.dots == "alike")
-        signs = "".join("s" if is_signed else "u" for is_signed in (left_is_signed, wants_signed))
-        if wants_signed == right_is_signed:
-            return self.packed_product(left, right, 4, quads=signs)
-        moved = 128 if right_is_signed else -128
-        found = self.packed_product(left, right + moved, 4, quads=signs)
-        row_sums = arrays.reduce(left, "add", range(2, len(left.shape)))
-        return found - arrays.unreduce(row_sums * moved, found.shape, [2])
-
-    def packed_product(self, left: Term, right: Term, count: int, **clauses: object) -> Term:
-        """With so many neighbouring terms in each element."""
-        type = array_type(left.element, (*left.shape[:2], right.shape[-1]))
-        if count > 1:
-            left, right = (
-                self.packed(left, len(left.shape) - 1, count),
-                self.packed(right, len(right.shape) - 2, count),
-            )
-        return Term(
-            self.builder, self.builder.add(arr.ContractOp, [left.value, right.value], [type], **clauses)[0]
-        )
-
-    def packed(self, term: Term, at: int, count: int) -> Term:
-        size, bits = term.shape[at], 32 // count
-        domain = arrays.replaced(term.shape, at, SIZES.ceildiv(size, count))
-        *lower, top = (
-            self.gather(term, domain, IndexMap(arrays.replaced(axes(len(domain)), at, k), (size - 1 - k,)))
-            for k in (count * axis(at) + place for place in range(count))
-        )
-        parts = [
-            (part & (1 << bits) - 1) << bits * place if place else part & (1 << bits) - 1
-            for place, part in enumerate(lower)
-        ]
-        return reduce(operator.or_, [*parts, top << 32 - bits])
+        if left_type and right_type:
+            return NarrowProduct(self, self.dots).of(left, right, left_type, right_type)
+        return contraction(left, right)
 
 
 @dataclass(frozen=True)

@@ -41,3 +41,19 @@ def test_the_channels_of_a_byte_image(channels, rng):
 
     image = rng.integers(0, 256, (9, 37, channels), dtype=np.uint8)
     same_bits(actc.jit(tinted)(image), tinted(image))
+
+
+@pytest.mark.parametrize("shape", [(100, 3), (7, 33, 2), (50, 2, 3)])
+def test_channels_that_are_only_scaled_stay_interleaved(shape, rng):
+    def function(x, scale):
+        return x * scale - 0.5
+
+    x, scale = rng.integers(0, 256, shape, np.uint8), floats(rng, shape[-1])
+    assert "cycle" in actc.jit(function).lower(x, scale).mlir("choose-schedule")
+    same_bits(actc.jit(function)(x, scale), function(x, scale))
+
+
+def test_each_channel_is_summed_in_the_same_pass(rng):
+    x = floats(rng, 5, 700, 3)
+    check_values(lambda x: (x.sum(1), x.max((0, 1))), x)
+    assert actc.jit(lambda x: x.sum(1)).lower(x).mlir("choose-schedule").count("joined") >= 2

@@ -132,3 +132,22 @@ def test_a_running_sum_and_its_gradient_are_no_loops_of_the_driver(rng):
     x = floats(rng, 6, 50, dtype=float)
     check_gradients(program, x)
     assert "stage.repeat" not in actc.grad(lambda x: program(x).sum()).lower(x).mlir("form-stages")
+
+
+def test_threads_share_one_long_sort(rng):
+    x, kernel, before = patterns(rng, 300_000, "float32"), actc.jit(np.sort), actc.get_num_threads()
+    actc.set_num_threads(3)
+    try:
+        for row in x:
+            same_bits(kernel(row), np.sort(row, kind="stable"))
+    finally:
+        actc.set_num_threads(before)
+
+
+@pytest.mark.parametrize("function", [np.argmax, np.argmin])
+def test_a_long_row_is_searched_by_blocks(function, rng):
+    named = for_any_length(lambda x: function(x, 1), "float32")
+    for length in (1, 1024, 1025, 5000):
+        x = patterns(rng, length, "float32")
+        same_bits(named(x), function(x, 1))
+    same_bits(actc.jit(function)(x[:3]), function(x[:3]))

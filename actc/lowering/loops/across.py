@@ -132,7 +132,9 @@ class Rounds:
             """They are taken from both ends in turn, since under a causal mask later ones take longer."""
             matrix = self.emitter.indices.settled(SIZES.floordiv(task, slots))
             half = SIZES.floordiv(task - matrix * slots, 2)
-            place = self.emitter.indices.settled(half + (task - matrix * slots - 2 * half) * (slots - 1 - 2 * half))
+            place = self.emitter.indices.settled(
+                half + (task - matrix * slots - 2 * half) * (slots - 1 - 2 * half)
+            )
             self.fill(matrix, earlier * slots + place, matrix * slots + place)
 
         def add_share(slot: Expr) -> None:

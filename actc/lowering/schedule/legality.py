@@ -184,7 +184,7 @@ def why_not_join(nest: Nest, member: Stage) -> str | None:
 
 
 def _product_reasons(nest: Nest, plan: Plan) -> Iterator[str]:
-    lanes = TERMS if nest.first.op.properties.get("in_lanes") else COLUMNS
+    lanes = TERMS if nest.first.in_lanes else COLUMNS
     wanted = {"rows": (0, TERMS if nest.first.is_across else ROWS), "vector": (lanes,), "unroll": (ROWS,)}
     if lanes == TERMS:
         if {directive.word for directive in nest.schedule} - {*wanted, "threads"}:

@@ -151,7 +151,7 @@ class ProductPlan:
 
     @property
     def scratch_count(self) -> Expr | None:
-        if self.op.properties.get("across"):
+        if isinstance(self.op, stage.ProductOp) and self.op.across:
             return self.op.domain[ROWS] * self.op.domain[COLUMNS]
         if not (self.packs_blocks or self.packs_strips or self.slice_terms):
             return None
@@ -303,4 +303,4 @@ class Plan:
     @property
     def is_triangle(self) -> bool:
         """Whether it is one `lower` product, whose later rows take longer."""
-        return any("lower" in member.op.properties and member.domain[0] == 1 for member in self.stages)
+        return any(member.is_lower and member.domain[0] == 1 for member in self.stages)

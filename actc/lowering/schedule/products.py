@@ -77,7 +77,7 @@ class ProductChoice:
     def __post_init__(self) -> None:
         self.batches, self.rows, self.columns, *self.depth = self.member.domain
         self.size, self.right = self.member.element.size, right_factor(self.member.op)
-        self.in_lanes, self.is_lower = (name in self.member.op.properties for name in ("in_lanes", "lower"))
+        self.is_on_scores = self.has_scores or self.member.is_across
         self.right_bytes = self.columns * product(self.depth) * self.size
         self.width = self.asked_width or self.panel_width()
         self.source = self.choose_source()
@@ -133,9 +133,9 @@ class ProductChoice:
         return self.source is _Source.PACKED_BLOCKS or is_kept_for_many
 
     def choose_source(self) -> _Source:
-        if self.in_lanes:
+        if self.member.in_lanes:
             return _Source.IN_PLACE
-        if self.has_scores or self.member.is_across:
+        if self.is_on_scores:
             return _Source.PACKED_WHOLE
         if len(self.depth) > 1 and self.right.slides_along(COLUMNS):
             return _Source.IN_WINDOWS  # A copy would hold each element once for each window that it is in.
@@ -158,7 +158,7 @@ class ProductChoice:
 
     def tile(self) -> int:
         """The rows that it would best take at a time: whole matrices, or even shares of one."""
-        if self.has_scores or self.member.is_across:
+        if self.is_on_scores:
             return SKIPPED_TOGETHER
         most = _ROWS_FOR_A_PACK if self.goes_by_blocks else _CACHED_TILE
         if self.source is _Source.IN_WINDOWS and not self.is_alone:  # The next stage finds them in L2.
@@ -219,7 +219,7 @@ class ProductChoice:
         return (
             has_few_rows
             and has_columns
-            and not self.is_lower
+            and not self.member.is_lower
             and not is_quick
             and self.source is not _Source.PACKED_WHOLE
         )
@@ -237,14 +237,14 @@ class ProductChoice:
         ]
 
     def schedule(self, shares_columns: bool) -> Schedule:
-        if self.in_lanes:
+        if self.member.in_lanes:
             return (Directive("rows", (0, ROWS)), *self.dot_loops(), *[SHARE_COLUMNS] * shares_columns)
         loops: list[Directive] = []
         if self.source in (_Source.IN_WINDOWS, _Source.IN_SLICES) or self.goes_by_blocks:
             loops.append(Directive("tile", (COLUMNS,), expr(self.tile_columns())))
         if self.source is _Source.IN_SLICES:
             loops.append(Directive("tile", (TERMS,), expr(_SLICE if _at_most(self.rows, 8) else 2 * _SLICE)))
-        if self.goes_by_blocks or self.member.is_across or self.is_lower:
+        if self.goes_by_blocks or self.member.is_across or self.member.is_lower:
             loops.append(Directive("for", (ROWS,)))
         loops.append(Directive("vector", (COLUMNS,), expr(self.width)))
         loops.append(Directive("unroll", (ROWS,), expr(self.microkernel_rows())))
@@ -257,11 +257,7 @@ class ProductChoice:
             _Source.KEPT: [PACK_WHOLE],
             _Source.PACKED_BLOCKS: [PACK_BLOCKS],
         }
-        alternates = (
-            self.source is _Source.PACKED_WHOLE
-            and self.step is not None
-            and not (self.has_scores or self.member.is_across)
-        )
+        alternates = self.source is _Source.PACKED_WHOLE and self.step is not None and not self.is_on_scores
         return (
             Directive("rows", (0, TERMS if self.member.is_across else ROWS)),
             *loops,

@@ -116,6 +116,8 @@ class Stage:
         self.element = element_of(self.value.type)
         self.is_product = isinstance(op, stage.ProductOp)
         self.is_across = isinstance(op, stage.ProductOp) and op.across
+        self.in_lanes = isinstance(op, stage.ProductOp) and op.in_lanes
+        self.is_lower = isinstance(op, stage.ProductOp) and op.lower
         self.is_partials = isinstance(op, stage.PartialsOp)
         self.is_sweep = isinstance(op, stage.SweepOp)
         self.is_map = isinstance(op, stage.MapOp | stage.FoldOp)

@@ -35,7 +35,17 @@ func.func @transpose(%x: !arr.array<f32[512, 512]>) -> !arr.array<f32[512, 512]>
 
 // Each lane takes a whole point, since three coordinates would not fill a vector.
 // CHECK: stage.map domain(n, 3) schedule(rows [i0], vector [i0], unroll [i1] 3)
-func.func @points(%p: !arr.array<f32[n, 3]>, %s: !arr.array<f32[3]>) -> !arr.array<f32[n, 3]> {
+func.func @points(%p: !arr.array<f32[n, 3]>, %s: !arr.array<f32[n]>) -> !arr.array<f32[n, 3]> {
+  %spread = arr.gather %s map([i0]) : !arr.array<f32[n, 3]>
+  %y = act.multiply %p, %spread : !arr.array<f32[n, 3]>
+  func.return %y : !arr.array<f32[n, 3]>
+}
+
+// -----
+
+// Where only the scale differs by coordinate, the points stay interleaved.
+// CHECK: stage.map domain(n, 3) schedule(rows [i0], vector [i0, i1], cycle [i1])
+func.func @channels(%p: !arr.array<f32[n, 3]>, %s: !arr.array<f32[3]>) -> !arr.array<f32[n, 3]> {
   %spread = arr.gather %s map([i1]) : !arr.array<f32[n, 3]>
   %y = act.multiply %p, %spread : !arr.array<f32[n, 3]>
   func.return %y : !arr.array<f32[n, 3]>

@@ -133,3 +133,67 @@ func.func @f(%x: !arr.array<f32[64, 64]>, %base: !arr.array<f32[64]>) -> !arr.ar
   %y = func.call @kernel(%x, %base) : (!arr.array<f32[64, 64]>, !arr.array<f32[64]>) -> !arr.array<f32[64]>
   func.return %y : !arr.array<f32[64]>
 }
+
+// -----
+
+// No tile may cut the lines of a sweep.
+func.func private @kernel(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.role = #act.word<kernel>, act.level = #act.word<kernels>, act.schedule = #act.schedule<>} {
+  // expected-error @+1 {{before the one that it goes along}}
+  %y = stage.sweep domain(64, 64) kind(add) along(0) schedule(rows [i0], vector [i0, i1]) : !arr.array<f32[64, 64]> {
+    %0 = stage.read %x at(64 * i0 + i1) : f32
+    act.yield %0
+  }
+  func.return %y : !arr.array<f32[64, 64]>
+}
+func.func @f(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.level = #act.word<kernels>} {
+  %y = func.call @kernel(%x) : (!arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]>
+  func.return %y : !arr.array<f32[64, 64]>
+}
+
+// -----
+
+// A cycle is short.
+func.func private @kernel(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.role = #act.word<kernel>, act.level = #act.word<kernels>, act.schedule = #act.schedule<>} {
+  // expected-error @+1 {{names a few last points}}
+  %y = stage.map domain(64, 64) schedule(rows [i0], vector [i0, i1], cycle [i1]) : !arr.array<f32[64, 64]> {
+    %0 = stage.read %x at(64 * i0 + i1) : f32
+    act.yield %0
+  }
+  func.return %y : !arr.array<f32[64, 64]>
+}
+func.func @f(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.level = #act.word<kernels>} {
+  %y = func.call @kernel(%x) : (!arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]>
+  func.return %y : !arr.array<f32[64, 64]>
+}
+
+// -----
+
+// The lanes of dots show in their bits.
+func.func private @kernel(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.role = #act.word<kernel>, act.level = #act.word<kernels>, act.schedule = #act.schedule<>} {
+  // expected-error @+1 {{would change how the sums round}}
+  %y = stage.product domain(1, 64, 64, 64) in_lanes schedule(rows [i0, i1], vector [i3] 8, unroll [i1] 4) : !arr.array<f32[64, 64]> {
+    %0 = stage.read %x at(64 * i0 + i1) : f32
+    act.yield %0, %0
+  }
+  func.return %y : !arr.array<f32[64, 64]>
+}
+func.func @f(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.level = #act.word<kernels>} {
+  %y = func.call @kernel(%x) : (!arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]>
+  func.return %y : !arr.array<f32[64, 64]>
+}
+
+// -----
+
+// The sums of a product across the rows wait in the scratch memory, so nothing else can.
+func.func private @kernel(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.role = #act.word<kernel>, act.level = #act.word<kernels>, act.schedule = #act.schedule<>} {
+  // expected-error @+1 {{takes only}}
+  %y = stage.product domain(1, 64, 64, 64) across schedule(rows [i0, i3], tile [i2] 16, vector [i2] 16, unroll [i1] 4) : !arr.array<f32[64, 64]> {
+    %0 = stage.read %x at(64 * i0 + i1) : f32
+    act.yield %0, %0
+  }
+  func.return %y : !arr.array<f32[64, 64]>
+}
+func.func @f(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.level = #act.word<kernels>} {
+  %y = func.call @kernel(%x) : (!arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]>
+  func.return %y : !arr.array<f32[64, 64]>
+}
