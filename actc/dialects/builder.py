@@ -105,7 +105,8 @@ class Builder:
             is_vector = types and types[0].name == "vector"
             depth = max(least, scope.vector_floor if is_vector else scope.scalar_floor)
             key = (kind, *operands, *types, *properties.items(), token)
-            for outer in self._scopes[least : depth + 1]:
+            # A vector's twin outside the floor may be on another thread.
+            for outer in self._scopes[depth if is_vector else least : depth + 1]:
                 if twin := outer.known.get(key):
                     for region in regions:
                         region.drop_all_references()

@@ -20,7 +20,9 @@ from actc.dialects.types import shape_of
 FORMAT_VERSION = 1
 """Of traced IR, which every later release must read."""
 SHORT_AXIS = 8
-"""An axis shorter than this is not worth a vector. No order of a sum depends on a longer one's size."""
+"""An axis shorter than this is not worth a vector."""
+LONG_AXIS = 32
+"""No order of a sum depends on the size of an axis that is at least so long."""
 
 
 class Level(IntEnum):

@@ -14,7 +14,7 @@ from functools import reduce, update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from actc.dialects.kernel import SHORT_AXIS
+from actc.dialects.kernel import LONG_AXIS, SHORT_AXIS
 from actc.dialects.symbolic import Shape, expr, symbol
 from actc.frontend.calls.arguments import Arguments, Spec
 from actc.frontend.calls.causes import TraceHistory
@@ -191,8 +191,11 @@ class Kernel:
         changing = {
             (at, axis): size for at, axis, size in places if (at, axis) in family.varying and size > 1
         }
-        long = {place: size for place, size in changing.items() if size >= SHORT_AXIS}
-        for chosen in filter(None, [changing, long] if long != changing else [changing]):
+        choices = dict.fromkeys(
+            tuple(pair for pair in changing.items() if pair[1] >= least)
+            for least in (0, SHORT_AXIS, LONG_AXIS)
+        )
+        for chosen in filter(None, map(dict, choices)):
             # The function may need plain sizes; a real error comes again below.
             with suppress(Exception):
                 dims, sizes = _with_names(shapes, chosen)

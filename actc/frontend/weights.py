@@ -17,7 +17,7 @@ def freeze(tree: Any) -> Any:
     copies: dict[int, np.ndarray] = {}  # Tied weights stay one array.
 
     def frozen(leaf: Any) -> Any:
-        if not isinstance(leaf, np.ndarray) or is_frozen(leaf):
+        if not issubclass(type(leaf), np.ndarray) or is_frozen(leaf):
             return leaf
         if id(leaf) not in copies:
             copies[id(leaf)] = frozen_copy(dtypes.as_array(leaf))

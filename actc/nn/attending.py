@@ -25,7 +25,7 @@ def _by_shared_heads(x: Any, shared: Any) -> Any:
     ):
         return x @ shared
     (*batch, heads, rows, width), fewer = x.shape, shared.shape[-3]
-    if heads % fewer != 0:
+    if fewer == 0 or heads % fewer != 0:
         raise ValueError(located(f"{heads} query heads cannot share {fewer} heads of keys or values evenly"))
     y = x.reshape(*batch, fewer, heads // fewer * rows, width) @ shared
     return y.reshape(*y.shape[:-3], heads, rows, y.shape[-1])

@@ -10,18 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from actc.dialects.symbolic import product
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.kernel import Kernel, jit
 from actc.frontend.numpy.creation import full
 from actc.frontend.tracing.operands import floating, lift
-from actc.frontend.tracing.trace import located
+from actc.frontend.tracing.trace import current, located
 from actc.frontend.transforms import custom_vjp, vjp
-from actc.nn.windows import Windows, as_pair
+from actc.nn.windows import Windows, as_integers, as_pair
 from actc.primitives import arrays
 from actc.primitives.arithmetic import scale
 
-_LONGEST_STRIDE = 4
-"""With a longer one, parting the phases would cost more than turning the result."""
 _MOST_TAPS = 49
 """A depthwise convolution with no more is written out, tap by tap."""
 
@@ -55,17 +54,18 @@ def _correlate(x: Any, w: Any, windows: Windows) -> Any:
         view: Any = windows.of(x)
         taps = (view[..., i, j] * w[:, :, 0, i, j, None, None] for i, j in np.ndindex(windows.size))
         return reduce(operator.add, taps)
-    if max(windows.stride) <= _LONGEST_STRIDE:
+    if windows.suit_a_line(x):
         return windows.from_line(np.einsum("gfcij,ngcijp->ngfp", w, windows.in_line(x)), x)
     return np.einsum("ngchwij,gfcij->ngfhw", windows.of(x), w)
 
 
 def _input_cotangent(x: Any, w: Any, dy: Any, windows: Windows) -> Any:
-    """With a stride of 1 it is a convolution too. Otherwise each tap adds a whole line to its phase."""
+    """If it is not much larger than dy, it is a convolution too. Otherwise each tap adds a whole line to its phase."""
     before, after = (
         (windows.reach[0] - side[0], windows.reach[1] - side[1]) for side in (windows.before, windows.after)
     )
-    if windows.stride == (1, 1) and min(*before, *after) >= 0:
+    is_similar = current().favours(3 * product(dy.dims[-2:]) - 2 * product(x.dims[-2:]))
+    if windows.stride == (1, 1) and min(*before, *after) >= 0 and is_similar:
         return _correlate(dy, w.swapaxes(1, 2)[..., ::-1, ::-1], replace(windows, before=before, after=after))
     return vjp(windows.in_line, x)[1](np.einsum("gfcij,ngfp->ngcijp", w, windows.to_line(dy, x)))[0]
 
@@ -92,7 +92,8 @@ def _convolve(x: Any, w: Any, windows: Windows, groups: int) -> Any:
     dtype = np.result_type(x.dtype, w.dtype)
     x = x.astype(dtype, copy=False).reshape(batch, groups, channels, *plane)
     w = w.astype(dtype, copy=False).reshape(groups, filters // groups, channels, *size)
-    y = (_with_own_reverse if max(windows.stride) <= _LONGEST_STRIDE else _correlate)(x, w, windows)
+    reverses_in_lines = _is_depthwise(w, windows) or windows.suit_a_line(x)
+    y = (_with_own_reverse if reverses_in_lines else _correlate)(x, w, windows)
     return y.reshape(batch, filters, *y.shape[3:])
 
 
@@ -107,6 +108,8 @@ def _check_fit(x: Any, w: Any, rank: int, groups: int, is_transposed: bool = Fal
 
 
 def _biased(y: Any, bias: Any) -> Any:
+    if bias is not None and lift(bias).size != y.shape[1]:
+        raise ValueError(located(f"a bias of shape {lift(bias).shape} does not fit {y.shape[1]} filters"))
     return y if bias is None else y + lift(bias).reshape(y.shape[1], 1, 1)
 
 
@@ -123,6 +126,8 @@ def conv2d(
 ) -> Any:
     """Cross-correlate x with w, of shape (filters, channels / groups, height, width)."""
     x, w, groups = lift(x), lift(w), operator.index(groups)
+    if x.ndim == 3:
+        return conv2d(x[None], w, bias, stride, padding, dilation, groups, activation)[0]
     _check_fit(x, w, 4, groups)
     if activation is not None and not callable(activation):
         raise TypeError(located(f"activation must be a function, such as actc.nn.relu, not {activation!r}"))
@@ -148,10 +153,14 @@ def conv1d(
         return conv1d(x[None], weight, bias, stride, padding, dilation, groups)[0]
     _check_fit(x, weight, 3, groups)
 
-    def for_width(value: Any, for_height: int) -> Any:
-        return value if isinstance(value, str) else (for_height, *(value if np.ndim(value) else [value]))
+    def for_width(value: Any, name: str, least: int) -> Any:
+        return value if isinstance(value, str) else (least, *as_integers(value, name, least, 1))
 
-    options = for_width(stride, 1), for_width(padding, 0), for_width(dilation, 1)
+    options = (
+        for_width(stride, "stride", 1),
+        for_width(padding, "padding", 0),
+        for_width(dilation, "dilation", 1),
+    )
     return conv2d(x[:, :, None], weight[:, :, None], bias, *options, groups)[:, :, 0]
 
 

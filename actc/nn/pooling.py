@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.kernel import jit
-from actc.frontend.numpy.creation import arange
 from actc.frontend.tracing.operands import floating, lift
 from actc.frontend.tracing.trace import located
 from actc.nn.windows import Windows, as_pair, check_image
@@ -31,6 +30,8 @@ def _windows(x: Any, size: Any, stride: Any, padding: Any) -> Windows:
 def max_pool2d(x: Any, size: Any, stride: Any = None, padding: Any = 0) -> Any:
     """The maximum of each window, or NaN if it has one. The gradient goes to the first of equals."""
     x = lift(x)
+    if x.ndim == 3:
+        return max_pool2d(x[None], size, stride, padding)[0]
     windows = _windows(x, size, stride, padding)
     if any(windows.before):  # A repeated edge never wins over its original, so it takes no gradient.
         x = np.pad(x, ((0, 0), (0, 0), *((p, p) for p in windows.before)), "edge")
@@ -53,7 +54,8 @@ def _overhang(length: Any, size: int, stride: int, padding: int) -> int:
 
 def _sizes_inside(length: Any, count: Any, windows: Windows, at: int, padding: int) -> Any:
     """How much of each window along an axis is in the image, or in so much padding."""
-    starts = arange(count) * windows.stride[at] - windows.before[at]
+    length, starts = operator.index(length), np.arange(operator.index(count))
+    starts = starts * windows.stride[at] - windows.before[at]
     return np.minimum(starts + windows.size[at], length + padding) - np.maximum(starts, -padding)
 
 

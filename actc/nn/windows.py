@@ -17,12 +17,23 @@ from actc.primitives import arrays
 from actc.primitives.term import Term, splat
 
 Pair = tuple[int, int]
+_SHORTEST_LINE = 64
+_LONGEST_STRIDE = 4
+"""With a longer one, parting the phases would cost more than turning the result."""
+
+
+def as_integers(value: Any, name: str, least: int, count: int) -> list[int]:
+    if type(value) is Traced and value.dims and value.known is None:
+        raise TypeError(located(f"{name} must be an integer or a tuple, since a kernel takes a list as data"))
+    items = [operator.index(item) for item in (value if np.ndim(value) else (value,) * count)]
+    if len(items) != count or min(items) < least:
+        wanted = "one or two integers" if count == 2 else "one integer"
+        raise ValueError(located(f"{name} must be {wanted}, at least {least}, not {items}"))
+    return items
 
 
 def as_pair(value: Any, name: str, least: int) -> Pair:
-    items = [operator.index(item) for item in (value if np.ndim(value) else (value, value))]
-    if len(items) != 2 or min(items) < least:
-        raise ValueError(located(f"{name} must be one or two integers, at least {least}, not {items}"))
+    items = as_integers(value, name, least, 2)
     return items[0], items[1]
 
 
@@ -53,7 +64,8 @@ class Windows:
         spare = [x.dims[at - 2] + self.before[at] + self.after[at] - self.reach[at] - 1 for at in (0, 1)]
         if not all(map(current().holds, spare)):
             window = tuple(reach + 1 for reach in self.reach)
-            raise ValueError(located(f"a window of {window} is larger than the padded input, {x.shape}"))
+            padded = tuple(x.shape[at - 2] + self.before[at] + self.after[at] for at in (0, 1))
+            raise ValueError(located(f"a window of {window} is larger than the padded input, {padded}"))
         return tuple(SIZES.floordiv(room, step) + 1 for room, step in zip(spare, self.stride, strict=True))
 
     def pitch(self, x: Traced) -> Expr:
@@ -87,6 +99,12 @@ class Windows:
     def line_pitch(self, x: Traced) -> Expr:
         """From one row of windows to the next, in a line of them."""
         return self.pitch(x) if self.stride == (1, 1) else self.counts(x)[1] + self.reach[1] // self.stride[1]
+
+    def suit_a_line(self, x: Traced) -> bool:
+        """Whether they are many and close, and few positions of a line would fall between their rows."""
+        rows, columns = self.counts(x)
+        claims = (4 * columns - 3 * self.line_pitch(x), rows * columns - _SHORTEST_LINE)
+        return max(self.stride) <= _LONGEST_STRIDE and all(map(current().favours, claims))
 
     def _phases(self, x: Traced) -> Term:
         """The padded image as one line for each phase of the stride. The last axes are (phase, phase, position)."""

@@ -117,7 +117,9 @@ class _ContractionFormer(Fuser):
         """Whether it is an argument that nothing else reads, but for views, a cast and a scale."""
         op = term.value.owner
         if isinstance(op, arr.GatherOp) and len(op.operands) == 1:
-            sources = terms(self.builder, op.operands)
+            steps = [op.map.results[-1].stride(Axis.at(at)) for at in op.map.used_axes]
+            is_contiguous = not op.map.used_axes or 1 in steps
+            sources = terms(self.builder, op.operands) if is_contiguous else []
         else:
             sources = term.operands_of("cast") or term.operands_of("multiply")
         if sources and depth:

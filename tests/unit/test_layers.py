@@ -48,6 +48,10 @@ def case(name, *shapes, args=(), **options):
         case("conv2d", (2, 3, 7, 9), (6, 1, 3, 2), groups=3),
         case("conv2d", (2, 4, 8, 9), (4, 1, 3, 3), padding=1, groups=4, stride=2),
         case("conv2d", (1, 2, 9, 9), (2, 1, 8, 8), groups=2),
+        case("conv2d", (1, 2, 20, 23), (3, 2, 3, 3), stride=2, padding=1),
+        case("conv2d", (1, 2, 20, 50), (3, 2, 2, 5), stride=(3, 2), dilation=(1, 2)),
+        case("conv2d", (2, 3, 16, 19), (3, 1, 3, 3), padding=1, groups=3, stride=2),
+        case("conv2d", (2, 14, 12), (3, 2, 9, 1)),
         case("conv1d", (2, 4, 50), (6, 2, 5), (6,), padding=2, groups=2),
         case("conv1d", (3, 50), (4, 3, 3), stride=(2,), dilation=2),
         case("conv_transpose2d", (2, 4, 5, 6), (4, 3, 3, 3), (3,), stride=2, padding=1, output_padding=1),
@@ -98,11 +102,19 @@ def test_cross_entropy_ignores_a_label(rng):
 
 @pytest.mark.parametrize("options", [{"padding": 1}, {"stride": 2}, {"groups": 3, "padding": 1}], ids=str)
 def test_a_convolution_has_the_same_bits_with_named_sizes(options, rng):
-    x, w = floats(rng, 2, 3, 12, 17), floats(rng, 9, 3 // options.get("groups", 1), 3, 3)
+    x, w = floats(rng, 2, 3, 20, 23), floats(rng, 9, 3 // options.get("groups", 1), 3, 3)
     kernel = actc.value_and_grad(lambda x, w: np.sum(nn.conv2d(x, w, **options) ** 2), (0, 1))
     _, named = kernel.lower(actc.Spec(("n", 3, "h", "w"), "float32"), w).compile()(x, w)
     for a, b in zip(named, kernel(x, w)[1], strict=True):
         same_bits(a, b)
+
+
+def test_the_bits_of_a_small_convolution_do_not_depend_on_earlier_calls(rng):
+    w, small = floats(rng, 9, 3, 3, 3), floats(rng, 2, 3, 12, 17)
+    used, fresh = (actc.grad(lambda x: np.sum(nn.conv2d(x, w, stride=2) ** 2)) for _ in range(2))
+    for size in (40, 44):
+        used(floats(rng, 2, 3, size, size + 3))
+    same_bits(used(small), fresh(small))
 
 
 def test_an_infinite_pixel_spoils_only_the_windows_that_hold_it(rng):
@@ -112,6 +124,16 @@ def test_an_infinite_pixel_spoils_only_the_windows_that_hold_it(rng):
         for stride in (1, 2):
             wanted = theirs(torch.tensor(x).double(), torch.tensor(w).double(), stride=stride, padding=1)
             close(ours(x, w, stride=stride, padding=1), wanted.numpy())
+
+
+@pytest.mark.parametrize(("image", "window"), [((50, 300), (3, 300)), ((5, 5), (5, 5)), ((64, 128), (64, 1))])
+def test_a_window_as_large_as_the_image_wastes_no_work(image, window):
+    specs = actc.Spec((16, 4, *image), "float32"), actc.Spec((64, 4, *window), "float32")
+    needed = (
+        16 * 4 * 64 * np.prod([(size - taps + 1) * taps for size, taps in zip(image, window, strict=True)])
+    )
+    gradient = actc.grad(lambda x, w: np.sum(nn.conv2d(x, w) ** 2), (0, 1))
+    assert gradient.lower(*specs).cost.operations < 5 * needed
 
 
 IMAGE, WEIGHT = np.ones((1, 2, 4, 4)), np.ones((2, 2, 3, 3))
@@ -125,6 +147,11 @@ IMAGE, WEIGHT = np.ones((1, 2, 4, 4)), np.ones((2, 2, 3, 3))
         (lambda: nn.conv1d(IMAGE, WEIGHT), "do not fit"),
         (lambda: nn.conv_transpose2d(IMAGE, WEIGHT, output_padding=1), "below the stride"),
         (lambda: nn.conv_transpose2d(IMAGE, WEIGHT, padding=3), "leaves no output"),
+        (
+            lambda: nn.conv1d(IMAGE[0], WEIGHT[0, :, :1].repeat(4, 1), stride=0),
+            r"one integer, at least 1, not \[0\]",
+        ),
+        (lambda: nn.conv2d(IMAGE, WEIGHT, np.ones(3)), "a bias of shape"),
         (lambda: nn.avg_pool2d(IMAGE, 2, padding=2), "at most half"),
         (lambda: nn.group_norm(IMAGE, 3), "equal groups"),
         (lambda: nn.batch_norm(IMAGE, None, None), "must both be given"),

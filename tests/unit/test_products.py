@@ -85,7 +85,7 @@ def test_narrow_weights_are_widened_in_registers(rows, dtype, rng):
     assert temporary_bytes(function, x, w, scale) < w.nbytes
 
 
-@pytest.mark.parametrize("shape", [(3, 4500, 9), (7, 37, 50), (1, 1000, 13), (5, 8, 8)])
+@pytest.mark.parametrize("shape", [(3, 4500, 9), (7, 37, 50), (1, 1000, 13), (5, 32, 8)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_few_rows_are_dots_with_a_transposed_factor(shape, dtype, rng, monkeypatch):
     function, shapes = PRODUCTS["right transposed"]
@@ -98,10 +98,15 @@ def test_a_few_rows_are_dots_with_a_transposed_factor(shape, dtype, rng, monkeyp
 
 
 def test_a_few_rows_keep_their_bits_after_other_sizes(rng):
-    kernel, b = actc.jit(lambda a, b: a @ b.T), floats(rng, 40, 100)
-    for rows in (20, 30, 5):
-        a = floats(rng, rows, 100)
+    kernel = actc.jit(lambda a, b: a @ b.T)
+    for rows, terms in [(20, 100), (30, 100), (5, 100), (5, 90), (5, 20)]:
+        a, b = floats(rng, rows, terms), floats(rng, 40, terms)
         same_bits(kernel(a, b), actc.jit(lambda a, b: a @ b.T)(a, b))
+
+
+def test_threads_that_share_columns_take_no_vector_from_outside(rng):
+    x, y = floats(rng, 100_000, 3, dtype=np.float16), floats(rng, 9, 5, dtype=np.float16)
+    close(actc.jit(lambda x, y: y[:3, 1:4] @ x.T)(x, y), y[:3, 1:4].astype(float) @ x.T.astype(float), 2e-3)
 
 
 @pytest.mark.parametrize("function", [lambda a: a.swapaxes(-1, -2) @ a, lambda a: a @ a.swapaxes(-1, -2)])

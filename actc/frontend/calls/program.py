@@ -232,7 +232,7 @@ class Program:
 
     def gives_plain_bits(self, sizes: dict[str, int]) -> bool:
         """Whether a trace with these sizes as plain numbers would give the same bits."""
-        if not self.is_optional or all(size.evaluate(sizes) >= kernel.SHORT_AXIS for size in self._axes):
+        if not self.is_optional or all(size.evaluate(sizes) >= kernel.LONG_AXIS for size in self._axes):
             return True
         return all(claim.evaluate(sizes) >= 0 for claim in self._assumptions)
 

@@ -99,11 +99,9 @@ def _cheapest_pair(
         )
         return sum(counts, ZERO)
 
-    trace, (best, *others) = current(), itertools.combinations(pending, 2)
+    best, *others = itertools.combinations(pending, 2)
     for pair in others:
-        saving = cost(best) - cost(pair) - 1
-        # The order shows in the bits, so a trace that stands in for plain sizes must keep to it.
-        if trace.holds(saving) if trace.is_optional else trace.hint(saving) >= 0:
+        if current().favours(cost(best) - cost(pair) - 1):
             best = pair
     return best
 

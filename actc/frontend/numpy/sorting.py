@@ -35,6 +35,8 @@ def _only(kth: Any, length: Expr) -> Expr:
     positions = kth if type(kth) in (tuple, list, range) or getattr(kth, "ndim", 0) else [kth]
     if any(isinstance(given, bool | np.bool_) for given in positions):
         raise ValueError(located("Booleans unacceptable as partition index"))
+    if not all(type(given) is Traced or hasattr(given, "__index__") for given in positions):
+        raise TypeError(located("Partition index must be integer"))
     trace, found = current(), list[Expr]()
     for given in map(as_size, positions):
         found.append(given if trace.holds(given) else given + length)

@@ -266,6 +266,12 @@ class Trace:
             self.requires[assumed] = None
         return answer
 
+    def favours(self, claim: Expr) -> bool:
+        """As `holds`, for a choice between two ways that are both right at any size, but not to the bit.
+
+        Only a trace that stands in for plain sizes must keep to their choice."""
+        return self.holds(claim) if self.is_optional else self.hint(claim) >= 0
+
     def same(self, a: Expr, b: Expr | int) -> bool:
         return a == b or (self.holds(a - b) and self.holds(b - a))
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from actc.dialects import stage
-from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import Axis, Expr, axis
 from actc.lowering.schedule.plan import Nest
+from actc.lowering.stages.facts import is_short
 
 _WIDEST_EDGE = 8
-_SHORTEST_ROW = 48
 _LIGHT_NEST = 120
 """The tests are little of a dearer one's time, and its edges would take the C compiler long."""
 
@@ -24,7 +23,7 @@ class Edges(NamedTuple):
 
 def edges_of(nest: Nest) -> Edges | None:
     last, length = len(nest.domain) - 1, nest.domain[-1]
-    if nest.reduced or nest.cost > _LIGHT_NEST or SIZES.nonnegative(_SHORTEST_ROW - 1 - length):
+    if nest.reduced or nest.cost > _LIGHT_NEST or is_short(length):
         return None
     ops = (op for member in nest.stages for op in member.op.body.ops)
     conditions = {each for op in ops if isinstance(op, stage.ReadOp | stage.GuardOp) for each in op.when}

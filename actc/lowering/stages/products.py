@@ -10,7 +10,7 @@ from xdsl.ir import Region, SSAValue
 from actc.dialects import act, arr, stage
 from actc.dialects.base import yielded
 from actc.dialects.builder import block_of
-from actc.dialects.kernel import SHORT_AXIS, at_least
+from actc.dialects.kernel import LONG_AXIS, SHORT_AXIS, at_least
 from actc.dialects.symbolic import Axis, Expr, axes, linearize
 from actc.dialects.types import count_of, element_of, shape_of
 from actc.lowering.stages.bodies import Arrays, Body, only_read
@@ -74,9 +74,9 @@ class _Product:
         right = Factor(yielded(body.block)[1])
         is_turned = right.is_contiguous_along(TERMS) and not right.is_contiguous_along(COLUMNS)
         body.drop_all_references()
-        if not is_turned or is_short(terms):
+        if not is_turned or (terms.is_constant and terms.offset < LONG_AXIS):
             return False
-        assumed += at_least(terms if is_short(rows) else rows, SHORT_AXIS)
+        assumed += at_least(terms, LONG_AXIS) if is_short(rows) else at_least(rows, SHORT_AXIS)
         return is_short(rows)
 
     def reads_in_place(self, step: int | None) -> bool:
