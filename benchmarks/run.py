@@ -61,6 +61,13 @@ def overview(text):
     return "\n" + "\n".join(lines) + "\n"
 
 
+def machine():
+    fields = dict(
+        re.findall(r"^(model name|cpu family)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    )
+    return f"On {fields['model name']} (family {fields['cpu family']}), for `{hardware.TARGET.name}`."
+
+
 def markdown(table):
     if isinstance(table, str):
         return table
@@ -132,7 +139,7 @@ if __name__ == "__main__":
             )
         )
         sections[name + f", on {THREADS} threads" * (THREADS > 1)] = (
-            "\n" + "\n\n".join(map(markdown, tables)) + "\n"
+            "\n" + "\n\n".join(map(markdown, [machine(), *tables])) + "\n"
         )
         order = sorted(sections, key=lambda title: ("," in title, list(WORKLOADS).index(title.split(",")[0])))
         body = "".join(f"\n## {title}\n{sections[title]}" for title in order)
