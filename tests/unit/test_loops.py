@@ -29,9 +29,10 @@ def test_a_zero_cotangent_beats_a_nan_anywhere_in_a_row(at, rng):
         same_bits(a, b)
 
 
-@pytest.mark.parametrize("at", [0, 37, 95, 99])
-def test_extremes_keep_a_nan_anywhere_in_a_row(at, rng):
-    x = floats(rng, 3, 100)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("at", [0, 37, 95, 99, 106])
+def test_extremes_keep_a_nan_anywhere_in_a_row(at, dtype, rng):
+    x = floats(rng, 3, 107).astype(dtype)
     x[0, at], x[1, at], x[1, 50] = np.nan, np.inf, -np.inf
     np.testing.assert_equal(actc.jit(lambda x: (x.max(1), x.min(1)))(x), (x.max(1), x.min(1)))
 

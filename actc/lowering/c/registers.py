@@ -185,10 +185,8 @@ class Registers:
             fixed = [str(operands.pop().constant)]
         elif name == "select":
             suffix, on = layout, operands[0].forms.get("count", "")
-            if on.isdigit() and (whole := int(on) / self.width(layout)).is_integer():
-                # The C compiler then drops all that computes the registers which are not chosen.
-                first, second = (self.vector(x, lanes, layout).parts for x in operands[1:])
-                return Value(element, first[: int(whole)] + second[int(whole) :], lanes, layout)
+            if on.isdigit() and f"select.{layout}" in table:
+                return self._select_first(int(on), operands, lanes)
             for at, word in ((2, "keep"), (1, "drop")):  # Selecting against zero is one logical op.
                 if str(operands[at].constant) in ("0", "0.0") and f"{word}.{layout}" in table:
                     name, _ = word, operands.pop(at)
@@ -200,6 +198,19 @@ class Registers:
             self.spell(f"{name}.{suffix}", *c, *fixed) for c in zip(*(v.parts for v in vectors), strict=True)
         ]
         return self.define(Value(element, parts, lanes, result))
+
+    def _select_first(self, count: int, operands: list[Value], lanes: int) -> Value:
+        """At most one register is blended. The C compiler drops all that computes those not chosen."""
+        element = operands[-1].element
+        layout = layout_of(element)
+        first, second = (self.vector(x, lanes, layout).parts for x in operands[1:])
+        whole, rest = divmod(count, self.width(layout))
+        parts = first[:whole] + second[whole:]
+        if not rest or whole >= len(parts):
+            return Value(element, parts, lanes, layout)
+        mask = self.vector(operands[0], lanes, f"m{layout[1:]}").parts[whole]
+        parts[whole] = self.spell(f"select.{layout}", mask, first[whole], second[whole])
+        return self.define(Value(element, parts, lanes, layout))
 
     def combine(self, kind: str, a: Value, b: Value) -> Value:
         """One of `arr.COMBINERS`, spelt as the primitive of that name expands."""

@@ -10,15 +10,16 @@ from xdsl.ir import Region, SSAValue
 from actc.dialects import act, arr, stage
 from actc.dialects.base import yielded
 from actc.dialects.builder import block_of
-from actc.dialects.kernel import LONG_AXIS, SHORT_AXIS, at_least
+from actc.dialects.kernel import LONG_AXIS, at_least
 from actc.dialects.symbolic import Axis, Expr, axes, linearize
 from actc.dialects.types import count_of, element_of, shape_of
 from actc.lowering.stages.bodies import Arrays, Body, only_read
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, Factor
-from actc.lowering.stages.facts import is_short
 from actc.primitives.arithmetic import select
 from actc.primitives.term import Term
 
+_ROWS_FOR_A_TURN = 12
+"""With so many, transposing the right factor pays."""
 _NEAR = 16
 """A product reads its left factor in place if its rows are adjacent, or its terms at most so far apart."""
 _LEAST_SYMMETRIC = 64
@@ -76,8 +77,9 @@ class _Product:
         body.drop_all_references()
         if not is_turned or (terms.is_constant and terms.offset < LONG_AXIS):
             return False
-        assumed += at_least(terms, LONG_AXIS) if is_short(rows) else at_least(rows, SHORT_AXIS)
-        return is_short(rows)
+        has_few_rows = rows.is_constant and rows.offset < _ROWS_FOR_A_TURN
+        assumed += at_least(terms, LONG_AXIS) if has_few_rows else at_least(rows, _ROWS_FOR_A_TURN)
+        return has_few_rows
 
     def reads_in_place(self, step: int | None) -> bool:
         """Whether the left factor, which is read once for each panel, is a plain walk through memory."""

@@ -35,6 +35,7 @@ REDUCTION_LANES = 32
 _LANE = Axis.at(0)
 """The number of a lane, which is the one axis of a vector."""
 _FAR_INDEX = 1 << 30
+_SHORT_BODY = 12
 _LONG_BODY = 300
 """A longer body is emitted once, masked, rather than twice."""
 _LARGE_FUNCTION = 6000
@@ -273,6 +274,9 @@ class _Vectorizer(_Expanding):
         speculation = None if op.lanes else Speculation.of(op)
         reached, *totals = self.strip(op, begin, middle, main, False, totals, speculation)
         ragged = count is None or count % tail != 0
+        if op.kinds and speculation and count and ragged and len(body_ops(op.body)) <= _SHORT_BODY:
+            # With a loop of its own for what follows a NaN, the tail's mask is a constant.
+            reached, *totals = self.strip(op, reached, middle, main, False, totals, None)
         _, *totals = self.strip(op, reached, end, tail, ragged, totals, None)
         return [
             Term(
