@@ -255,8 +255,8 @@ def contestants(case, has_gradient):
     return found | ({"NumPy": lambda: ours(*arrays)} if case.in_numpy and not has_gradient else {})
 
 
-REPORTED_SEED = 1000
-"""Tuning used the seeds 1 and 2."""
+REPORTED_SEED = 1001
+"""Tuning used the seeds 1, 2 and 1000."""
 GROUPS = {"products": product_cases, "layers": layer_cases, "everyday": everyday_cases}
 
 
