@@ -151,3 +151,9 @@ def test_a_long_row_is_searched_by_blocks(function, rng):
         x = patterns(rng, length, "float32")
         same_bits(named(x), function(x, 1))
     same_bits(actc.jit(function)(x[:3]), function(x[:3]))
+
+
+@pytest.mark.parametrize("function", [np.partition, np.argpartition])
+def test_an_empty_array_is_partitioned_at_any_position(function):
+    x = np.zeros((0, 1), np.float32)
+    assert actc.jit(lambda x: function(x, 1))(x).shape == function(x, 1).shape

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from actc.dialects.ranges import SIZES
-from actc.dialects.symbolic import Expr
+from actc.dialects.symbolic import Expr, Shape
 from actc.errors import LimitError
 from actc.frontend.numpy.table import Array, Sizes, rule
 from actc.frontend.numpy.views import ravel
@@ -28,7 +28,7 @@ def _along(axis: Any, a: Traced, function: Callable[[Term], Term]) -> Term:
     return arrays.move_axis(function(arrays.move_axis(a.term, at, last)), last, at)
 
 
-def _only(kth: Any, length: Expr) -> Expr:
+def _only(kth: Any, shape: Shape) -> Expr:
     """The position that must be right. For several, all are."""
     if type(kth) is Traced and kth.size_expr is None:
         kth = kth.concrete("given as `kth`", "Pass it as a Python int, or use np.sort.")
@@ -37,10 +37,12 @@ def _only(kth: Any, length: Expr) -> Expr:
         raise ValueError(located("Booleans unacceptable as partition index"))
     if not all(type(given) is Traced or hasattr(given, "__index__") for given in positions):
         raise TypeError(located("Partition index must be integer"))
-    trace, found = current(), list[Expr]()
+    trace, found, length = current(), list[Expr](), shape[-1]
     for given in map(as_size, positions):
         found.append(given if trace.holds(given) else given + length)
-        if trace.holds(length - 1) and not (trace.holds(found[-1]) and trace.holds(length - 1 - found[-1])):
+        if not (trace.holds(found[-1]) and trace.holds(length - 1 - found[-1])):
+            if not all(trace.holds(size - 1) for size in shape):
+                return ordering.EVERY  # NumPy does not check the position in an empty array.
             raise ValueError(located(f"kth(={trace.hint(given)}) out of bounds ({trace.hint(length)})"))
     return found[0] if len(found) == 1 else ordering.EVERY
 
@@ -68,7 +70,7 @@ def _argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) 
 
 
 def _partitioned(function: Callable[[Term, Expr], Term], kth: Any, x: Term) -> Term:
-    return function(x, _only(kth, x.shape[-1]))
+    return function(x, _only(kth, x.shape))
 
 
 @rule(np.partition, is_rehearsed=False)
