@@ -101,6 +101,10 @@ def is_undefined(call, complaints):
     return any("in cast" in text or (name == "reciprocal" and "encountered" in text) for text in complaints)
 
 
+PARTITIONS = ("partition", "argpartition")
+"""Here only their errors, shapes and types are checked. test_sweeps.py checks their values."""
+
+
 def has_arbitrary_values(call):
     name, first = call.function.__name__, getattr(call.args[0], "value", None) if call.args else None
     if call.out and call.out[0] and not isinstance(call.function, np.ufunc) and hasattr(first, "dtype"):
@@ -109,7 +113,7 @@ def has_arbitrary_values(call):
     if name == "argsort" and not (call.kwargs.get("stable") or call.kwargs.get("kind") == "stable"):
         if np.size(first) > np.unique(first).size:  # Equal elements may come in any order.
             return True
-    if name in ("partition", "argpartition"):  # test_sweeps.py checks their values.
+    if name in PARTITIONS:
         return True
     is_unset = isinstance(call.function, np.ufunc) or name == "clip"
     return name in UNINITIALISED or (is_unset and "where" in call.kwargs and not call.out)
@@ -218,7 +222,7 @@ def test_rule(key, quick_compiles):
         )()
 
     draw(settings().max_examples if IS_LONG else 25)
-    if function_of(key).__name__ not in UNINITIALISED and not cases:
+    if function_of(key).__name__ not in (*UNINITIALISED, *PARTITIONS) and not cases:
         draw(300)
         assert cases, "no call was valid"
     cases = cases if IS_LONG else cases[-8:]
