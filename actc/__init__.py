@@ -8,6 +8,7 @@ from actc import math, nn
 from actc.errors import ActcError, CompileError, LimitError, TraceError
 from actc.frontend.calls.arguments import Spec
 from actc.frontend.elementwise import elementwise
+from actc.frontend.explicit_control import cond, fori_loop, while_loop
 from actc.frontend.index_programs import build, gather, scan, scatter
 from actc.frontend.kernel import jit
 from actc.frontend.transforms import (
@@ -36,9 +37,11 @@ __all__ = [
     "TraceError",
     "accuracy",
     "build",
+    "cond",
     "custom_vjp",
     "derivative",
     "elementwise",
+    "fori_loop",
     "freeze",
     "gather",
     "get_num_threads",
@@ -56,6 +59,7 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]
 
 

@@ -16,7 +16,7 @@ from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import ParseError, VerifyException
 
 import actc.primitives  # noqa: F401  (It defines the ops of `act`.)
-from actc.dialects import act, ad, arr, bounds, kernel, stage, vec
+from actc.dialects import act, ad, arr, bounds, flow, kernel, stage, vec
 from actc.dialects.base import yielded
 
 
@@ -39,6 +39,7 @@ def new_context() -> Context:
         act.dialect(),
         arr.dialect(),
         ad.dialect(),
+        flow.dialect(),
         stage.dialect(),
         vec.dialect(),
     ):
@@ -86,9 +87,10 @@ def parse(text: str) -> tuple[ModuleOp, dict[Operation, int]]:
 
 
 def _check_bounds(module: ModuleOp, positions: dict[Operation, int]) -> None:
+    trusted: dict[Operation, bool] = {}
     for op in module.walk():
         try:
-            bounds.check(op)
+            bounds.check(op, trusted)
         except VerifyException as error:
             raise Diagnostic(first_line(error), positions.get(op, 0)) from None
 

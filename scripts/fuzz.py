@@ -1,10 +1,13 @@
-"""Checks many random programs: `python scripts/fuzz.py [FIRST_SEED] [COUNT]`.
+"""Checks many random programs: `python scripts/fuzz.py [--loops] [FIRST_SEED] [COUNT]`.
+
+They are array programs, or with `--loops`, programs with loops, branches and aliased writes.
 
 Most of the time goes to the C compiler, so CC="gcc -O0" is twice as quick. To run kernels under
 the sanitizers, set CC="gcc -O1 -fsanitize=address,undefined -fno-sanitize-recover=all",
 LD_PRELOAD=$(gcc -print-file-name=libasan.so) and ASAN_OPTIONS=detect_leaks=0.
 """
 
+import argparse
 import gc
 import sys
 import traceback
@@ -12,21 +15,40 @@ from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).parent.parent / "tests" / folder) for folder in ("fuzz", "unit")]
 
+import loop_programs  # noqa: E402
 import programs  # noqa: E402
 
+
+def array_failure(seed):
+    program, thorough = programs.generate(seed), seed % 25 == 0
+    if not programs.failure(program, thorough):
+        return None
+    smallest = programs.shrink(program, thorough)
+    return (
+        f"{smallest}\n{''.join(traceback.format_exception(programs.failure(smallest, thorough), limit=-3))}"
+    )
+
+
+def loop_failure(seed):
+    try:
+        loop_programs.check(seed)
+    except Exception:
+        return f"\n{loop_programs.source_of(seed)}{traceback.format_exc(limit=-3)}"
+    return None
+
+
 if __name__ == "__main__":
-    first, count = map(int, (*sys.argv[1:], *("0", "5000")[len(sys.argv) - 1 :]))
-    failures = 0
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--loops", action="store_true")
+    parser.add_argument("first", type=int, nargs="?", default=0)
+    parser.add_argument("count", type=int, nargs="?", default=5000)
+    options, failures = parser.parse_args(), 0
     gc.set_threshold(200_000)  # The IR is full of cycles, and frequent collections take a fifth of the time.
-    for seed in range(first, first + count):
-        program, thorough = programs.generate(seed), seed % 25 == 0
-        if programs.failure(program, thorough):
+    for done in range(1, options.count + 1):
+        seed = options.first + done - 1
+        if report := (loop_failure if options.loops else array_failure)(seed):
             failures += 1
-            smallest = programs.shrink(program, thorough)
-            print(
-                f"seed {seed}: {smallest}\n{''.join(traceback.format_exception(programs.failure(smallest, thorough), limit=-3))}",
-                flush=True,
-            )
-        if (seed + 1 - first) % 100 == 0:
-            print(f"{seed + 1 - first} programs, {failures} failures", flush=True)
+            print(f"seed {seed}: {report}", flush=True)
+        if done % 100 == 0:
+            print(f"{done} programs, {failures} failures", flush=True)
     sys.exit(bool(failures))

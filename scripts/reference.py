@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import actc
-from actc.dialects import act, ad, arr, stage, vec
+from actc.dialects import act, ad, arr, flow, stage, vec
 from actc.lowering.pipeline import PASSES
 from actc.primitives.record import PRIMITIVES
 
@@ -45,12 +45,12 @@ def dialects():
     lines = [
         f"# Dialects and passes\n\n{NOTE} Every op is written `%result = dialect.op %a, %b clause(value) : type`."
     ]
-    for module in (act, arr, ad, stage, vec):
+    for module in (act, arr, ad, flow, stage, vec):
         lines += [
             f"\n## {module.dialect().name}\n\n{inspect.getdoc(module)}\n",
             "| Op | Clauses | Meaning |\n|---|---|---|",
         ]
-        ops = [op for op in module.dialect().operations if op is not ad.VariableOp]
+        ops = [op for op in module.dialect().operations if op not in (ad.VariableOp, ad.UnsavedOp)]
         plain = [op for op in ops if op not in act.OPERATIONS.values() or op is act.LookupOp]
         lines += [
             f"| `{op.name}` | {', '.join(op.clauses)} | {' '.join(op.__doc__.split())} |" for op in plain

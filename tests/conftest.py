@@ -33,6 +33,16 @@ def quick_compiles(monkeypatch):
 
 
 @pytest.fixture
+def three_threads():
+    import actc  # Not before the environment is set.
+
+    before = actc.get_num_threads()
+    actc.set_num_threads(3)
+    yield
+    actc.set_num_threads(before)
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

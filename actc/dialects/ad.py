@@ -93,6 +93,14 @@ class VariableOp(Op):
     is_pure = False
 
 
+class UnsavedOp(Op):
+    """Stands for a value of a loop that is on no tape. It lives inside `differentiate`."""
+
+    name = "ad.unsaved"
+    operand_count = (0, 0)
+    is_pure = False
+
+
 class PrimitiveForwardOp(Op):
     """One primitive's forward pass: its value and a tape."""
 

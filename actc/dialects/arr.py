@@ -153,13 +153,15 @@ NO_INDEX: int = I64.limits[0]
 
 class CheckOp(Op):
     """Makes the kernel return the status `code` unless its operand, a scalar, is true. An i64 operand
-    is an index that is out of range, which the status carries, or the least i64 if there is none."""
+    is an index that is out of range, which the status carries, or the least i64 if there is none. With
+    `guards`, later ops may leave their arrays unless it has passed."""
 
     name = "arr.check"
     operand_count = (1, 1)
     result_count = 0
     is_pure = False
     code = base.integer()
+    guards = base.flag()
 
     def check(self) -> None:
         require(self.operands[0].type in (BOOL.type, I64.type), "the condition must be i1 or i64")

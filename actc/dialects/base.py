@@ -148,6 +148,8 @@ class Hoisting(Enum):
     """A vector cannot be passed to another thread."""
     NONE = "none"
     """The region may not run, or its ops depend on more than their operands."""
+    SEALED = "sealed"
+    """Nor may its ops be shared with those outside it."""
 
 
 class Op(Operation):

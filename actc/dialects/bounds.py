@@ -17,7 +17,7 @@ from xdsl.dialects import func
 from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from actc.dialects import act, arr, kernel
+from actc.dialects import act, arr, flow, kernel
 from actc.dialects.examples import find_example
 from actc.dialects.index_map import in_bounds
 from actc.dialects.ranges import Ranges
@@ -143,6 +143,8 @@ def _assumptions(op: Operation) -> Shape:
     if isinstance(parent, func.FuncOp):
         return _assumptions_of_function(parent)
     around = _assumptions(parent) if parent else ()
+    if isinstance(parent, flow.LoopOp):
+        return (*around, parent.length - 1 - symbol(parent.step))
     return (*around, parent.length - 1) if isinstance(parent, arr.SteppingOp) else around
 
 
@@ -181,8 +183,25 @@ def _counterexample(claim: _Claim, assumptions: Shape) -> dict[str, int] | None:
     return find_example([*facts, *(symbol(name) for name in names if is_size(name))], names)
 
 
-def check(op: Operation) -> None:
-    """Raise `VerifyException`, with an example, if a well-formed op can leave an array."""
+def _rests_on_data(op: Operation, known: dict[Operation, bool]) -> bool:
+    """Whether a size from data, or a check that guards, comes before the op. Such ops are trusted."""
+    passed: list[Operation] = []
+    earlier: Operation | None = op
+    while earlier and earlier not in known and not flow.is_barrier(earlier):
+        passed.append(earlier)
+        earlier = earlier.prev_op or earlier.parent_op()
+        earlier = None if isinstance(earlier, func.FuncOp) else earlier
+    answer = earlier is not None and known.get(earlier, True)
+    known.update(dict.fromkeys(passed, answer))
+    return answer
+
+
+def check(op: Operation, trusted: dict[Operation, bool]) -> None:
+    """Raise `VerifyException`, with an example, if a well-formed op can leave an array.
+
+    `trusted` is empty at first, and the same for all ops of a module."""
+    if _rests_on_data(op, trusted):
+        return
     for claim in _claims(op):
         if claim.value.is_constant and claim.value.offset >= 0:
             continue

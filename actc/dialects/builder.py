@@ -9,13 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from actc.dialects.act import YieldOp
 from actc.dialects.base import Hoisting, Op
+from actc.dialects.flow import SizeOp, is_barrier
+from actc.errors import CompileError
 
 Values = Sequence[SSAValue]
 
@@ -32,6 +34,9 @@ class _Scope:
     block: Block
     scalar_floor: int = 0
     vector_floor: int = 0
+    sharing_floor: int = 0
+    """The least depth at which a twin may stand."""
+    sizes: dict[str, SSAValue] = field(default_factory=dict[str, SSAValue])
     known: dict[Hashable, Operation] = field(default_factory=dict[Hashable, Operation])
 
 
@@ -73,6 +78,12 @@ class Builder:
     def is_open(self, block: Block | None) -> bool:
         return block in self._depths
 
+    def new_size_name(self, wanted: str) -> str:
+        """A name that no open block has defined."""
+        while any(wanted in scope.sizes for scope in self._scopes):
+            wanted += "_"
+        return wanted
+
     def sees(self, value: SSAValue) -> bool:
         """Whether the value may be used here."""
         return self.is_open(block_of(value))
@@ -106,12 +117,14 @@ class Builder:
             depth = max(least, scope.vector_floor if is_vector else scope.scalar_floor)
             key = (kind, *operands, *types, *properties.items(), token)
             # A vector's twin outside the floor may be on another thread.
-            for outer in self._scopes[depth if is_vector else least : depth + 1]:
+            for outer in self._scopes[depth if is_vector else max(least, scope.sharing_floor) : depth + 1]:
                 if twin := outer.known.get(key):
                     for region in regions:
                         region.drop_all_references()
                     return twin.results
             scope = self._scopes[depth]
+        elif kind is SizeOp and not self._is_new_size(cast(Any, properties["defines"]).data, operands[0]):
+            return ()
         op = kind.create(
             operands=operands,
             result_types=types,
@@ -123,19 +136,46 @@ class Builder:
         self.count += 1
         if key:
             scope.known[key] = op
+        elif is_barrier(op):
+            scope.scalar_floor = scope.vector_floor = self.depth
         return op.results
 
-    @contextmanager
-    def _inside(self, block: Block, hoisting: Hoisting) -> Iterator[None]:
+    def _is_new_size(self, name: str, value: SSAValue) -> bool:
+        earlier = next((scope.sizes[name] for scope in self._scopes if name in scope.sizes), None)
+        if earlier not in (None, value):
+            raise CompileError(f"the size {name} is defined twice")
+        self._scopes[-1].sizes[name] = value
+        return earlier is None
+
+    def enter(self, block: Block, hoisting: Hoisting) -> None:
+        """Build at the end of a block, until `leave`."""
         outer, depth = self._scopes[-1], len(self._scopes)
-        scalar_floor = depth if hoisting is Hoisting.NONE else outer.scalar_floor
+        scalar_floor = depth if hoisting in (Hoisting.NONE, Hoisting.SEALED) else outer.scalar_floor
         vector_floor = outer.vector_floor if hoisting is Hoisting.ALL else depth
         self._depths[block] = depth
-        self._scopes.append(_Scope(block, scalar_floor, vector_floor))
+        sharing_floor = depth if hoisting is Hoisting.SEALED else outer.sharing_floor
+        self._scopes.append(_Scope(block, scalar_floor, vector_floor, sharing_floor))
+
+    def leave(self) -> None:
+        del self._depths[self._scopes.pop().block]
+
+    @contextmanager
+    def inside(self, block: Block, hoisting: Hoisting) -> Iterator[None]:
+        self.enter(block, hoisting)
         try:
             yield
         finally:
-            del self._depths[self._scopes.pop().block]
+            self.leave()
+
+    @contextmanager
+    def back_in(self, block: Block | None) -> Iterator[None]:
+        """Build in an outer block, and so before the ops whose regions are still open."""
+        scopes = self._scopes
+        self._scopes = scopes[: self._depths[block] + 1]
+        try:
+            yield
+        finally:
+            self._scopes = scopes
 
     def region(
         self,
@@ -146,6 +186,6 @@ class Builder:
     ) -> Region:
         """A region with arguments of these types, which yields what `body` returns."""
         block = Block(arg_types=types)
-        with self._inside(block, hoisting):
+        with self.inside(block, hoisting):
             block.add_op(terminator.create(operands=body(block.args)))
         return Region(block)

@@ -7,7 +7,21 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from actc.dialects.ranges import SIZES, Ranges
-from actc.dialects.symbolic import Axis, Call, Expr, Operand, Shape, axes, expr, is_size, linearize, product
+from actc.dialects.symbolic import (
+    Axis,
+    Call,
+    Expr,
+    Operand,
+    Shape,
+    axes,
+    by_axis,
+    by_operand,
+    expr,
+    is_size,
+    linearize,
+    operand,
+    product,
+)
 
 NEVER = (expr(-1),)
 
@@ -166,6 +180,14 @@ class IndexMap:
             sides.append(Progression(result.split(names[0])[1], step.offset, domain[source], source))
         sources = sorted(side.source for side in sides if side.source is not None)
         return sides if sources == [at for at, size in enumerate(domain) if size != 1] else None
+
+
+def compose(first: IndexMap, domain: Shape, count: int, second: IndexMap) -> IndexMap:
+    """`second` after `first`, whose `count` index operands come before the second's."""
+    values = by_axis(first.results)
+    values |= by_operand(operand(count + at) for at in range(second.operand_count))
+    moved = second.simplify(domain, values)
+    return IndexMap(moved.results, first.conditions + moved.conditions)
 
 
 def are_disjoint(boxes: Sequence[Sequence[Progression]]) -> bool:

@@ -43,6 +43,8 @@ _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "requires": (base.EXPRS, ()),  # Expressions over sizes that the trace took to be at least 0.
     "target": (base.WORD, None),
     "frozen": (base.INTEGERS, ()),  # The arguments that are the same in every call.
+    "counts": (base.WORDS, ()),  # Sizes that the caller gives, besides those of the arguments.
+    "writes": (base.INTEGERS, ()),  # The arguments that the last results take the places of.
     # The rest are set by lowering.
     "level": (base.WORD, "arrays"),
     "role": (base.WORD, "driver"),  # Or `kernel` from `outline-kernels`, or `packing` from `pack-operands`.
@@ -92,6 +94,9 @@ def at_least(size: Expr, least: int) -> list[Expr]:
 
 def assume(function: func.FuncOp, claims: Iterable[Expr]) -> None:
     """Record what a pass took named sizes to be, when it chose an order for a sum of floats."""
+    # What varies with an axis or a local size is no better known where the sizes are plain.
+    names = set(size_names(function))
+    claims = [claim for claim in claims if claim.symbols <= names]
     if found := tuple(dict.fromkeys((*attribute(function, "assumes"), *claims))):
         annotate(function, assumes=found)
 
@@ -100,9 +105,24 @@ def check(function: func.FuncOp) -> None:
     for name in _ATTRIBUTES:
         attribute(function, name)
     level_of(function)
+    _check_writes(function)
     version = attribute(function, "format")
     base.require(version >= 1, f"there is no format {version}; act.format starts at 1")
     base.require(version <= FORMAT_VERSION, f"format {version} needs a newer actc")
+
+
+def _check_writes(function: func.FuncOp) -> None:
+    places, types = attribute(function, "writes"), function.function_type
+    are_places = len(set(places)) == len(places) and all(0 <= at < len(types.inputs) for at in places)
+    base.require(are_places, "act.writes must count the arguments, and none of them twice")
+    if places and level_of(function) is Level.ARRAYS:
+        written = tuple(types.inputs.data[at] for at in places)
+        fits = types.outputs.data[-len(places) :] == written
+        base.require(fits, "the last results must have the types of the arguments in act.writes")
+
+
+def written_arguments(function: func.FuncOp) -> list[SSAValue]:
+    return [function.body.block.args[at] for at in attribute(function, "writes")]
 
 
 def frozen_arguments(function: func.FuncOp) -> set[SSAValue]:
@@ -114,9 +134,10 @@ def is_public(function: func.FuncOp) -> bool:
 
 
 def size_names(function: func.FuncOp) -> tuple[str, ...]:
-    """The named sizes of a function's array arguments, in order of first use."""
+    """The named sizes of a function's array arguments, in order of first use, and then its counts."""
     sizes = (size for type in function.function_type.inputs for size in shape_of(type))
-    return tuple(dict.fromkeys(name for size in sizes for name in sorted(size.symbols) if is_size(name)))
+    names = (name for size in sizes for name in sorted(size.symbols) if is_size(name))
+    return tuple(dict.fromkeys((*names, *attribute(function, "counts"))))
 
 
 class _LinePrinter(Printer):

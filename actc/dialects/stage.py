@@ -9,6 +9,8 @@
 Arrays are flat here: an address counts elements, and only an array's size matters, not its shape.
 A stage makes a value until `bufferize`. From then on it has no result, and writes its first operand.
 A second one is scratch memory: for `recent` sums, the rows that one of the `owners` lists, a sort or a product.
+
+Between its stages, a driver computes *numbers* with the ops of a stage's body, and `stage.put`s them into arrays.
 """
 
 from __future__ import annotations
@@ -21,6 +23,7 @@ from actc.dialects import act, base
 from actc.dialects.arr import COMBINERS, check_quads, check_sortable
 from actc.dialects.base import Clause, Hoisting, Op, require, require_types, yielded
 from actc.dialects.directives import Schedule
+from actc.dialects.flow import check_item
 from actc.dialects.symbolic import ONE, ZERO, Axis, Expr, Operand, Shape, axes, is_size, product
 from actc.dialects.types import BOOL, I64, StorageType, count_of, element_of, is_storage
 
@@ -145,7 +148,7 @@ class StageOp(Op):
     result_count = None
     region_count = 1
     is_pure = False
-    hoisting = Hoisting.NONE
+    hoisting = Hoisting.SEALED
     domain = _expressions()
     skips = _expressions(())
     schedule: Clause[Schedule]
@@ -181,7 +184,8 @@ class StageOp(Op):
             require_types(yielded(self.body)[values:], [I64.type], "the further points of skips(...)")
         for op in self.body.ops:
             allowed = IndexingOp | act.ElementwiseOp | act.ConstantOp | act.YieldOp
-            require(isinstance(op, allowed), f"{op.name} cannot stand in a stage's body")
+            is_allowed = isinstance(op, allowed) and not isinstance(op, PutOp)
+            require(is_allowed, f"{op.name} cannot stand in a stage's body")
             scalars = op.indices if isinstance(op, IndexingOp) else op.operands
             inside = all(value.owner.parent is self.body for value in scalars)
             require(inside, "a stage's body takes values from outside only through stage.read")
@@ -370,7 +374,10 @@ class GroupOp(Op):
 
 class RepeatOp(Op):
     """A loop of `length` steps, in whose region the size called `step` counts from 0. The operands
-    pass from step to step. The region's further values are stacked, last first with `reverse`."""
+    pass from step to step. The region's further values are stacked, last first with `reverse`.
+    After a loop with a `stage.exit`, `step` is the number of steps that it took. The steps of an
+    `independent` one may run in any order, and at once. Threads share them if `plan-memory` gives the
+    loop a `cost`, which estimates the operations in one."""
 
     name = "stage.repeat"
     result_count = None
@@ -380,6 +387,12 @@ class RepeatOp(Op):
     length = base.expression()
     step = base.word()
     reverse = base.flag()
+    independent = base.flag()
+    cost = base.expression(ZERO)
+
+    @property
+    def exits(self) -> bool:
+        return any(isinstance(op, ExitOp) for op in self.body.ops)
 
     def check(self) -> None:
         carries, values = len(self.operands), yielded(self.body)
@@ -392,6 +405,71 @@ class RepeatOp(Op):
             _require_elements(result.type, value.type, self.length * count_of(value.type), "a stack")
 
 
+class ExitOp(Op):
+    """Makes this step of a `stage.repeat` its last, if the operand, a number, is true."""
+
+    name = "stage.exit"
+    operand_count = (1, 1)
+    result_count = 0
+    is_pure = False
+
+    def check(self) -> None:
+        require(isinstance(self.parent_op(), RepeatOp), "stage.exit must stand in stage.repeat")
+        require_types(self.operands, [BOOL.type], "the condition")
+
+
+class PutOp(IndexingOp):
+    """`stage.put %array, %number, %indices...`: as `stage.update`, for one number, with no kernel."""
+
+    name = "stage.put"
+    operand_count = (2, None)
+    result_count = None
+    kind = base.word("set")
+    at = base.expression()
+    when = _expressions(())
+
+    @property
+    def indices(self) -> Sequence[SSAValue]:
+        return self.operands[2:]
+
+    @property
+    def expressions(self) -> Shape:
+        return (self.at, *self.when)
+
+    def check(self) -> None:
+        super().check()
+        array = self.operands[0].type
+        require_types(self.operands[1:2], [element_of(array).type], "the number")
+        require_types(self.results, [] if is_storage(array) else [array], "the results")
+        require(self.kind in (*COMBINERS, "set"), f"{self.kind} is not a kind of update")
+
+
+class PushOp(Op):
+    """`stage.push %stack, %item`: as `flow.push`, but it changes the stack. A scalar is a number."""
+
+    name = "stage.push"
+    operand_count = (2, 2)
+    result_count = 0
+    is_pure = False
+
+    def check(self) -> None:
+        check_item(*self.operand_types)
+
+
+class PopOp(Op):
+    """As `flow.pop`, but it changes the stack. After `bufferize`, an array goes into a second operand."""
+
+    name = "stage.pop"
+    operand_count = (1, 2)
+    result_count = None
+    is_pure = False
+
+    def check(self) -> None:
+        types = [*self.operand_types, *self.result_types]
+        require(len(types) == 2, "stage.pop needs one result, or a buffer")
+        check_item(*types)
+
+
 # The ops from here on are for buffers.
 
 
@@ -400,7 +478,8 @@ class AllocOp(Op):
 
     `whole`, every element, for all threads; `tile`, the rows that one thread is at;
     `thread`, every element, for one thread; `registers`, nothing, since no loop needs it in memory;
-    `kept`, a frozen argument's panels, which the runtime holds from call to call.
+    `kept`, a frozen argument's panels, which the runtime holds from call to call;
+    `local`, a few numbers that no kernel sees; `heap`, every element, where a local size counts them.
     `offset` is in bytes, into the shared workspace or into a thread's part of it.
     """
 
@@ -412,9 +491,8 @@ class AllocOp(Op):
 
     def check(self) -> None:
         require(is_storage(self.result.type), "stage.alloc makes a buffer")
-        require(
-            self.scope in ("whole", "tile", "thread", "registers", "kept"), f"{self.scope} is not a scope"
-        )
+        scopes = ("whole", "tile", "thread", "registers", "kept", "local", "heap")
+        require(self.scope in scopes, f"{self.scope} is not a scope")
 
 
 class PartOp(Op):
@@ -439,5 +517,6 @@ def whole_of(buffer: SSAValue) -> SSAValue:
 
 def dialect() -> Dialect:
     stages = [MapOp, FoldOp, SweepOp, ReductionOp, PartialsOp, UpdateOp, ProductOp]
-    others = [ReadOp, PositionOp, GuardOp, EmptyOp, GroupOp, RepeatOp, AllocOp, PartOp]
-    return Dialect("stage", [*stages, *others], [StorageType])
+    numbers = [ReadOp, PositionOp, GuardOp, PutOp]
+    others = [EmptyOp, GroupOp, RepeatOp, ExitOp, PushOp, PopOp, AllocOp, PartOp]
+    return Dialect("stage", [*stages, *numbers, *others], [StorageType])

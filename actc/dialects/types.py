@@ -115,6 +115,21 @@ class StorageType(Data[tuple[Element, Expr]], TypeAttribute):
         printer.print_string(f"<{self.data[0]}[{self.data[1]}]>")
 
 
+@irdl_attr_definition
+class StackType(Data[Element], TypeAttribute):
+    """`!flow.stack<f64>`: any number of elements, which come off in the opposite order."""
+
+    name = "flow.stack"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Element:
+        with parser.in_angle_brackets():
+            return ELEMENTS[parser.parse_keyword_in(ELEMENTS)]
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
 @lru_cache(maxsize=1024)
 def storage_type(element: Element, count: Expr) -> Attribute:
     return StorageType((element, count))
@@ -141,6 +156,8 @@ def element_of(type: Attribute) -> Element:
         return element
     if type.__class__ in (ArrayType, StorageType):
         return cast(ArrayType, type).data[0]
+    if isinstance(type, StackType):
+        return type.data
     if isinstance(type, builtin.VectorType | builtin.MemRefType):
         return element_of(cast(Any, type).element_type)
     if type not in _BY_TYPE:
@@ -154,6 +171,19 @@ def shape_of(type: Attribute) -> Shape:
 
 def is_storage(type: Attribute) -> bool:
     return type.__class__ is StorageType
+
+
+def is_stack(type: Attribute) -> bool:
+    return type.__class__ is StackType
+
+
+def is_scalar(type: Attribute) -> bool:
+    return id(type) in _BY_IDENTITY or type in _BY_TYPE
+
+
+def sizes_of(type: Attribute) -> Shape:
+    """An array's shape, or a stage's buffer's count."""
+    return (count_of(type),) if is_storage(type) else shape_of(type)
 
 
 def count_of(type: Attribute) -> Expr:

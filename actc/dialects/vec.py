@@ -14,8 +14,9 @@ from xdsl.ir import Dialect, SSAValue
 from actc.dialects import base
 from actc.dialects.arr import COMBINERS, check_sortable
 from actc.dialects.base import Clause, Hoisting, Op, require, require_types, yielded
+from actc.dialects.flow import check_item
 from actc.dialects.symbolic import ONE, Expr, Operand, operand
-from actc.dialects.types import BOOL, F32, F64, I64, element_of, is_buffer, lanes_of
+from actc.dialects.types import BOOL, F32, F64, I64, element_of, is_buffer, is_stack, lanes_of
 
 LONGEST_RECORD = 16
 """The most neighbours that one access may move in each lane."""
@@ -205,7 +206,8 @@ class LeaveOp(Op):
 class ParallelOp(Op):
     """`vec.parallel %count, %cost`: runs its region, `(begin, end, worker)`, over ranges that
     cover `[0, count)`, perhaps on several threads. `cost` estimates the operations in one step,
-    and ranges are best a multiple of `grain` steps long."""
+    and ranges are best a multiple of `grain` steps long. With `drives`, the region is part of a driver:
+    it may call kernels, and its checks may fail. The failure of the first range then counts."""
 
     name = "vec.parallel"
     operand_count = (2, 2)
@@ -214,12 +216,109 @@ class ParallelOp(Op):
     is_pure = False
     hoisting = Hoisting.SCALARS
     grain = base.integer(1)
+    drives = base.flag()
 
     def check(self) -> None:
         require(0 < self.grain < 1 << 30, "the grain must be a positive 30-bit integer")
         require_types(self.operands, [I64.type] * 2, "the operands")
         require_types(self.body.args, [I64.type] * 3, "the region's arguments")
         require_types(yielded(self.body), [], "the yielded values")
+
+
+class RepeatOp(Op):
+    """`vec.repeat %length`: runs its region, `(step)`, until it yields true or has run so many times.
+    The result is the number of steps."""
+
+    name = "vec.repeat"
+    operand_count = (1, 1)
+    region_count = 1
+    is_pure = False
+
+    def check(self) -> None:
+        require_types([*self.operands, *self.body.args, *self.results], [I64.type] * 3, "the counts")
+        require_types(yielded(self.body), [BOOL.type], "the yielded values")
+
+
+class PollOp(Op):
+    """Counts so many operations as done. Every few million, a driver asks whether it is interrupted."""
+
+    name = "vec.poll"
+    operand_count = (1, 1)
+    result_count = 0
+    is_pure = False
+
+    def check(self) -> None:
+        require_types(self.operands, [I64.type], "the operand")
+
+
+class LocalOp(Op):
+    """A buffer of `count` elements that is a variable of the function."""
+
+    name = "vec.local"
+    operand_count = (0, 0)
+    is_pure = False
+    count = base.integer()
+
+    def check(self) -> None:
+        require(is_buffer(self.result.type) and 0 < self.count <= 64, "vec.local makes a small buffer")
+
+
+class ClearOp(Op):
+    """`vec.clear %stack`: empties it, and keeps its memory."""
+
+    name = "vec.clear"
+    operand_count = (1, 1)
+    result_count = 0
+    is_pure = False
+
+    def check(self) -> None:
+        require(is_stack(self.operands[0].type), "the operand must be a stack")
+
+
+class ReserveOp(Op):
+    """`vec.reserve %stack, %count`: a buffer of so many elements, or so many for `each_worker`, in the
+    memory of a stack that stays empty. It takes the place of the last such buffer."""
+
+    name = "vec.reserve"
+    operand_count = (2, 2)
+    is_pure = False
+    each_worker = base.flag()
+
+    def check(self) -> None:
+        require(is_stack(self.operands[0].type) and is_buffer(self.result.type), "needs a stack and a buffer")
+        check_item(self.operands[0].type, self.result.type)
+        require_types(self.operands[1:], [I64.type], "the count")
+
+
+class PushOp(Op):
+    """`vec.push %stack, %scalar`, or `vec.push %stack, %buffer, %count`: as `stage.push`."""
+
+    name = "vec.push"
+    operand_count = (2, 3)
+    result_count = 0
+    is_pure = False
+
+    def check(self) -> None:
+        _check_stack_access([*self.operands, *self.results])
+
+
+class PopOp(Op):
+    """`%scalar = vec.pop %stack`, or `vec.pop %stack, %buffer, %count`: as `stage.pop`."""
+
+    name = "vec.pop"
+    operand_count = (1, 3)
+    result_count = None
+    is_pure = False
+
+    def check(self) -> None:
+        _check_stack_access([*self.operands, *self.results])
+
+
+def _check_stack_access(values: Sequence[SSAValue]) -> None:
+    require(len(values) > 1, "it needs a scalar or a buffer")
+    stack, item, *count = values
+    check_item(stack.type, item.type)
+    require_types(count, [I64.type] * is_buffer(item.type), "the count")
 
 
 class SplatOp(Op):
@@ -272,6 +371,13 @@ def dialect() -> Dialect:
             LoopOp,
             LeaveOp,
             ParallelOp,
+            ClearOp,
+            RepeatOp,
+            PollOp,
+            LocalOp,
+            ReserveOp,
+            PushOp,
+            PopOp,
             SplatOp,
             FirstLanesOp,
             CombineLanesOp,

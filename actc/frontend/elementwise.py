@@ -12,6 +12,7 @@ import numpy as np
 from actc.dialects.symbolic import symbol
 from actc.frontend.calls.arguments import Arguments, Static
 from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.calls.strided import StridedCall
 from actc.frontend.calls.timed import TimedCall
 from actc.frontend.functions.loops import map_first_axis
 from actc.frontend.functions.regions import as_scalars, inline, is_numeric
@@ -22,7 +23,6 @@ from actc.frontend.tracing.selection import Selection
 from actc.frontend.tracing.trace import located, refuse
 from actc.frontend.tracing.traced import Traced
 from actc.primitives import arrays
-from actc.runtime import strided
 
 
 class Elementwise(Kernel):
@@ -100,27 +100,40 @@ class Elementwise(Kernel):
         return self._program(arguments, dict.fromkeys(shapes, (symbol("n"),)), {})
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        out = kwargs.pop("out", None)
-        arguments = self._read(args, kwargs)
+        arguments, out = self._read(args, _without_out(kwargs)), kwargs.get("out")
         targets = None if out is None else _checked_outputs(out)
         shape = _common_shape(arguments, targets or ())
         signature, flat = arguments.signature(ranks=False), _flat_shapes(arguments, shape)
-        if targets is None and _lie_alike(arguments, shape):
+        if "out" not in kwargs and _lie_alike(arguments, shape):
             return self._run(arguments, signature, flat, shape)
-        program, _ = self._find(arguments, signature, flat)
-        return _run_strided(program, arguments, shape, targets)
+        program, sizes = self._find(arguments, signature, flat)
+        return self._walk(StridedCall(program, sizes, arguments, shape, targets), args, kwargs)
+
+    def _walk(self, call: StridedCall, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """The arrays of `out` are arguments of the bound kernel, in the place that the call has them."""
+        structure, place = call.arguments.structure, 0
+        if "out" in kwargs:
+            (positional, (_, _, keywords)), at = structure[2], list(kwargs).index("out")
+            place = len(Arguments.of(args, dict(list(kwargs.items())[:at]), nested=False).given)
+            keywords = (*keywords[:at], trees.flatten(kwargs["out"])[1], *keywords[at:])
+            structure = (tuple, None, (positional, (dict, tuple(kwargs), keywords)))
+        result, bound, passed = call.run(place)
+        if bound:
+            given = [*call.arguments.given[:place], *(call.targets or ()), *call.arguments.given[place:]]
+            self._call_quickly = self._forms.add(structure, given, passed, bound)
+        return result
 
     def _timed_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> TimedCall:
-        arguments = self._read(args, {name: value for name, value in kwargs.items() if name != "out"})
+        arguments = self._read(args, _without_out(kwargs))
         shape = _common_shape(arguments, ())
         program, sizes = self._find(
             arguments, arguments.signature(ranks=False), _flat_shapes(arguments, shape)
         )
         if _lie_alike(arguments, shape):
             return TimedCall.bound(arguments, program, choose_target(), sizes, shape)
-        run = partial(_run_strided, program, arguments, shape, None, is_timed=True)
+        run = partial(StridedCall(program, sizes, arguments, shape, None).run, is_timed=True)
         # Unless all are column-major, one that is not row-major goes through a small buffer: a copy.
-        are_read_in_place = all(x.flags.f_contiguous and x.flags.aligned for x in arguments.arrays.values())
+        are_read_in_place = all(x.flags.f_contiguous for x in arguments.arrays.values())
         passed = arguments.leaves if are_read_in_place else arguments.plain_values()
         return TimedCall(arguments, program, choose_target(), sizes, passed, run)
 
@@ -142,41 +155,8 @@ def _lie_alike(arguments: Arguments, shape: tuple[int, ...]) -> bool:
     return all(x.shape == shape and x.flags.c_contiguous for x in arguments.arrays.values())
 
 
-def _run_strided(
-    program: Program,
-    arguments: Arguments,
-    shape: tuple[int, ...],
-    targets: list[np.ndarray] | None,
-    is_timed: bool = False,
-) -> Any:
-    given = list(arguments.arrays.values())
-    if targets is not None:
-        _check_outputs(targets, [dtype for dtype, _ in program.outputs], shape)
-    code = program.code(choose_target(), is_timed)
-    captured = program.hidden_inputs(code)
-    direct = [
-        targets
-        and targets[at].dtype == dtype
-        and not program.failures
-        and not any(np.may_share_memory(targets[at], x) for x in captured)
-        for at, (dtype, _) in enumerate(program.outputs)
-    ]
-    outputs = [
-        targets[at] if targets and direct[at] else strided.empty_like(dtype, shape, given)
-        for at, (dtype, _) in enumerate(program.outputs)
-    ]
-    passed = [leaf for leaf in arguments.leaves if type(leaf) is not Static]
-    inputs = [
-        *map(np.asarray, passed),
-        *(x.reshape(-1)[:1].reshape(()) if x.size else np.zeros(()) for x in captured),
-    ]
-    scalars = [*(type(leaf) is not np.ndarray for leaf in passed), *[True] * len(captured)]
-    if status := strided.run(code, inputs, scalars, outputs):
-        program.fail(status)
-    for target, output in zip(targets or (), outputs, strict=False):
-        if target is not output:
-            target[...] = output
-    return program.finish(targets or outputs)
+def _without_out(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in kwargs.items() if name != "out"}
 
 
 def _write(out: Any, result: Any) -> Any:
@@ -197,24 +177,6 @@ def _checked_outputs(out: Any) -> list[np.ndarray]:
         if not target.flags.writeable:
             raise ValueError(located("output array is read-only"))
     return targets
-
-
-def _check_outputs(targets: list[np.ndarray], wanted: list[np.dtype], shape: tuple[int, ...]) -> None:
-    if len(targets) != len(wanted):
-        raise ValueError(
-            located(f"out has {len(targets)} arrays, but the function has {len(wanted)} results")
-        )
-    for target, dtype in zip(targets, wanted, strict=True):
-        if target.shape != shape:
-            raise ValueError(
-                located(f"out has shape {target.shape}, which does not match the broadcast shape {shape}")
-            )
-        if not np.can_cast(dtype, target.dtype, "same_kind"):
-            raise TypeError(
-                located(
-                    f"Cannot cast the result from {dtype} to {target.dtype} with casting rule 'same_kind'"
-                )
-            )
 
 
 def elementwise(fn: Callable[..., Any] | None = None, *, stabilize: bool = True) -> Any:

@@ -14,17 +14,21 @@ from functools import reduce, update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from actc.dialects.kernel import LONG_AXIS, SHORT_AXIS
 from actc.dialects.symbolic import Shape, expr, symbol
+from actc.errors import ActcError
 from actc.frontend.calls.arguments import Arguments, Spec
 from actc.frontend.calls.causes import TraceHistory
+from actc.frontend.calls.forms import Forms, no_form
 from actc.frontend.calls.lowered import Lowered
 from actc.frontend.calls.program import Program, choose_target
 from actc.frontend.calls.timed import TimedCall
-from actc.frontend.functions.regions import inline
+from actc.frontend.functions.regions import Writes, inline
+from actc.frontend.numpy.numbers import LARGEST_COUNT
 from actc.frontend.tracing.trace import refuse, state
 from actc.frontend.tracing.tracebacks import cut_traceback, with_short_tracebacks
-from actc.runtime import shim
 from actc.runtime.forking import fork_must_wait
 from actc.runtime.reporting import Progress, log
 
@@ -33,10 +37,6 @@ if TYPE_CHECKING:
 
 _KEPT = 64
 """Programs for one signature, signatures, and bound calls."""
-
-
-def _no_plan(*args: Any) -> Any:
-    return NotImplemented
 
 
 def _remember(table: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> Any:
@@ -51,14 +51,18 @@ class Family:
     """The programs for one signature, and the sizes that have been seen to change."""
 
     shapes: dict[int, tuple[int, ...]]
+    integers: dict[int, int]
     programs: list[Program] = field(default_factory=list[Program])
     varying: set[tuple[int, int]] = field(default_factory=set[tuple[int, int]])
+    varying_integers: set[int] = field(default_factory=set[int])
 
 
 class Kernel:
     """A function of arrays, compiled for each kind of call. Inside another kernel it is inlined."""
 
     __wrapped__: Callable[..., Any]
+    _writes = Writes.SHARED
+    _compiles_control = True
 
     def __init__(
         self,
@@ -74,17 +78,28 @@ class Kernel:
         self._function, self._static, self._stabilize = function, static, stabilize
         self._recipe = recipe
         """A public function, its first argument and its options, which make this kernel again."""
-        self._last: Callable[..., Any] = _no_plan
+        self._history = TraceHistory()
+        self._start_without_programs()
+
+    def _start_without_programs(self) -> None:
+        self._unrolled: Kernel | None = None
+        self._forms = Forms()
+        self._call_quickly: Callable[..., Any] = no_form
         self._bound: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
         self._families: OrderedDict[Hashable, Family] = OrderedDict()
-        self._history = TraceHistory()
+        self._passes_arrays_on = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if state.trace is not None:
             return self._inline(args, kwargs)
         try:
-            result = NotImplemented if kwargs else self._last(*args)
-            return self._call(args, kwargs) if result is NotImplemented else result
+            try:
+                result = self._call_quickly(args, kwargs)
+                return self._call(args, kwargs) if result is NotImplemented else result
+            except OverflowError:
+                if (result := self._call_unrolled(args, kwargs)) is NotImplemented:
+                    raise
+                return result
         except Exception as error:
             cut_traceback(error)
             raise
@@ -116,17 +131,26 @@ class Kernel:
         return Lowered(trace, arguments, self._read, choose_target(target), self.__wrapped__)
 
     def _inline(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        return inline(self._function, args, kwargs, self._stabilize)
+        return inline(self._function, args, kwargs, self._stabilize, self._writes)
 
     def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         return Arguments.of(args, kwargs, self._static)
 
     def _program(
-        self, arguments: Arguments, dims: dict[int, Shape], sizes: dict[str, int], **options: bool
+        self, arguments: Arguments, dims: dict[int, Shape], sizes: dict[str, int], **options: Any
     ) -> Program:
         name, names = str(getattr(self, "__name__", "kernel")), arguments.names(self.__wrapped__, "{}_{}")
         with Progress(name, "tracing", is_last=False):
-            return Program(name, names, self._inline, arguments, dims, sizes, **options)
+            return Program(
+                name,
+                names,
+                self._inline,
+                arguments,
+                dims,
+                sizes,
+                compiles_control=self._compiles_control,
+                **options,
+            )
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         arguments = self._read(args, kwargs).in_place()
@@ -148,29 +172,38 @@ class Kernel:
             (signature, *shapes.values(), shape, arguments.placement),
             arguments.plain_values(),
         )
-        bound = self._bound.get(key, _no_plan)
-        result = bound(*values)
+        bound = self._bound.get(key)
+        result = bound(*values) if bound and not self._needs_own_arrays(arguments, values) else NotImplemented
         if result is NotImplemented:
             program, sizes = self._find(arguments, signature, shapes)
-            bound = program.bind(choose_target(), arguments.leaves, sizes, shape)
-            result = bound(*values)
+            result, bound = program.run(choose_target(), arguments, sizes, shape)
             if result is NotImplemented:
                 raise refuse(
                     "What the function reads from outside it changes each time it is read.",
                     "Pass it as an argument.",
                 )
-            if program.fixed or program.written or not program.reads_in_place:
-                return program.write_back(result, arguments.leaves)
+            if bound is None:
+                return result
+            self._passes_arrays_on |= program.passes_arrays_on
             _remember(self._bound, key, bound)
-        if arguments.positional is not None and arguments.layouts.keys() <= arguments.steps.keys():
-            self._last = shim.nest(arguments.positional, bound)
+        if bound and not self._needs_own_arrays(arguments, values):
+            self._call_quickly = self._forms.add(arguments.structure, arguments.given, values, bound)
         return result
+
+    def _needs_own_arrays(self, arguments: Arguments, values: Sequence[Any]) -> bool:
+        """Whether a copy stands in for an array that a program might write to, or return."""
+        return self._passes_arrays_on and any(
+            values[at] is not arguments.given[at] and not isinstance(arguments.given[at], np.generic)
+            for at in arguments.arrays
+        )
 
     def _find(
         self, arguments: Arguments, signature: Hashable, shapes: dict[int, tuple[int, ...]]
     ) -> tuple[Program, dict[str, int]]:
         signature = signature, arguments.placement
-        family = self._families.get(signature) or _remember(self._families, signature, Family(shapes))
+        family = self._families.get(signature) or _remember(
+            self._families, signature, Family(shapes, arguments.integers)
+        )
         stale = [program for program in family.programs if not program.is_current()]
         family.programs = [program for program in family.programs if program not in stale]
         for program in family.programs:
@@ -191,18 +224,47 @@ class Kernel:
         changing = {
             (at, axis): size for at, axis, size in places if (at, axis) in family.varying and size > 1
         }
-        choices = dict.fromkeys(
-            tuple(pair for pair in changing.items() if pair[1] >= least)
-            for least in (0, SHORT_AXIS, LONG_AXIS)
-        )
-        for chosen in filter(None, map(dict, choices)):
+        integers = arguments.integers
+        if any(
+            program.fixed for program in family.programs
+        ):  # So some number is used as a size, or the like.
+            family.varying_integers |= {at for at, value in integers.items() if value != family.integers[at]}
+        counts = {
+            at: integers[at] for at in sorted(family.varying_integers) if 1 < integers[at] < LARGEST_COUNT
+        }
+        tried: list[object] = [({}, [])]
+        for least in (0, SHORT_AXIS, LONG_AXIS):
+            chosen = {place: size for place, size in changing.items() if size >= least}
+            chosen_counts = [at for at, count in counts.items() if count >= least]
+            if (chosen, chosen_counts) in tried:
+                continue
+            tried.append((chosen, chosen_counts))
             # The function may need plain sizes; a real error comes again below.
             with suppress(Exception):
                 dims, sizes = _with_names(shapes, chosen)
-                program = self._program(arguments, dims, sizes, is_optional=True)
-                if program.gives_plain_bits(sizes):
+                program = self._program(arguments, dims, sizes, is_optional=True, counts=chosen_counts)
+                if program.gives_plain_bits(program.match(arguments, shapes) or sizes):
                     return program
-        return self._program(arguments, _with_names(shapes, {})[0], {})
+        return self._program(arguments, _with_names(shapes, {})[0], {}, counts=())
+
+    def _variant(self, **settings: Any) -> Kernel:
+        made = object.__new__(type(self))
+        vars(made).update(vars(self), **settings)
+        made._start_without_programs()
+        return made
+
+    def _without_writes(self) -> Kernel:
+        """For a framework, whose arrays must stay as they are: this kernel, refusing to write to them."""
+        return self._variant(_writes=Writes.REFUSED)
+
+    def _call_unrolled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A factorial outgrows a loop's 64 bits. If Python runs the loop instead, it is a constant."""
+        programs = [program for family in self._families.values() for program in family.programs]
+        if any(program.has_control for program in programs) and not any(x.written for x in programs):
+            self._unrolled = self._unrolled or self._variant(_compiles_control=False)
+            with suppress(ActcError):
+                return self._unrolled(*args, **kwargs)
+        return NotImplemented
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)

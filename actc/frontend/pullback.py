@@ -47,7 +47,7 @@ class Pullback:
         if not self._program.captured and self._program.is_current():  # The kernel's own path is quicker.
             return self._reverse(*given)
         arguments = self._reverse._read(given, {})
-        bound = self._as_traced.bind(choose_target(), arguments.leaves, self._sizes, guarded=False)
+        bound = self._as_traced.bind(choose_target(), arguments.leaves, self._sizes)
         return bound(*arguments.plain_values())
 
     def _inline(self, cotangent: Any) -> Any:

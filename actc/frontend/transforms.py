@@ -14,7 +14,7 @@ from actc.frontend.calls.arguments import Static
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.functions.derivatives import trace_custom, trace_jvp, trace_vjp
 from actc.frontend.functions.loops import map_first_axis
-from actc.frontend.functions.regions import Results, as_scalars, inline, is_numeric
+from actc.frontend.functions.regions import Results, Writes, as_scalars, inline, is_numeric
 from actc.frontend.functions.substitution import substitute
 from actc.frontend.kernel import Kernel
 from actc.frontend.numpy.views import moveaxis
@@ -70,7 +70,8 @@ def _in_arguments(
 
     def partial(*chosen: Any) -> Any:
         replaced = {at % len(args): value for at, value in zip(positions, chosen, strict=True)}
-        return inline(fn, *as_scalars(([replaced.get(at, value) for at, value in enumerate(args)], kwargs)))
+        given = as_scalars(([replaced.get(at, value) for at, value in enumerate(args)], kwargs))
+        return inline(fn, *given, writes=Writes.DROPPED)
 
     return partial, [args[at] for at in positions]
 
@@ -167,7 +168,8 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
         value, aux = _split_aux(result, has_aux)
         return (value, lambda cotangent: pull(_with_aux(cotangent, aux, has_aux)), aux)[: 2 + has_aux]
     value, aux = _split_aux(
-        _compiled(fn, "value", lambda *given: inline(fn, as_scalars(given)))(*primals), has_aux
+        _compiled(fn, "value", lambda *given: inline(fn, as_scalars(given), writes=Writes.DROPPED))(*primals),
+        has_aux,
     )
     reverse = _compiled(
         fn, "vjp", lambda *given: vjp(fn, *given[:-1], has_aux=has_aux)[1](given[-1]), has_aux=has_aux

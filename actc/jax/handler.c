@@ -48,7 +48,8 @@ XLA_FFI_Error *actc_handler(XLA_FFI_CallFrame *frame) {
     const int status = actc_code(plan->run(arrays, sizes, arrays[count - 1], threads.workers > 1 ? &threads : NULL));
     SET_MODE(mode);
     if (!status) return NULL;
+    const char *message = status == ACTC_NO_MEMORY ? "MemoryError: there is no memory for a loop's tape or array" : plan->messages[status - 1];
     XLA_FFI_Error_Create_Args error = {
-        XLA_FFI_Error_Create_Args_STRUCT_SIZE, NULL, plan->messages[status - 1], XLA_FFI_Error_Code_INVALID_ARGUMENT};
+        XLA_FFI_Error_Create_Args_STRUCT_SIZE, NULL, message, XLA_FFI_Error_Code_INVALID_ARGUMENT};
     return frame->api->XLA_FFI_Error_Create(&error);
 }

@@ -32,9 +32,13 @@ from actc.passes.cleanup import Cse, Dce, Inline
 from actc.passes.contractions import FormContractions, FormProducts
 from actc.passes.differentiate import Differentiate, InlineSuffixPasses
 from actc.passes.fuse import FuseGatherScatter
+from actc.passes.intervals import FoldComparisons
+from actc.passes.lanes import FormLanes
+from actc.passes.pruning import PruneLoops
 from actc.passes.rewriter import FunctionPass, contains, functions
 from actc.passes.scans import HoistFromScans, SinkFromScans
 from actc.passes.stabilize import Stabilize
+from actc.passes.writing import WriteThrough
 
 
 def run_passes(passes: Sequence[ModulePass], module: ModuleOp) -> Iterator[ModulePass]:
@@ -132,10 +136,15 @@ class Compile(Pipeline):
         return [
             Inline(),
             Stabilize(),
+            FoldComparisons(),
+            PruneLoops(),
+            FormLanes(),
             HoistFromScans(),
             Differentiate(),
             InlineSuffixPasses(),
+            PruneLoops(),
             SinkFromScans(),
+            WriteThrough(),
             FuseGatherScatter(),
             LowerToVector(self.target),
         ]
@@ -156,7 +165,15 @@ PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
     for kind in (
         *(Inline, Stabilize, HoistFromScans, Differentiate, InlineSuffixPasses, SinkFromScans),
-        *(FuseGatherScatter, FormContractions, FormProducts),
+        *(
+            FoldComparisons,
+            PruneLoops,
+            FormLanes,
+            WriteThrough,
+            FuseGatherScatter,
+            FormContractions,
+            FormProducts,
+        ),
         *(FormStages, RecomputeScores, InsertCopies, FuseStages, SkipMasked, OutlineKernels),
         *(ChooseSchedule, PackOperands, Bufferize, MergeKernels, PlanMemory, ApplySchedule),
         *(ExpandMath, JoinAccesses, Vectorize, AdviseCompiler),

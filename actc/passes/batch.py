@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -12,17 +13,25 @@ from actc.dialects.index_map import IndexMap
 from actc.dialects.symbolic import Expr, Shape, axis, by_axis
 from actc.dialects.types import BOOL, shape_of
 from actc.errors import CompileError
+from actc.passes.divergence import uses_step
 from actc.passes.rewriter import Rewriter, inputs_of, reapply
 from actc.primitives import arrays, ordering
 from actc.primitives.term import Term, terms, values_of
 
 
+class Steps(NamedTuple):
+    """The sizes that maps may use for a step's number. They have the `values` where the `conditions` hold."""
+
+    values: dict[str, Expr]
+    conditions: Shape = ()
+
+
 class Batcher(Rewriter):
     """A value is batched exactly when what it became has one more axis than it had."""
 
-    def __init__(self, builder: Builder, length: Expr) -> None:
+    def __init__(self, builder: Builder, length: Expr, steps: Steps | None = None) -> None:
         super().__init__(builder)
-        self.length = length
+        self.length, self.steps = length, steps or Steps({})
 
     def is_batched(self, value: SSAValue) -> bool:
         return len(self.term(value).shape) > len(shape_of(value.type))
@@ -39,28 +48,31 @@ class Batcher(Rewriter):
         return [self.batched(value) for value in block.last_op.operands]  # pyright: ignore[reportOptionalMemberAccess]
 
     def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
-        if not any(map(self.is_batched, inputs_of(op))):
+        if not any(map(self.is_batched, inputs_of(op))) and not uses_step(op, self.steps.values):
             return self.copy(op, operands)
         match op:
+            case arr.IotaOp():
+                domain = shape_of(op.result.type)
+                (value,) = self.shifted(IndexMap((op.value,)), len(domain), False).results
+                return [arrays.iota(self.builder, (self.length, *domain), value)]
             case act.ElementwiseOp():
                 return [reapply(op, [self.batched(v, shape_of(op.result.type)) for v in op.operands])]
             case arr.GatherOp():
                 domain = shape_of(op.result.type)
-                index_map = _shifted(op.map, len(domain), self.is_batched(op.operands[0]))
+                index_map = self.shifted(op.map, len(domain), self.is_batched(op.operands[0]))
                 indices = [self.batched(value, domain) for value in op.operands[1:]]
                 return [arrays.gather(operands[0], (self.length, *domain), index_map, indices)]
             case arr.ScatterOp():
                 domain = shape_of(op.operands[1].type)
                 updates, *indices = (self.batched(value, domain) for value in op.operands[1:])
-                index_map = _shifted(op.map, len(domain), True)
+                index_map = self.shifted(op.map, len(domain), True)
                 return [arrays.scatter(self.batched(op.operands[0]), updates, index_map, indices, op.kind)]
             case arr.ReduceOp():
                 return [arrays.reduce(operands[0], op.kind, (at + 1 for at in op.axes))]
             case arr.SortOp():
                 return [ordering.sort(operands[0], op.only)]
             case arr.CheckOp():
-                worst = "minimum" if operands[0].element is BOOL else "maximum"
-                return self.copy(op, [arrays.reduce(operands[0], worst, [0])])
+                return self.check(op, operands[0])
             case arr.ScanOp():
                 return self._scan(op)
             case ad.CustomOp():
@@ -69,6 +81,10 @@ class Batcher(Rewriter):
                 return operands
             case _:
                 raise CompileError(f"{op.name} cannot stand inside arr.vmap")
+
+    def check(self, op: arr.CheckOp, verdicts: Term) -> Sequence[Term]:
+        worst = "minimum" if verdicts.element is BOOL else "maximum"
+        return self.copy(op, [arrays.reduce(verdicts, worst, [0])])
 
     def _scan(self, op: arr.ScanOp) -> list[Term]:
         count = op.carries
@@ -94,9 +110,10 @@ class Batcher(Rewriter):
         types = [arr.stacked(type, self.length) for type in op.result_types]
         return terms(self.builder, self.builder.insert(ad.CustomOp, operands, types, regions=regions))
 
-
-def _shifted(index_map: IndexMap, rank: int, into_batch: bool) -> IndexMap:
-    later = by_axis(axis(at + 1) for at in range(rank))
-    results = tuple(result.substitute(later) for result in index_map.results)
-    conditions = tuple(condition.substitute(later) for condition in index_map.conditions)
-    return IndexMap((axis(0), *results) if into_batch else results, conditions)
+    def shifted(self, index_map: IndexMap, rank: int, into_batch: bool) -> IndexMap:
+        later, inside = by_axis(axis(at + 1) for at in range(rank)), ()
+        if not index_map.symbols.isdisjoint(self.steps.values):
+            later, inside = later | self.steps.values, self.steps.conditions
+        results = tuple(result.substitute(later) for result in index_map.results)
+        conditions = tuple(condition.substitute(later) for condition in index_map.conditions)
+        return IndexMap((axis(0), *results) if into_batch else results, (*conditions, *inside))

@@ -22,6 +22,7 @@ from actc.dialects.symbolic import ZERO, Axis, Expr, Shape, axes, axis, lineariz
 from actc.dialects.types import shape_of
 from actc.errors import CompileError
 from actc.passes.fuse import Fuser
+from actc.passes.in_place import updates_in_place
 from actc.passes.integers import NarrowProduct, contraction, narrow_type
 from actc.passes.rewriter import FunctionPass, contains, rebuild
 from actc.primitives.term import Term, terms
@@ -99,8 +100,8 @@ class _ContractionFormer(Fuser):
     innermost: int | None = None
     """The axis of the current op's result that had best be the columns, since no transpose then follows."""
 
-    def __init__(self, builder: Builder, dots: str) -> None:
-        super().__init__(builder)
+    def __init__(self, builder: Builder, dots: str, keeps_in_place: bool) -> None:
+        super().__init__(builder, keeps_in_place)
         self.dots, self.used_once = dots, set[SSAValue]()
 
     def is_invariant(self, term: Term) -> bool:
@@ -245,7 +246,9 @@ class FormContractions(FunctionPass):
         if self.dots not in ("", "alike", "mixed"):
             raise CompileError(f"dots must be alike or mixed, not {self.dots}")
         if contains(function, arr.ReduceOp):
-            kernel.assume(function, rebuild(function, _ContractionFormer, self.dots).assumed)
+            kernel.assume(
+                function, rebuild(function, _ContractionFormer, self.dots, updates_in_place(function)).assumed
+            )
 
 
 @dataclass(frozen=True)

@@ -12,18 +12,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 
-from xdsl.dialects import func
+from xdsl.dialects import func, scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from actc.dialects import act, ad, arr
+from actc.dialects import act, ad, arr, flow
 from actc.dialects.base import yielded
 from actc.dialects.builder import Builder
 from actc.dialects.symbolic import Expr
 from actc.dialects.types import element_of
 from actc.errors import CompileError
-from actc.passes.batch import Batcher
+from actc.passes.mapping import map_steps
 from actc.passes.pullbacks import ARRAY_PULLBACKS, primitive_pullback
+from actc.passes.recording import Resolve, take_place
+from actc.passes.reversal import Cotangents, Replay, Rerun, Reversal, Totals
 from actc.passes.rewriter import (
     FunctionPass,
     Rewriter,
@@ -35,12 +38,9 @@ from actc.passes.rewriter import (
     reapply,
     rebuild,
 )
-from actc.primitives import arrays
+from actc.primitives import arrays, control
 from actc.primitives.record import PRIMITIVES
 from actc.primitives.term import Term, terms, values_of
-
-Resolve = Callable[[SSAValue], Term]
-Cotangents = list[tuple[SSAValue, Term]]
 
 
 def _is_float(value: SSAValue) -> bool:
@@ -62,6 +62,15 @@ class _Differentiator(Rewriter):
         self.tapes: dict[SSAValue, tuple[list[Term], list[Term]]] = {}
         self.nesting = 0
         """How many derivatives will still be taken of what is being built."""
+        self.recorded: list[tuple[Operation, Operation]] = []
+        """Loops and branches, each with a copy that also writes a tape."""
+
+    def use_recordings(self, block: Block) -> None:
+        """In a block that is finished, let each recording take the place of its original."""
+        inside = set(block.walk())
+        for original, recording in self.recorded:
+            if recording in inside:
+                take_place(original, recording)
 
     @contextmanager
     def differentiating(self) -> Iterator[None]:
@@ -98,7 +107,8 @@ class _Differentiator(Rewriter):
                 return [*outputs, *self.reverse(seeds, pulled, operands[count:])]
             case arr.VmapOp():
                 region = self.copy_region(op.body)
-                results = Batcher(self.builder, op.length).run(region.block, operands)
+                self.use_recordings(region.block)
+                results = map_steps(self.builder, op.length, region.block, operands)
                 region.drop_all_references()
                 return results
             case arr.ScanOp():
@@ -124,7 +134,7 @@ class _Differentiator(Rewriter):
             outputs = step(carried, slices)
             if not self.nesting:
                 return outputs
-            ops = self.builder.block.ops
+            ops = takewhile(lambda op: not isinstance(op, flow.SizeOp), self.builder.block.ops)
             dear = [op.result for op in ops if isinstance(op, arr.ReduceOp)]
             return [*outputs, *carried, *terms(self.builder, dear)]
 
@@ -133,11 +143,13 @@ class _Differentiator(Rewriter):
     def backpropagate(self, roots: Cotangents, sources: Sequence[SSAValue], resolve: Resolve) -> list[Term]:
         """The cotangents of `sources`. `resolve` finds a forward value where the builder stands."""
         ops = ancestors([value for value, _ in roots], set(sources))
+        if isinstance(resolve, Replay):
+            ops = resolve.in_order(ops)
         active = {value for value in sources if _is_float(value)}
         for op in ops:
             if not active.isdisjoint(_differentiable_inputs(op)):
                 active.update(filter(_is_float, op.results))
-        totals: dict[SSAValue, Term] = {}
+        totals: Totals = {}
 
         def add(cotangents: Cotangents) -> None:
             for value, term in cotangents:
@@ -150,15 +162,27 @@ class _Differentiator(Rewriter):
             if any(result in totals and result not in sources for result in op.results):
                 found = [totals.get(result) if result not in sources else None for result in op.results]
                 self.builder.location = op.location  # A derivative belongs to its value's line.
-                add(self.pull(op, found, active, resolve))
+                add(self.pull(op, found, totals, active, resolve))
         self.builder.location = request
-        return [totals[v] if v in totals else arrays.zeros_like(resolve(v)) for v in sources]
+        return [totals[v] if v in totals else control.zero_of(self.builder, v.type) for v in sources]
 
     def pull(
-        self, op: Operation, found: list[Term | None], active: set[SSAValue], resolve: Resolve
+        self, op: Operation, found: list[Term | None], totals: Totals, active: set[SSAValue], resolve: Resolve
     ) -> Cotangents:
+        """What to add to the `totals`. A rule that adds in place takes its total out of them."""
+        if isinstance(resolve, Replay):
+            resolve.rewind(op)
         if isinstance(op, arr.ScanOp):
             return self.pull_scan(op, found, active, resolve)
+        if isinstance(op, flow.LoopOp | scf.IfOp):
+            so_far = {value: totals.pop(value) for value in captures(op) if value in totals}
+            return self.pull_flow(op, found, so_far, active, resolve)
+        if isinstance(op, flow.PushOp | flow.PopOp):
+            return self.pull_stack(op, found)
+        if isinstance(op, arr.GatherOp) and isinstance(resolve, Replay | Rerun) and op.operands[0] in totals:
+            source, *indices = op.operands
+            assert found[0] is not None
+            return [(source, arrays.scatter(totals.pop(source), found[0], op.map, [*map(resolve, indices)]))]
         operands, results = [resolve(v) for v in op.operands], [resolve(v) for v in op.results]
         cotangents = [arrays.zeros_like(y) if c is None else c for c, y in zip(found, results, strict=True)]
         wanted = [at for at, value in enumerate(op.operands) if value in active]
@@ -172,10 +196,30 @@ class _Differentiator(Rewriter):
             pulled = self.pull_primitive(op.primitive, wanted, cotangents[0], operands, results[0])
         elif type(op) in ARRAY_PULLBACKS:
             rule = ARRAY_PULLBACKS[type(op)]
+            if isinstance(resolve, Replay | Rerun):
+                wanted.reverse()  # A scatter's updates read the cotangent before its base overwrites that.
             pulled = [rule(op, at, cotangents[0], operands, results[0]) for at in wanted]
         else:
             raise CompileError(f"{op.name} has no derivative")
         return [(op.operands[at], term) for at, term in zip(wanted, pulled, strict=True)]
+
+    def pull_flow(
+        self, op: Operation, found: list[Term | None], so_far: Totals, active: set[SSAValue], resolve: Resolve
+    ) -> Cotangents:
+        if isinstance(resolve, Replay):
+            return resolve.reversal.pull(op, found, so_far, active, resolve)
+        reversal = Reversal(self.builder, op, self.backpropagate)
+        pulled = reversal.record_and_pull(found, so_far, active, resolve)
+        if reversal.recording:
+            self.recorded.append((op, reversal.recording))
+        return pulled
+
+    def pull_stack(self, op: flow.PushOp | flow.PopOp, found: list[Term | None]) -> Cotangents:
+        """A stack's cotangent is a stack, and a push and a pop are each other's reverse."""
+        pairs = zip(op.results, found, strict=True)
+        stack, *item = (control.zero_of(self.builder, x.type) if term is None else term for x, term in pairs)
+        pulled = [control.push(stack, *item)] if item else control.pop(stack, op.operands[1].type)
+        return list(zip(op.operands, pulled, strict=True))
 
     def pull_primitive(
         self, name: str, wanted: list[int], cotangent: Term, operands: list[Term], result: Term
@@ -247,9 +291,7 @@ class _Differentiator(Rewriter):
             replay = self.replayer(op, resolve)
             replay.values.update(zip(saved, slices, strict=False))
             for inner in body_ops(body):
-                if not isinstance(inner, arr.CheckOp) and not all(
-                    result in saved for result in inner.results
-                ):
+                if isinstance(inner, flow.SizeOp) or not all(result in saved for result in inner.results):
                     replay.visit(inner)
             roots = list(
                 zip([values[at] for at in floats + seeded], carried + slices[len(saved) :], strict=True)
@@ -299,7 +341,7 @@ class Differentiate(FunctionPass):
 
     def run(self, function: func.FuncOp) -> None:
         if contains(function, ad.ForwardOp, ad.JvpOp, ad.CustomOp, arr.VmapOp):
-            rebuild(function, _Differentiator)
+            rebuild(function, _Differentiator).use_recordings(function.body.block)
             rebuild(function, _Finisher)
 
 

@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 
 from actc.dialects import act, arr, kernel
 from actc.dialects.builder import Builder
-from actc.dialects.index_map import NEVER, IndexMap
+from actc.dialects.index_map import NEVER, IndexMap, compose
 from actc.dialects.ranges import SIZES, Ranges
 from actc.dialects.symbolic import (
     ZERO,
@@ -27,8 +27,6 @@ from actc.dialects.symbolic import (
     Operand,
     Shape,
     axes,
-    by_axis,
-    by_operand,
     expr,
     is_size,
     operand,
@@ -36,6 +34,7 @@ from actc.dialects.symbolic import (
     symbol,
 )
 from actc.dialects.types import BOOL, I64
+from actc.passes.in_place import overwritten_by, updates_in_place
 from actc.passes.rewriter import FunctionPass, Rewriter, reapply, rebuild
 from actc.primitives import arrays
 from actc.primitives.arithmetic import select
@@ -85,14 +84,6 @@ def _as_expr(term: Term) -> Expr | None:
     return expr(term.constant) if term.constant is not None and _is_tame(expr(term.constant)) else None
 
 
-def _compose(first: IndexMap, domain: Shape, count: int, second: IndexMap) -> IndexMap:
-    """`second` after `first`, whose `count` index operands come before the second's."""
-    values = by_axis(first.results)
-    values |= by_operand(operand(count + at) for at in range(second.operand_count))
-    moved = second.simplify(domain, values)
-    return IndexMap(moved.results, first.conditions + moved.conditions)
-
-
 def _unused_axes(index_map: IndexMap, domain: Shape) -> list[int]:
     return [at for at, size in enumerate(domain) if at not in index_map.used_axes and size != 1]
 
@@ -136,8 +127,11 @@ def _sums_whole_axes(index_map: IndexMap, kept: Sequence[int]) -> bool:
 
 
 class Fuser(Rewriter):
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, keeps_in_place: bool = False) -> None:
         super().__init__(builder)
+        self.keeps_in_place = keeps_in_place
+        self.overwritten: set[SSAValue] = set()
+        """Arrays that have been updated in place. To read one again, it would have to be copied first."""
         self.assumed: list[Expr] = []
         self.shared: set[SSAValue] = set()
         self.depth = 0
@@ -152,6 +146,9 @@ class Fuser(Rewriter):
         return op, terms(self.builder, op.operands)
 
     def visit(self, op: Operation) -> None:
+        if self.keeps_in_place:
+            taken = (self.term(value) for value in overwritten_by(op))
+            self.overwritten.update(term.value for term in taken if term.constant is None)
         super().visit(op)
         self.shared.update(self.values[v].value for v in op.results if not v.has_one_use())
 
@@ -220,9 +217,11 @@ class Fuser(Rewriter):
         def read(term: Term) -> Term:
             return self.gather(term, domain, index_map, indices) if term.shape else term
 
+        if isinstance(x.value.owner, Operation) and not self.overwritten.isdisjoint(x.value.owner.operands):
+            return arrays.gather(x, domain, index_map, indices)
         if found := self.made_by(x, arr.GatherOp, sole=False):
             inner, (source, *inner_indices) = found
-            composed = _compose(index_map, domain, len(indices), inner.map)
+            composed = compose(index_map, domain, len(indices), inner.map)
             if composed.divisions > max(_MOST_DIVISIONS, index_map.divisions + inner.map.divisions):
                 return arrays.gather(x, domain, index_map, indices)
             with self.builder.at(inner.location if inner_indices else self.builder.location):
@@ -232,7 +231,7 @@ class Fuser(Rewriter):
         plain = not index_map.conditions
         if (known := _as_expr(x)) is not None and plain and not indices:
             return arrays.iota(
-                self.builder, domain, _compose(index_map, domain, 0, IndexMap((known,))).results[0]
+                self.builder, domain, compose(index_map, domain, 0, IndexMap((known,))).results[0]
             )
         if index_map.conditions != NEVER and self.made_by(x, arr.ScatterOp, sole=False):
             x, pieces, rest = self.pieces(x, domain, index_map, len(indices))
@@ -278,7 +277,7 @@ class Fuser(Rewriter):
             back = op.map.inverse(updates.shape, x.shape)
             if back is None or len(chain) > _LONGEST_CHAIN:
                 break
-            back = _compose(index_map, domain, count, back).simplify(domain)
+            back = compose(index_map, domain, count, back).simplify(domain)
             if back.conditions != NEVER:
                 chain.append((op, updates, back))
             elif not chain:
@@ -310,13 +309,23 @@ class Fuser(Rewriter):
         return total
 
     def scatter_into_view(self, x: Term, domain: Shape, index_map: IndexMap) -> Term | None:
-        """A slice, transpose or reshape of a scatter onto a constant, as one scatter."""
+        """A slice, transpose or reshape of a scatter onto a constant, as one scatter.
+
+        An argument would be copied first, so a slice of that is taken too, and only the slice is copied."""
         found, back = self.made_by(x, arr.ScatterOp), index_map.inverse(domain, x.shape)
-        if not found or found[1][0].constant is None or back is None:
+        if not found or back is None:
             return None
         op, (base, updates, *inner) = found
-        composed = _compose(op.map, updates.shape, len(inner), back)
-        return self.scatter(splat(base.unbroadcast(), domain), updates, composed, inner, op.kind)
+        if base.constant is not None:
+            start = splat(base.unbroadcast(), domain)
+        elif self.is_argument(base) and index_map.box(domain) is not None:
+            start = arrays.gather(base, domain, index_map)
+        else:
+            return None
+        return self.scatter(start, updates, compose(op.map, updates.shape, len(inner), back), inner, op.kind)
+
+    def is_argument(self, x: Term) -> bool:
+        return not self.builder.depth and x.value.owner is self.builder.block
 
     def scatter(
         self, base: Term, updates: Term, index_map: IndexMap, indices: Sequence[Term], kind: str
@@ -367,7 +376,7 @@ class Fuser(Rewriter):
         op, (earlier, updates, *inner) = found
         base = self.scatter_chain(base, earlier, index_map, indices)
         moved = [self.gather(i, updates.shape, op.map, inner) if i.shape else i for i in indices]
-        composed = _compose(op.map, updates.shape, len(inner), index_map)
+        composed = compose(op.map, updates.shape, len(inner), index_map)
         return self.scatter(base, updates, composed, [*inner, *moved], "add")
 
     def chain_onto_zero(self, term: Term) -> list[tuple[arr.ScatterOp, Term]] | None:
@@ -410,4 +419,4 @@ class FuseGatherScatter(FunctionPass):
     name = "fuse-gather-scatter"
 
     def run(self, function: func.FuncOp) -> None:
-        kernel.assume(function, rebuild(function, Fuser).assumed)
+        kernel.assume(function, rebuild(function, Fuser, updates_in_place(function)).assumed)

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
-from actc.dialects import act, arr, kernel, stage, vec
+from actc.dialects import act, arr, flow, kernel, stage, vec
 from actc.dialects.base import Hoisting, OpError, yielded
 from actc.dialects.builder import Builder, block_of
 from actc.dialects.kernel import Level
@@ -118,21 +118,37 @@ def ancestors(roots: Sequence[SSAValue], stop: object = ()) -> list[Operation]:
     return order
 
 
+_EFFECTS = (
+    *(arr.CheckOp, func.CallOp, stage.ExitOp, stage.PushOp, stage.PopOp),
+    *(vec.WriteOp, vec.PrefetchOp, vec.SortOp, vec.LeaveOp, vec.PollOp, vec.PushOp, vec.PopOp),
+)
+
+
 def has_effect(op: Operation) -> bool:
-    if isinstance(op, stage.StageOp):
+    if isinstance(op, stage.StageOp | stage.PutOp):
         return not op.results
     if op.regions:
-        return any(has_effect(inner) for block in blocks_of(op) for inner in body_ops(block))
-    return isinstance(op, arr.CheckOp | vec.WriteOp | vec.PrefetchOp | vec.SortOp | vec.LeaveOp | func.CallOp)
+        # A loop's own exit is nothing to those outside it.
+        inner = (inner for block in blocks_of(op) for inner in body_ops(block))
+        return any(has_effect(each) and not isinstance(each, stage.ExitOp) for each in inner)
+    return isinstance(op, _EFFECTS)
 
 
 def remove_unused(block: Block) -> None:
-    for op in reversed(body_ops(block)):
-        if all(result.first_use is None for result in op.results) and not has_effect(op):
+    *ops, terminator = block.ops
+    defines_sizes = any(isinstance(op, flow.SizeOp) for op in ops)
+    sizes = flow.sizes_used(terminator) if defines_sizes else set[str]()
+    if defines_sizes and any(isinstance(op, func.CallOp) for op in block.walk()):  # A kernel may use any.
+        sizes.update(op.defines for op in ops if isinstance(op, flow.SizeOp))
+    for op in reversed(ops):
+        is_used = any(result.first_use is not None for result in op.results)
+        if not (is_used or has_effect(op) or (isinstance(op, flow.SizeOp) and op.defines in sizes)):
             block.erase_op(op, safe_erase=False)
-        else:
-            for inner in blocks_of(op):
-                remove_unused(inner)
+            continue
+        for inner in blocks_of(op):
+            remove_unused(inner)
+        if defines_sizes:
+            sizes |= flow.sizes_used(op)
 
 
 def functions(module: ModuleOp) -> list[func.FuncOp]:

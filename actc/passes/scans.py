@@ -3,6 +3,9 @@
 `hoist-from-scans` computes the products that depend only on the inputs for all steps at once.
 `sink-from-scans` does the same, after the loop, for outputs that are only summed over the steps,
 such as weight gradients. Both drop the carries, inputs and outputs that nothing needs.
+
+A scan's tape has every carry whole. So before a derivative, `hoist-from-scans` makes one that writes to
+only part of a carry into a `flow.loop`, whose tape has only what is needed.
 """
 
 from __future__ import annotations
@@ -13,9 +16,12 @@ from dataclasses import dataclass
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
-from actc.dialects import act, arr
+from actc.dialects import act, ad, arr, flow
 from actc.dialects.base import yielded
 from actc.dialects.builder import block_of
+from actc.dialects.index_map import IndexMap
+from actc.dialects.symbolic import axes, symbol
+from actc.dialects.types import count_of
 from actc.passes.batch import Batcher
 from actc.passes.rewriter import (
     FunctionPass,
@@ -28,7 +34,7 @@ from actc.passes.rewriter import (
     inputs_of,
     rebuild,
 )
-from actc.primitives import arrays
+from actc.primitives import arrays, control
 from actc.primitives.term import Term
 
 _BATCHABLE = (act.ElementwiseOp, arr.GatherOp, arr.ScatterOp, arr.ReduceOp)
@@ -46,7 +52,8 @@ def _slice(scan: arr.ScanOp, roots: Iterable[SSAValue], known: Iterable[SSAValue
 
 class _ScanRewriter(Rewriter):
     def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
-        return self.scan(op, operands) if isinstance(op, arr.ScanOp) else self.copy(op, operands)
+        is_plain = isinstance(op, arr.ScanOp) and not any(map(flow.is_barrier, op.body.ops))
+        return self.scan(op, operands) if is_plain else self.copy(op, operands)  # pyright: ignore[reportArgumentType]
 
     def scan(self, op: arr.ScanOp, operands: list[Term]) -> Sequence[Term]:
         raise NotImplementedError
@@ -111,7 +118,45 @@ class _ScanRewriter(Rewriter):
         return carries + [stacks.get(value, Term(self.builder, result)) for result, value in pairs]
 
 
+def _is_differentiated(op: Operation) -> bool:
+    parent = op.parent_op()
+    return parent is not None and (isinstance(parent, ad.ForwardOp | ad.JvpOp) or _is_differentiated(parent))
+
+
+def _writes_part_of_a_carry(op: arr.ScanOp) -> bool:
+    for argument, value in zip(op.body.args[: op.carries], yielded(op.body), strict=False):
+        while isinstance(write := value.owner, arr.ScatterOp) and write.parent is op.body:
+            value = write.operands[0]
+            if value is argument and count_of(write.operands[1].type) != count_of(argument.type):
+                return True
+    return False
+
+
 class _Hoister(_ScanRewriter):
+    def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
+        if isinstance(op, arr.ScanOp) and _is_differentiated(op) and _writes_part_of_a_carry(op):
+            return self.as_loop(op, operands)
+        return super().rewrite(op, operands)
+
+    def as_loop(self, op: arr.ScanOp, operands: list[Term]) -> list[Term]:
+        count, name = op.carries, self.builder.new_size_name(f"scan_step{self.builder.depth}")
+        position = op.length - 1 - symbol(name) if op.reverse else symbol(name)
+
+        def row_of(whole: Term) -> IndexMap:
+            return IndexMap((position, *axes(len(whole.shape) - 1)))
+
+        def step(carried: list[Term]) -> list[Term]:
+            slices = [arrays.gather(x, x.shape[1:], row_of(x)) for x in operands[count:]]
+            values = self.inline(op.body, [*carried[:count], *slices])
+            pairs = zip(carried[count:], values[count:], strict=True)
+            return [
+                *values[:count],
+                *(arrays.scatter(rows, row, row_of(rows), (), "set") for rows, row in pairs),
+            ]
+
+        outputs = [control.zero_of(self.builder, result.type) for result in op.results[count:]]
+        return control.loop(self.builder, name, op.length, [*operands[:count], *outputs], step)
+
     def scan(self, op: arr.ScanOp, operands: list[Term]) -> Sequence[Term]:
         stacks = self.inputs(op, operands)
         early = {*stacks, *captures(op)}

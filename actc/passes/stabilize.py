@@ -22,6 +22,7 @@ from xdsl.ir import Operation, SSAValue
 
 from actc.dialects import act, arr
 from actc.dialects.builder import Builder
+from actc.passes.divergence import has_flow
 from actc.passes.formulas import (
     Coefficient,
     Product,
@@ -213,7 +214,7 @@ class _Stabilizer(Rewriter):
     def vmap(self, op: arr.VmapOp, operands: list[Term]) -> Sequence[Term]:
         """A vmap that may stand between a root and its power becomes whole-array ops."""
         region = self.copy_region(op.body)
-        if not hides_root(self.builder, region.block, operands):
+        if has_flow(region.block) or not hides_root(self.builder, region.block, operands):
             kept = self.builder.insert(
                 arr.VmapOp, values_of(operands), op.result_types, op.properties, [region]
             )

@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from xdsl.dialects import func
 from xdsl.ir import Block, Region, SSAValue
 
-from actc.dialects import arr
+from actc.dialects import arr, kernel
 from actc.dialects.base import yielded
 from actc.dialects.builder import Builder
+from actc.passes.divergence import has_flow
 from actc.passes.rewriter import Rewriter, ancestors, body_ops, has_effect, inputs_of
 from actc.primitives.term import terms, values_of
 
@@ -32,12 +33,16 @@ def _part(
         copier.visit(op)
     found = values_of([copier.term(value) for value in results])
     block.add_op(func.ReturnOp(*found))
-    return func.FuncOp(whole.sym_name.data, (block.arg_types, [value.type for value in found]), Region(block))
+    made = func.FuncOp(whole.sym_name.data, (block.arg_types, [value.type for value in found]), Region(block))
+    kernel.annotate(made, counts=kernel.attribute(whole, "counts"))
+    return made
 
 
 def split(function: func.FuncOp, cotangents: slice, results: int) -> tuple[func.FuncOp, func.FuncOp] | None:
     """The two halves, or None if there is nothing to tape. The tape's arguments follow the cotangents."""
     block = function.body.block
+    if has_flow(block):
+        return None  # The size of a loop's tape is not known before it runs.
     arguments, values, gradients = list(block.args), yielded(block)[:results], yielded(block)[results:]
     checked = [value for op in body_ops(block) if has_effect(op) for value in inputs_of(op)]
     early = ancestors([*values, *checked])

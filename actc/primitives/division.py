@@ -69,7 +69,8 @@ def remainder(a: Term, b: Term) -> Term:
 def floor_divide(a: Term, b: Term) -> Term | None:
     """a // b"""
     if a.element.is_integer:
-        return None
+        divisor = b.constant or 0
+        return a >> divisor.bit_length() - 1 if divisor > 0 and divisor.bit_count() == 1 else None
     rest, ratio = fmod(a, b), a / b
     near = (a - rest) / b - select(_wraps(rest, b), a.like(1), 0)
     whole = floor(near)

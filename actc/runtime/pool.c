@@ -5,7 +5,6 @@
 
    A host's OpenMP threads spin for milliseconds after each of its operators, on the very cores
    that the workers need. So a call made as its guest gives the pieces to those threads instead. */
-#define _GNU_SOURCE
 #include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
@@ -31,6 +30,7 @@ static struct {
     const void *frame;
     int64_t count, pieces, grain;
     fenv_t environment;
+    struct call *call;
     _Alignas(64) atomic_uint_fast64_t ticket; /* for the team << 48 | workers << 32 | first piece << 16 | last piece */
     _Alignas(64) atomic_int_fast64_t finished;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
@@ -46,12 +46,6 @@ static void relax(void) {
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
-}
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
 /* A job is for the workers or for the team, never both, since a number names scratch memory. */
@@ -74,7 +68,9 @@ static int run_a_piece(int64_t worker, int in_team) {
     } while (!atomic_compare_exchange_weak(&pool.ticket, &ticket, worker ? ticket - 1 : ticket + 0x10000));
     const int64_t piece = worker ? (ticket & 0xffff) - 1 : ticket >> 16 & 0xffff;
     if (worker) fesetenv(&pool.environment);
+    helped_call = pool.call;
     pool.loops(pool.frame, piece_start(piece), piece_start(piece + 1), worker);
+    helped_call = NULL;
     atomic_fetch_add(&pool.finished, 1);
     return 1;
 }
@@ -127,7 +123,7 @@ static void offer(actc_loops *loops, const void *frame, int64_t count, int64_t g
     const int plenty = count / grain >= 4 * workers;
     pool.pieces = plenty ? least(least(most, count / grain), PIECES_EACH * workers) : workers;
     pool.loops = loops, pool.frame = frame, pool.count = count, pool.grain = plenty ? grain : 1;
-    fegetenv(&pool.environment);
+    fegetenv(&pool.environment), pool.call = own_call;
     atomic_store(&pool.finished, 0);
     atomic_store(&pool.ticket, (uint64_t)in_team << 48 | (uint64_t)workers << 32 | (uint64_t)pool.pieces);
 }
@@ -144,10 +140,19 @@ static void avoid_this_core(void) {
 #endif
 }
 
+/* Only the caller hears Ctrl-C, and a worker's piece may never end without it. */
+static void wait_for_pieces(void) {
+    for (int spins = 0; atomic_load(&pool.finished) < pool.pieces; spins += spins < 4096) {
+        if (spins < 4096) relax();
+        else sched_yield(), actc_is_interrupted();
+    }
+}
+
 static void work_in_team(void *unused) {
     fenv_t own;
     (void)unused, fegetenv(&own);
     while (run_a_piece(team.member(), 1)) {}
+    if (own_call) wait_for_pieces();
     fesetenv(&own);
 }
 
@@ -176,10 +181,7 @@ static void share(const struct actc_threads *threads, actc_loops *loops, const v
         if (waking) wake(workers);
         if (as_guest) team.run(work_in_team, NULL, 0, 0);
         while (run_a_piece(0, as_guest)) {}
-        for (int spins = 0; atomic_load(&pool.finished) < pool.pieces; spins += spins < 4096) {
-            if (spins < 4096) relax();
-            else sched_yield();
-        }
+        wait_for_pieces();
     } else {
         loops(frame, 0, count, 0);
     }

@@ -11,7 +11,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +29,9 @@ Guard = list[Any]
 """`[kind, owner, key, value]`: `owner[key]`, `getattr(owner, key)` or `owner(key)` is `value`."""
 Layout = tuple[np.dtype, tuple[int, ...]]
 
-_ARRAY, _FLOAT, _INTEGER, _SAME, _STRIDED = range(5)
+_ARRAY, _FLOAT, _INTEGER, _SAME, _STRIDED, _ARGUMENT = range(6)
+NO_MEMORY = 1 << 30
+"""A status of actc_abi.h."""
 _loading = threading.Lock()
 
 
@@ -39,8 +42,15 @@ class Same:
     value: object
 
 
+@dataclass(frozen=True)
+class Argument:
+    """A result that is the argument at this place."""
+
+    at: int
+
+
 def _source() -> str:
-    parts = ("pool", "memory", "strided", "shim")
+    parts = ("interrupts", "pool", "memory", "tapes", "strided", "shim")
     return "\n".join(Path(__file__).with_name(f"{name}.c").read_text() for name in parts)
 
 
@@ -85,11 +95,11 @@ def _load() -> Any:
     loaded = library.load("shim", ["-O1", "-pthread"], _source)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))  # Arrays and threads outlive this module.
     handle = loaded.handle
-    for maker in (handle.actc_bind, handle.actc_nest):
+    for maker in (handle.actc_bind, handle.actc_any_of):
         maker.argtypes, maker.restype = [ctypes.py_object], ctypes.py_object
     handle.actc_empty.argtypes = [ctypes.py_object, ctypes.c_int, ctypes.c_char_p, ctypes.c_int64]
     handle.actc_empty.restype = ctypes.py_object
-    handle.walk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(loaded.address("actc_walk"))  # pyright: ignore
+    handle.walk = loaded.address("actc_walk"), loaded.address("actc_walk_workspace_size")  # pyright: ignore
     handle.current_threads = loaded.address("actc_current_threads")  # pyright: ignore
     threads.get_num_threads()
     numpy_api = np._core._multiarray_umath._ARRAY_API  # pyright: ignore
@@ -113,7 +123,7 @@ class Kept(NamedTuple):
 
 
 class Strided(NamedTuple):
-    """An array argument that is not row-major."""
+    """An array that need not be row-major."""
 
     dtype: np.dtype
     shape: tuple[int, ...]
@@ -140,59 +150,102 @@ def workspace_size(code: library.Library, sizes: Sequence[int], workers: int) ->
     return function(code.address("actc_workspace_size"))(pack(sizes), workers)
 
 
-def bind(
-    code: library.Library,
-    arguments: Sequence[Layout | Strided | type | Same],
-    captured: Sequence[np.ndarray],
-    kept: Sequence[Kept],
-    outputs: Sequence[Layout],
-    sizes: Sequence[int],
-    guards: Sequence[Guard],
-    finish: Callable[[tuple[np.ndarray, ...]], Any] | None,
-    fail: Callable[[int], Any],
-) -> Callable[..., Any]:
-    """A function that runs the kernel on exactly such arguments, and else gives `NotImplemented`.
+def _connect(code: library.Library) -> bool:
+    """Whether the kernel has loops or stacks, for which it calls the runtime."""
+    if uses_runtime := hasattr(code.handle, "actc_connect"):
+        code.handle.actc_connect(shim().actc_this_runtime)
+    return uses_runtime
 
-    Without `finish`, its result is the kernel's one output. `fail` raises for a status.
-    """
-    entries = [code.address("actc_run"), code.address("actc_workspace_size")]
-    numbers = [
+
+@dataclass(frozen=True)
+class Plan:
+    """How to check a call's arguments, and to run a kernel on them."""
+
+    code: library.Library
+    arguments: Sequence[Layout | Strided | type | Same]
+    captured: Sequence[np.ndarray]
+    kept: Sequence[Kept]
+    outputs: Sequence[Layout | Strided | Argument]
+    sizes: Sequence[int]
+    guards: Sequence[Guard]
+    finish: Callable[[tuple[np.ndarray, ...]], Any] | None
+    """Without it, the result is the kernel's one output."""
+    fail: Callable[[int, Sequence[int]], Any]
+    """Raises for a status, given the call's sizes."""
+    written: Sequence[int]
+    """These of the arguments and captured arrays must be writable, and lie apart from all others."""
+    counts: Sequence[tuple[int, int]]
+    """The places of an integer among the arguments, and among the sizes, where it replaces what is there."""
+    limits: Sequence[Sequence[int]]
+    """Each is a constant, and a factor for each count. Their sum must not be negative."""
+    walks: bool = False
+    """Whether strided.c runs the kernel. The sizes are then its route."""
+
+
+def _described(array: Layout | Strided) -> list[int]:
+    dtype, shape, *strides = array
+    size = _bytes_of((dtype, shape))
+    return [_STRIDED if strides else _ARRAY, size, len(shape), *shape, *chain(*strides)]
+
+
+def bind(plan: Plan) -> Callable[..., Any]:
+    """A function that runs the kernel on the arguments that the plan is for, and else gives `NotImplemented`."""
+    code = plan.code
+    entries = shim().walk if plan.walks else (code.address("actc_run"), code.address("actc_workspace_size"))
+    header = [
         *entries,
-        len(arguments),
-        len(captured),
-        len(kept),
-        len(outputs),
-        finish is None,
-        len(sizes),
-        *sizes,
+        *map(len, (plan.arguments, plan.captured, plan.kept, plan.outputs)),
+        plan.finish is None,
+        *map(len, (plan.sizes, plan.written, plan.counts, plan.limits)),
+        _connect(code),
+        plan.walks,
     ]
+    numbers = [*header, *plan.sizes, *plan.written, *chain(*plan.counts, *plan.limits)]
     objects: list[object] = []
-    for argument in (*arguments, *((array.dtype, array.shape) for array in captured)):
-        if isinstance(argument, Strided):
-            size = _bytes_of((argument.dtype, argument.shape))
-            numbers += [_STRIDED, size, len(argument.shape), *argument.shape, *argument.strides]
-            objects.append(argument.dtype)
-        elif isinstance(argument, tuple):
-            numbers += [_ARRAY, _bytes_of(argument), len(argument[1]), *argument[1]]
+    for argument in (*plan.arguments, *((array.dtype, array.shape) for array in plan.captured)):
+        if isinstance(argument, tuple):
+            numbers += _described(argument)
             objects.append(argument[0])
         else:
             numbers.append(_SAME if isinstance(argument, Same) else _FLOAT if argument is float else _INTEGER)
-            objects.append(getattr(argument, "value", None))
-    for at, what in kept:
+            objects.append(argument.value if isinstance(argument, Same) else np.float64)
+    for at, what in plan.kept:
         numbers.append(at)
         objects.append(what)
-    for output in outputs:
-        numbers += [_bytes_of(output), len(output[1]), *output[1]]
-        objects.append(output[0])
-    finished = MISSING if finish in (None, tuple) else finish
+    for output in plan.outputs:
+        numbers += [_ARGUMENT, output.at, 0] if isinstance(output, Argument) else _described(output)
+        objects.append(None if isinstance(output, Argument) else output[0])
+    finish, fail = MISSING if plan.finish in (None, tuple) else plan.finish, partial(_fail, plan.fail)
     return shim().actc_bind(
-        (pack(numbers), tuple(objects), tuple(captured), tuple(guards), finished, fail, code)
+        (pack(numbers), tuple(objects), tuple(plan.captured), tuple(plan.guards), finish, fail, code)
     )
 
 
-def nest(structures: tuple[Any, ...], bound: Callable[..., Any]) -> Callable[..., Any]:
-    """A function from `bind`, for arguments that are trees of these structures."""
-    return shim().actc_nest((structures, bound)) if any(structures) else bound
+def _fail(fail: Callable[[int, Sequence[int]], Any], status: int, sizes: bytes) -> Any:
+    return fail(status, memoryview(sizes).cast("q").tolist())
+
+
+class Conversion(NamedTuple):
+    """A leaf of this type is made into a row-major array. If it is an array, it must have this layout."""
+
+    at: int
+    type: type
+    dtype: np.dtype
+    shape_and_strides: bytes | None
+
+
+class Form(NamedTuple):
+    """The structures of a call's arguments and keywords, and a function from `bind` for their leaves."""
+
+    positional: Any
+    keywords: Any
+    conversions: tuple[Conversion, ...]
+    bound: Callable[..., Any]
+
+
+def any_of(forms: Sequence[Form]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
+    """A function of a call's arguments and keywords, which runs the first form that fits them."""
+    return shim().actc_any_of(tuple(forms))
 
 
 def use_team_of(host: ctypes.CDLL) -> None:

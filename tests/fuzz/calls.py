@@ -224,7 +224,7 @@ def _end(drawer):
 
 PARAMETERS = {
     **dict.fromkeys(
-        """a b x y x1 x2 x3 m v A arr ary array values val weights fill_value object prototype element src
+        """a b x y x1 x2 x3 m v A ar arr ary array values val weights fill_value object prototype element src
         self a_min a_max min max prepend append mean""".split(),
         Drawer.array,
     ),
@@ -241,6 +241,7 @@ PARAMETERS = {
         _any_of(True, False),
     ),
     **dict.fromkeys(("rtol", "atol"), _any_of(0.5, 0, Given(1e-3, "argument"))),
+    **dict.fromkeys("return_index return_inverse return_counts sorted".split(), _any_of(True, False)),
     "axis": Drawer.axis,
     "axes": Drawer.axes,
     "indices": Drawer.positions,

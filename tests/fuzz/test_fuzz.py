@@ -31,8 +31,8 @@ def test_planted_faults_are_found_and_shrunk(fault, monkeypatch, tmp_path):
     monkeypatch.setenv("CC", f"{find_compiler()} -O0")
     monkeypatch.setattr(library, "_loaded", {})
     if fault == "lost bounds":
-        compose = fuse._compose
-        monkeypatch.setattr(fuse, "_compose", lambda first, *rest: compose(IndexMap(first.results), *rest))
+        compose = fuse.compose
+        monkeypatch.setattr(fuse, "compose", lambda first, *rest: compose(IndexMap(first.results), *rest))
         wanted = {"gather", "slice"}
     else:
         monkeypatch.setattr(PRIMITIVES["tanh"], "pullbacks", [lambda cotangent, x, y: cotangent * y])

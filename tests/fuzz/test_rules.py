@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 import actc
 from actc.frontend.numpy.table import RULES
 from actc.frontend.tracing import trees
+from actc.frontend.tracing.traced import Traced
 
 IS_LONG = "ACTC_FUZZ_EXAMPLES" in os.environ
 UNINITIALISED = ("empty", "empty_like", "ndarray")
@@ -145,6 +147,7 @@ def assert_same_values(got, expected, call):
         floats += [np.result_type(dtype, "f2") for dtype in floats if dtype is not None]
     tolerance = max([1e-12, *(TOLERANCES.get(dtype.name, 0) for dtype in floats if dtype is not None)])
     for ours, theirs in zip(trees.flatten(got)[0], trees.flatten(expected)[0], strict=True):
+        assert np.shape(ours) == np.shape(theirs), repr(call)
         if np.asarray(theirs).dtype.kind == "f":
             scale = float(abs(theirs[np.isfinite(theirs)]).max(initial=1))
             np.testing.assert_allclose(
@@ -188,7 +191,9 @@ def check_without_running(program):
         return None
     if isinstance(got, Exception):
         raise got
-    assert seen[-1] == described(expected)
+    # A size that the data decide is compared once the kernel has run.
+    traced = trees.map_leaves(lambda x: ANY if type(x) is Traced else x, seen[-1])
+    assert traced == described(expected)
     return None if has_arbitrary_values(call) else expected
 
 

@@ -1,5 +1,7 @@
 """Compares actc with NumPy in float64, and with its central differences."""
 
+import copy
+
 import numpy as np
 
 import actc
@@ -29,6 +31,20 @@ def check_values(function, *args, oracle=None, tolerance=2e-5):
     for x, old in zip(args, before, strict=True):
         np.testing.assert_array_equal(x, old)
     return got
+
+
+def check_as_python(function, *args, kernel=None, tolerance=1e-11):
+    """The results, their types, and what the arguments hold afterwards."""
+    ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
+    got, expected = (kernel or actc.jit(function))(*ours), function(*theirs)
+    close((got, [np.asarray(x) for x in ours]), (expected, [np.asarray(x) for x in theirs]), tolerance)
+    for a, b in zip(trees.flatten(got)[0], trees.flatten(expected)[0], strict=True):
+        assert a.dtype == np.asarray(b).dtype
+    return got
+
+
+def on_copies(function):
+    return lambda *args: function(*(x.copy() if isinstance(x, np.ndarray) else x for x in args))
 
 
 def check_gradients(function, *args, oracle=None, tolerance=2e-3):

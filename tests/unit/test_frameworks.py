@@ -294,3 +294,49 @@ def test_looking_ahead_to_the_reverse_pass_never_breaks_the_forward_one():
     y = actc.torch.wrap(one_way)(x)
     with pytest.raises(NotImplementedError):
         y.sum().backward()
+
+
+def settle(x, steps):
+    for _ in range(steps):
+        x = np.sin(x)
+    while x.max() > 0.01:
+        x = x * np.cos(x) / 2
+    return x
+
+
+def test_a_function_with_loops_in_both_frameworks():
+    x, step = np.array([0.3, 1.0, 2.0]), 1e-6
+    expected = (settle(x + step, 100) - settle(x - step, 100)) / (2 * step)
+    tensor = torch.tensor(x, requires_grad=True)
+    actc.torch.wrap(settle)(tensor, 100).sum().backward()
+    np.testing.assert_allclose(tensor.grad, expected, rtol=1e-4)
+    in_jax = jax.jit(jax.grad(lambda x: actc.jax.wrap(settle)(x, 100).sum()))(jnp.float32(x))
+    np.testing.assert_allclose(in_jax, expected, rtol=1e-2)
+
+
+def test_a_wrapped_loop_takes_new_trip_counts():
+    def repeat(name, x, steps):
+        x = np.tanh(x @ np.ones((3, 3)) / 3)
+        for _ in range(steps):
+            x = getattr(np, name)(x)
+        return x
+
+    wrapped = actc.torch.wrap(repeat)
+    for steps in (50, 60, 3, 50):
+        ours, theirs = doubles(3), doubles(3)
+        wrapped("sin", ours, steps).sum().backward()
+        y = torch.tanh(theirs.mean().expand(3))
+        for _ in range(steps):
+            y = torch.sin(y)
+        y.sum().backward()
+        torch.testing.assert_close(ours.grad, theirs.grad)
+
+
+@pytest.mark.parametrize(
+    "wrap, ones", [(actc.torch.wrap, lambda n: torch.ones(n, requires_grad=True)), (actc.jax.wrap, jnp.ones)]
+)
+def test_the_wrappers_refuse_writes_and_sizes_from_data(wrap, ones):
+    with pytest.raises(actc.TraceError, match="writes to an array that is an argument"):
+        wrap(lambda x: np.add(x, 1, out=x))(ones(3))
+    with pytest.raises(actc.TraceError, match="depends on the data"):
+        wrap(lambda x: x[x > 0])(ones(3)).sum().backward()

@@ -8,14 +8,6 @@ import actc
 from actc import nn
 
 
-@pytest.fixture
-def three_threads():
-    before = actc.get_num_threads()
-    actc.set_num_threads(3)
-    yield
-    actc.set_num_threads(before)
-
-
 @pytest.mark.parametrize("at", [0, 37, 95, 99])
 def test_a_zero_cotangent_beats_a_nan_anywhere_in_a_row(at, rng):
     both = actc.jit(lambda x, w, seed: actc.vjp(lambda x, w: np.sqrt(x) * w, x, w)[1](seed))

@@ -49,6 +49,25 @@ def everything(x, w, ids, half):
     )  # fmt: skip
 
 
+def with_loops(x, w, ids, half):
+    def roots(x):
+        found = np.empty(len(x), x.dtype)
+        for i in range(len(x)):
+            guess = target = abs(x[i, int(abs(x[i, 0]) * 3)]) + 1
+            while guess * guess - target > 1e-4:
+                guess = (guess + target / guess) / 2
+            found[i] = guess
+        return found.sum() + np.cumsum(x[x > 0]).sum()
+
+    def eliminate(w):
+        for k in range(w.shape[1]):
+            for i in range(k + 1, len(w)):
+                w[i, k] = np.tanh(w[i, :k] @ w[k, :k] + w[i, k])
+        return w.sum()
+
+    return actc.value_and_grad(roots)(x), actc.value_and_grad(eliminate)(w)
+
+
 def run_exported(lowered, args, results, command, runner, folder):
     """Build the export with a `main` that passes exactly-sized, unaligned copies of the arrays."""
     lowered.export(folder, "kernel")
@@ -82,8 +101,9 @@ def run_exported(lowered, args, results, command, runner, folder):
     ]
 
 
+@pytest.mark.parametrize("function", [everything, with_loops])
 @pytest.mark.parametrize("name", TOOLCHAINS)
-def test_same_bits(name, rng, tmp_path):
+def test_same_bits(name, function, rng, tmp_path):
     target, command, runner = TOOLCHAINS[name]
     if not all(map(shutil.which, [command[0], *runner])):
         pytest.skip(f"needs {command[0]} {' '.join(runner)}")
@@ -104,7 +124,7 @@ def test_same_bits(name, rng, tmp_path):
     ids = np.array([0, 3, -1, 2**63 - 1, -(2**63), 2, 5, 1, 1, 12, 4, 0, 7])
     args = floats(rng, 13, 37), floats(rng, 37, 21), ids, floats(rng, 13, 37, dtype=np.float16)
     specs = [actc.Spec(("n", *x.shape[1:]) if len(x) == 13 else x.shape, x.dtype) for x in args]
-    kernel = actc.jit(everything)
+    kernel = actc.jit(function)
     expected = trees.flatten(kernel.lower(*specs).compile()(*args))[0]
     found = run_exported(
         kernel.lower(*specs, target=target),

@@ -110,7 +110,7 @@ def test_a_number_that_is_needed_as_a_shape_is_specialised_on():
 
 
 def test_recompiling_warns_once_and_names_the_argument():
-    kernel = actc.jit(lambda x, repeats: np.repeat(x, repeats))
+    kernel = actc.jit(lambda x, repeats: np.array([x] * repeats))
     with pytest.warns(RuntimeWarning, match="'repeats'") as caught:
         for repeats in range(1, 11):
             kernel(X, repeats)
@@ -129,12 +129,6 @@ def test_a_branch_that_raises_does_so_only_when_taken():
         root(X)
 
 
-def loops_while(x):
-    while x > 1:
-        x = x / 2
-    return x
-
-
 def swallows(x):
     try:
         return np.array([1, 2]).tolist()[int(x)]
@@ -148,30 +142,15 @@ def writes_a_global(x):
     return x
 
 
-def writes_its_argument(x):
-    x[0] = 1
-    return x
-
-
-def writes_a_captured_array(x):
-    table = TABLE
-    table += x
-    return x
-
-
 @pytest.mark.parametrize(
     "kernel, words",
     [
-        (actc.jit(lambda x: np.unique(x)), "depends on the data"),
         (actc.jit(lambda x: np.fft.fft(x)), "np.fft.fft cannot be compiled"),
-        (actc.jit(lambda x: x[x > 0]), "depends on the data"),
+        (actc.vmap(lambda x: np.unique(x + X)), "depends on the data"),
         (actc.jit(lambda x: x if x > 0 else -x), "ambiguous"),
         (actc.jit(lambda x: x + np.random.rand(3)), "Random"),
         (actc.jit(lambda x: x + random.random()), "Random"),
         (actc.jit(lambda x: x * 1j), "complex"),
-        (actc.jit(writes_its_argument), "is an argument"),
-        (actc.jit(writes_a_captured_array), "outside the function"),
-        (actc.elementwise(loops_while), "while"),
         (actc.elementwise(swallows), "no value until"),
         (actc.elementwise(writes_a_global), "FACTOR"),
         (actc.elementwise(lambda x: x in {0, 1}), "set or a dict"),
@@ -188,7 +167,7 @@ def test_refusals_name_the_cause_and_the_line(kernel, words):
     "call, kind, words",
     [
         (
-            lambda: actc.elementwise(lambda x: sum(1 if x > k else 0 for k in range(20)))(X),
+            lambda: actc.elementwise(lambda x: sum(map(bool, (x > k for k in range(20)))))(X),
             actc.LimitError,
             "256 paths",
         ),

@@ -422,7 +422,7 @@ def test_an_argument_with_no_axes_is_written_to_as_in_numpy():
         return count * x, count
 
     kernel, count = actc.jit(step), np.array(0)
-    assert [kernel(count, x)[1] for x in (X, -X, X)] == [1, 1, 2] and count == 2
+    assert [int(kernel(count, x)[1]) for x in (X, -X, X)] == [1, 1, 2] and count == 2
     assert kernel(np.int64(5), X)[1] == kernel(5, X)[1] == 6
     assert actc.grad(lambda x, count: step(count, x)[0].sum())(X, count)[0, 0] == 3 and count == 2
     with pytest.raises(ValueError, match="overlaps"):

@@ -180,6 +180,16 @@ class Arguments:
     def arrays(self) -> dict[int, Any]:
         return {at: leaf for at, leaf in enumerate(self.leaves) if type(leaf) in (np.ndarray, Spec)}
 
+    @property
+    def integers(self) -> dict[int, int]:
+        """Python's and NumPy's, which might serve as sizes."""
+        pairs = enumerate(zip(self.leaves, self.given, strict=True))
+        return {
+            at: int(x)
+            for at, (x, given) in pairs
+            if type(x) is int or (type(x) is np.ndarray and isinstance(given, np.integer))
+        }
+
     def signature(self, ranks: bool = True) -> Hashable:
         """All about the arguments that a program depends on, but for sizes and layouts."""
         keys = [

@@ -20,6 +20,7 @@ from actc.frontend.calls.timed import TimedCall
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.tracebacks import with_short_tracebacks
 from actc.lowering.targets import Target
+from actc.passes.rewriter import main_function
 from actc.runtime.forking import fork_must_wait
 
 if TYPE_CHECKING:
@@ -101,8 +102,7 @@ class Lowered:
         def compiled(*args: Any, **kwargs: Any) -> Any:
             arguments = self._read(args, kwargs)
             program, sizes = self._program_for(arguments)
-            result = program.bind(self._target, arguments.leaves, sizes)(*arguments.plain_values())
-            return program.write_back(result, arguments.leaves)
+            return program.run(self._target, arguments, sizes)[0]
 
         return compiled
 
@@ -148,7 +148,10 @@ class Lowered:
         if hasattr(ctypes.CDLL("libm.so.6"), name):
             raise ValueError(f"{name!r} is already a name in the C library; choose another")
         program = self._program
+        program.require_known_shapes("the caller of exported C")
         notes = [_describe(pair) for pair in (*self._inputs, *program.outputs)]
+        for at in kernel.attribute(main_function(program.module), "writes"):
+            notes[at] += ", which is written to, and must overlap no other array"
         for status, failure in enumerate(program.failures, 1):
             first_line = failure.text.partition("\n")[0]
             notes.append(f"Returns {status} for {failure.kind.__name__}: {first_line}")

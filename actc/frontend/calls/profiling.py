@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import threading
 import time
 from collections import Counter, defaultdict
@@ -15,11 +14,12 @@ from xdsl.dialects import func
 
 from actc.dialects import kernel, stage
 from actc.dialects.locations import all_lines
+from actc.dialects.symbolic import product
 from actc.frontend.calls.program import Program
 from actc.frontend.calls.reports import Profile, Row
 from actc.frontend.calls.timed import TimedCall
 from actc.frontend.tracing import dtypes
-from actc.lowering.buffers.costs import bytes_of
+from actc.lowering.buffers.costs import bytes_of, estimate
 from actc.lowering.c.timing import TALLY
 from actc.lowering.drivers import callee_of, calls_in, kernels_of
 
@@ -64,7 +64,7 @@ def _bytes_of_temporaries(call: func.CallOp, callee: func.FuncOp, sizes: dict[st
     """Of what a call writes, all that is no result of the program."""
     outputs = call.operands[len(call.operands) - kernel.attribute(callee, "outputs") :]
     temporaries = (buffer for buffer in outputs if isinstance(stage.whole_of(buffer).owner, stage.AllocOp))
-    return sum(bytes_of(buffer).evaluate(sizes) for buffer in temporaries)
+    return sum(estimate(bytes_of(buffer), sizes).evaluate(sizes) for buffer in temporaries)
 
 
 def _work(outlined: func.FuncOp, sizes: dict[str, int]) -> str:
@@ -74,8 +74,11 @@ def _work(outlined: func.FuncOp, sizes: dict[str, int]) -> str:
     def word(op: stage.StageOp) -> str:
         if not isinstance(op, stage.ProductOp):
             return _WORDS[type(op)]
-        batch, m, n, *depth = (size.evaluate(sizes) for size in op.domain)
-        return f"product {batch * m}x{math.prod(depth)}x{n}"
+        batch, m, n, *depth = op.domain
+        lengths = (batch * m, product(depth), n)
+        return "product " + "x".join(
+            str(x.evaluate(sizes) if x.symbols <= sizes.keys() else "?") for x in lengths
+        )
 
     counts = Counter(word(op) for op in outlined.body.block.ops if isinstance(op, stage.StageOp))
     return ", ".join(name if count == 1 else f"{name} ({count})" for name, count in counts.items())

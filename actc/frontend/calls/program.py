@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import os
 import re
-import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -20,15 +20,17 @@ from actc.dialects import kernel
 from actc.dialects.symbolic import Expr, Shape
 from actc.dialects.types import element_of, shape_of
 from actc.errors import CompileError
-from actc.frontend.calls.arguments import Arguments, Spec, Static
-from actc.frontend.functions.regions import Results, is_cell
-from actc.frontend.functions.substitution import container_kind, real_container_kind
-from actc.frontend.numpy import SEMANTICS
-from actc.frontend.tracing import dtypes, randomness, trees, volume
+from actc.frontend.calls.arguments import Arguments, Static
+from actc.frontend.calls.attempts import first_that_works
+from actc.frontend.calls.boundary import Body, Boundary
+from actc.frontend.calls.counts import limits
+from actc.frontend.calls.releasing import collected
+from actc.frontend.calls.writing import check_apart, check_writable
+from actc.frontend.numpy.numbers import LARGEST_COUNT
+from actc.frontend.tracing import dtypes, trees, volume
 from actc.frontend.tracing.guards import still_holds
 from actc.frontend.tracing.layouts import as_memory, steps_of
-from actc.frontend.tracing.trace import Trace, located, refuse
-from actc.frontend.tracing.traced import Order, Traced
+from actc.frontend.tracing.trace import located, refuse
 from actc.lowering.machine import compiler_flags, read_machine
 from actc.lowering.targets import TARGETS, Target, find_target
 from actc.passes.rewriter import main_function, remove_unused
@@ -39,8 +41,6 @@ from actc.runtime.reporting import Progress
 
 if TYPE_CHECKING:
     from actc.lowering.parts import Parts
-
-Body = Callable[[Sequence[Any], dict[str, Any]], Any]
 
 
 def _cpu_has(target: Target) -> bool:
@@ -57,11 +57,6 @@ def _identifier(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]|^(?=\d)|^$", "_", text)
 
 
-def _is_same_trace(a: Trace, b: Trace) -> bool:
-    ours, theirs = ([array.tobytes() for array, _ in trace.captured.values()] for trace in (a, b))
-    return ours == theirs and a.block.is_structurally_equivalent(b.block)
-
-
 class Program:
     is_fused = False
 
@@ -75,20 +70,27 @@ class Program:
         sizes: dict[str, int],
         is_optional: bool = False,
         copies_captures: bool = False,
+        counts: Sequence[int] | None = None,
+        compiles_control: bool = True,
     ) -> None:
         """Trace `body` on arrays of the shapes in `dims`. `sizes` has this call's symbolic sizes.
 
         With `is_optional`, the caller falls back on plain sizes, whose bits this program must give.
+        The integer arguments in `counts` are sizes too, and others may become so, unless it is None.
         """
         self.name, self.dims, self.is_optional = _identifier(name), dims, is_optional
         self._strided, self._copies_captures = set(arguments.steps), copies_captures
         self._statics = [leaf.value for leaf in arguments.leaves if type(leaf) is Static]
-        start = time.perf_counter()
-        trace, results = self._first_trace_that_works(body, arguments, sizes)
+        start, boundary = time.perf_counter(), Boundary(body, arguments, names, dims, counts, copies_captures)
+        trace, results = first_that_works(
+            boundary.trace, sizes, arguments.leaves, is_optional, compiles_control
+        )
         self.trace_seconds = time.perf_counter() - start
+        self.outputs, self.written, self.released = boundary.outputs, boundary.written, boundary.released
         remove_unused(trace.block)
         self._volume = volume.total(trace.block)
-        volume.check(self._volume, sizes)
+        volume.check(self._volume, trace.sizes)
+        self.counts, self.has_control = trace.counts, bool(trace.compiled)
         self.requires, self.fixed, self.failures = tuple(trace.requires), trace.fixed, trace.failures
         environment: Any = getattr(os.environ, "_data", {})
         self.guards = [
@@ -97,7 +99,10 @@ class Program:
         ]
         self.captured = [(array, array.shape, array.dtype) for array, _ in trace.captured.values()]
         self.structure = results.structure
-        self.constants = [shim.MISSING if type(leaf) is Traced else leaf for leaf in results.leaves]
+        self.constants = [leaf if type(leaf) is str else shim.MISSING for leaf in results.leaves]
+        self._returned = [
+            leaf if type(leaf) is shim.Argument else None for leaf in results.leaves if type(leaf) is not str
+        ]
 
         types = trace.block.arg_types, [value.type for value in trace.block.last_op.operands]  # pyright: ignore[reportOptionalMemberAccess]
         function = func.FuncOp(self.name, types, Region(trace.block))
@@ -112,6 +117,10 @@ class Program:
         kernel.annotate(function, format=kernel.FORMAT_VERSION, arguments=tuple(passed))
         if self.requires:
             kernel.annotate(function, requires=self.requires)
+        if self.counts:
+            kernel.annotate(function, counts=tuple(self.counts))
+        if boundary.written_inputs:
+            kernel.annotate(function, writes=boundary.written_inputs)
         self._places = [at for at, leaf in enumerate(arguments.leaves) if type(leaf) is not Static]
         self._not_frozen = [at for at, is_so in arguments.frozen.items() if not is_so]
         are_frozen = [arguments.frozen.get(at, False) for at in self._places]
@@ -126,84 +135,6 @@ class Program:
         self.size_names = kernel.size_names(function)
         self.module = ModuleOp([function])
         self._libraries: dict[tuple[str, bool], library.Library] = {}
-
-    def _first_trace_that_works(
-        self, body: Body, arguments: Arguments, sizes: dict[str, int]
-    ) -> tuple[Trace, Results]:
-        fix_branches, guesses, spells = False, dict[str, int](), False
-        earlier: Trace | None = None
-        while True:
-            trace = Trace(SEMANTICS, sizes, arguments.leaves, self.is_optional, fix_branches, guesses, spells)
-            trace.copies_captures = self._copies_captures
-            generators = randomness.global_states()
-            try:
-                results = self._trace(trace, body, arguments)
-            except Exception:
-                if trace.has_unspelt_text:
-                    spells = True
-                elif trace.slice_limits:  # As in `x + table[:len(x)]`, a named size must fit inside an axis.
-                    guesses = guesses | trace.slice_limits
-                elif trace.branched_on_number and not fix_branches:
-                    fix_branches = True  # Not every side of an `if` on a Python number need work.
-                else:
-                    raise
-                continue
-            if trace.has_unspelt_text:
-                spells = True
-            elif not randomness.has_drawn(generators):
-                return trace, results
-            elif threading.active_count() == 1 or (earlier and not _is_same_trace(earlier, trace)):
-                randomness.refuse_draw()
-            elif earlier:
-                return trace, results
-            else:
-                earlier = trace  # Another thread may have drawn, and then a second trace is the same.
-
-    def _trace(self, trace: Trace, body: Body, arguments: Arguments) -> Results:
-        with trace.active():
-            leaves = [self._parameter(trace, at, arguments) for at in range(len(arguments.leaves))]
-            cells = {at: leaf.term.value for at, leaf in enumerate(leaves) if is_cell(leaf)}
-            returned = body(*trees.unflatten(trees.map_kinds(container_kind, arguments.structure), leaves))
-            self.written = [at for at, before in cells.items() if leaves[at].term.value is not before]
-            """The arguments that the function writes to. Their new values follow its results."""
-            results = Results.of(
-                (returned, [leaves[at] for at in self.written]) if self.written else returned
-            )
-            results.structure = trees.map_kinds(real_container_kind, results.structure)
-            for leaf in results.leaves:
-                if type(leaf) not in (Traced, str):
-                    raise refuse(
-                        f"The function returns a {leaf.__class__.__name__}.",
-                        "Return arrays, in tuples, lists and dicts.",
-                    )
-            floats = [x.dtype for x in arguments.arrays.values() if dtypes.is_float(x.dtype)]
-            usual = dtypes.promote(*floats) if floats else dtypes.FLOAT64
-            self.outputs: list[tuple[np.dtype, Shape]] = [
-                (usual if x.weak and dtypes.is_float(x.dtype) else x.dtype, x.dims) for x in results.arrays
-            ]
-            stored = (
-                x.term.cast(dtypes.stored(dtype))
-                for x, (dtype, _) in zip(results.arrays, self.outputs, strict=True)
-            )
-            trace.block.add_op(func.ReturnOp(*[term.value for term in stored]))
-        return results
-
-    def _parameter(self, trace: Trace, at: int, arguments: Arguments) -> Any:
-        leaf = arguments.leaves[at]
-        if type(leaf) is Static:
-            return leaf.value
-        dtype = leaf.dtype if at in self.dims else np.dtype(type(leaf))
-        dims = self.dims.get(at, ())
-        rank = len(dims) - len(arguments.steps.get(at, ()))
-        made = Traced(trace.argument(dtype, dims[:rank], dims[rank:]), dtype, weak=at not in self.dims)
-        if made.weak:
-            made.evaluate = lambda numbers: numbers[at]
-            return made
-        made.order = arguments.layouts.get(at, Order.C)
-        made.is_scalar = not made.dims and (type(leaf) is Spec or made.order is None)
-        if type(leaf) is not Spec and not made.dims:
-            made.as_number = lambda numbers: numbers[at][()]
-        return made
 
     @cached_property
     def text(self) -> str:
@@ -223,6 +154,9 @@ class Program:
             for dim, size in zip(dims, shapes[at], strict=True):
                 if (sizes.setdefault(dim.atom, size) if dim.atom else dim.offset) != size:
                     return None
+        sizes |= {name: int(arguments.leaves[at]) for name, at in self.counts.items()}
+        if not all(0 <= sizes[name] < LARGEST_COUNT for name in self.counts):
+            return None
         valid = all(claim.evaluate(sizes) >= 0 for claim in self.requires)
         return (
             sizes
@@ -232,13 +166,18 @@ class Program:
 
     def gives_plain_bits(self, sizes: dict[str, int]) -> bool:
         """Whether a trace with these sizes as plain numbers would give the same bits."""
-        if not self.is_optional or all(size.evaluate(sizes) >= kernel.LONG_AXIS for size in self._axes):
-            return True
-        return all(claim.evaluate(sizes) >= 0 for claim in self._assumptions)
+        return all(claim.evaluate(sizes) >= 0 for claim in self._claims_for_plain_bits(sizes))
+
+    def _claims_for_plain_bits(self, sizes: dict[str, int]) -> Sequence[Expr]:
+        if not self.is_optional:
+            return ()
+        are_long = [size - kernel.LONG_AXIS for size in self._axes]
+        return are_long if all(claim.evaluate(sizes) >= 0 for claim in are_long) else self._assumptions
 
     @cached_property
     def _axes(self) -> set[Expr]:
-        return volume.symbolic_sizes(main_function(self.module).body.block)
+        sizes = volume.symbolic_sizes(main_function(self.module).body.block)
+        return {size for size in sizes if size.symbols <= set(self.size_names)}
 
     @cached_property
     def _assumptions(self) -> tuple[Expr, ...]:
@@ -278,6 +217,7 @@ class Program:
         stored = [*known, *(np.dtype(element_of(type).dtype) for type in types[len(known) :])]
         made.outputs = list(zip(stored, map(shape_of, types), strict=True))
         made.structure, made.constants = (tuple, None, (None,) * len(types)), [shim.MISSING] * len(types)
+        made._returned, made.counts = [None] * len(types), {}  # It is bound for one value of each count.
         made.size_names = kernel.size_names(function)
         return made
 
@@ -310,27 +250,72 @@ class Program:
             )
         return self._libraries[variant]
 
-    def fail(self, status: int, sizes: dict[str, int] | None = None) -> NoReturn:
+    def fail(self, status: int, values: Sequence[int]) -> NoReturn:
         """Raise for a kernel's status, which actc_abi.h describes."""
         index, code = divmod(status, 1 << 32)
+        if code == shim.NO_MEMORY:
+            raise MemoryError(
+                located("there is no memory for an array whose size the data decide, or for a loop's tape")
+            )
+        sizes = dict(zip(self.size_names, values, strict=False))
         raise self.failures[code - 1].error(None if index == -(1 << 31) else index, sizes)
 
+    def require_known_shapes(self, user: str) -> None:
+        if self.released:
+            raise refuse(
+                f"The size of a result depends on the data, and {user} must know it beforehand.",
+                "Return an array of the largest size, and a count.",
+            )
+
     def finish(self, outputs: Sequence[Any]) -> Any:
+        if self.released:
+            places = [place for place, argument in enumerate(self._returned) if argument is None]
+            types = {places[at]: dtype for at, dtype in self.released.items()}
+            outputs = [collected(x, types[at]) if at in types else x for at, x in enumerate(outputs)]
         rest = iter(outputs)
         return trees.unflatten(
             self.structure, (next(rest) if leaf is shim.MISSING else leaf for leaf in self.constants)
         )
 
-    def write_back(self, result: Any, leaves: Sequence[Any]) -> Any:
-        """A bound kernel's result, less the new values of arguments, which go into the caller's arrays."""
-        if not self.written:
-            return result
-        arrays = [*(leaf for leaf in leaves if type(leaf) is np.ndarray), *self.captured_arrays()]
-        for at, value in zip(self.written, result[1], strict=True):
-            if sum(np.may_share_memory(leaves[at], array) for array in arrays) > 1:
-                raise ValueError(located("the function writes to an argument that overlaps another array"))
-            leaves[at][...] = value
-        return result[0]
+    def run(
+        self,
+        target: Target,
+        arguments: Arguments,
+        sizes: dict[str, int],
+        shape: tuple[int, ...] | None = None,
+    ) -> tuple[Any, Callable[..., Any] | None]:
+        """The result, and the bound kernel, if that alone would do all that a later call needs."""
+        leaves, values = arguments.leaves, arguments.plain_values()
+        sources, captured = [array for array, _, _ in self.captured], self.captured_arrays()
+        given = [
+            *(
+                x if isinstance(x, np.ndarray) else leaf
+                for x, leaf in zip(arguments.given, leaves, strict=True)
+            ),
+            *sources,
+        ]
+        for at, name in self.written.items():
+            check_writable([*arguments.given, *sources][at], given[at], name)
+        are_far = check_apart(self.written, given)
+        plan = self.plan(target, leaves, sizes, shape, captured)
+        bound = shim.bind(plan if are_far else replace(plan, written=()))
+        passed = [*values, *captured]
+        copies = {id(passed[at]): at for at in range(len(passed)) if at in self.dims or at in self.written}
+        copies = {key: at for key, at in copies.items() if passed[at] is not given[at]}
+        try:
+            result = bound(*values)
+        finally:
+            for at in self.written.keys() & copies.values():
+                if not np.may_share_memory(given[at], passed[at]):
+                    given[at][...] = passed[at]
+        if copies and any(self._returned):
+            result = trees.map_leaves(lambda x: given[copies[id(x)]] if id(x) in copies else x, result)
+        return result, bound if are_far and self.binds_for_good else None
+
+    @property
+    def passes_arrays_on(self) -> bool:
+        """Whether it matters that a bound kernel is given the caller's own arrays, and not copies."""
+        return bool(self.written) or any(self._returned)
 
     def _is_viewed(self, captured: np.ndarray) -> bool:
         return not self._copies_captures and bool(steps_of(captured))
@@ -374,10 +359,20 @@ class Program:
         leaves: Sequence[Any],
         sizes: dict[str, int],
         shape: tuple[int, ...] | None = None,
-        guarded: bool = True,
-        is_timed: bool = False,
     ) -> Callable[..., Any]:
-        """The kernel for exactly these leaves' types and shapes. `shape` overrides the outputs'."""
+        """The kernel as it was traced, whatever has changed since of what the function reads."""
+        return shim.bind(replace(self.plan(target, leaves, sizes, shape), guards=()))
+
+    def plan(
+        self,
+        target: Target,
+        leaves: Sequence[Any],
+        sizes: dict[str, int],
+        shape: tuple[int, ...] | None = None,
+        captured: Sequence[np.ndarray] | None = None,
+        is_timed: bool = False,
+    ) -> shim.Plan:
+        """For exactly these leaves' types and shapes. `shape` overrides the outputs'."""
 
         def expected(at: int, leaf: Any) -> Any:
             if type(leaf) is np.ndarray:
@@ -396,23 +391,37 @@ class Program:
         statics = zip((leaf for leaf in leaves if type(leaf) is Static), self._statics, strict=False)
         others = [leaf for leaf, traced in statics if leaf.may_change and leaf.value is not traced]
         guards = [*self.guards, *([shim.PREDICATE, Static.is_unchanged, leaf, True] for leaf in others)]
-        plain = all(leaf is shim.MISSING for leaf in self.constants)
-        flat = plain and self.structure == (tuple, None, (None,) * len(self.outputs))
-        return shim.bind(
-            self.code(target, is_timed),
-            [expected(*pair) for pair in enumerate(leaves)],
-            self.captured_arrays(),
-            self._kept(self.code(target, is_timed), leaves),
-            [(dtype, evaluated(dims)) for dtype, dims in self.outputs],
-            [sizes[name] for name in self.size_names],
-            guards if guarded else (),
-            None if plain and self.structure is None else tuple if flat else self.finish,
-            partial(self.fail, sizes=sizes),
+        plain = not self.released and all(leaf is shim.MISSING for leaf in self.constants)
+        flat = plain and self.structure == (tuple, None, (None,) * len(self._returned))
+        outputs = iter((dtype, evaluated(dims)) for dtype, dims in self.outputs)
+        claims = (
+            [*self.requires, *self._claims_for_plain_bits(sizes), volume.claim(self._volume)]
+            if self.counts
+            else []
+        )
+        lengths = (size for _, dims in self.outputs for size in dims)
+        return shim.Plan(
+            code=self.code(target, is_timed),
+            arguments=[expected(*pair) for pair in enumerate(leaves)],
+            captured=self.captured_arrays() if captured is None else captured,
+            kept=self._kept(self.code(target, is_timed), leaves),
+            outputs=[argument or next(outputs) for argument in self._returned],
+            sizes=[sizes[name] for name in self.size_names],
+            guards=guards,
+            finish=None if plain and self.structure is None else tuple if flat else self.finish,
+            fail=self.fail,
+            written=list(self.written),
+            counts=[(at, self.size_names.index(name)) for name, at in self.counts.items()],
+            limits=limits(self.counts, claims, lengths, sizes),
         )
 
     @property
+    def binds_for_good(self) -> bool:
+        """Whether a bound kernel checks all that matters, and sees later changes to the captured arrays."""
+        return not self.fixed and self.reads_in_place
+
+    @property
     def reads_in_place(self) -> bool:
-        """Whether a bound kernel sees later changes to the captured arrays."""
         return all(
             now is array or now.base is array or self._is_viewed(array)
             for now, (array, _, _) in zip(self.captured_arrays(), self.captured, strict=True)

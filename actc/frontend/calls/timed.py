@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from actc.frontend.calls.arguments import Arguments
 from actc.frontend.calls.program import Program
+from actc.frontend.calls.writing import private_copy
 from actc.lowering.targets import Target
+from actc.runtime import shim
 
 
 class TimedCall(NamedTuple):
@@ -29,6 +32,9 @@ class TimedCall(NamedTuple):
         sizes: dict[str, int],
         shape: tuple[int, ...] | None = None,
     ) -> TimedCall:
-        bound = program.bind(target, arguments.leaves, sizes, shape, guarded=False, is_timed=True)
         passed = arguments.plain_values()
-        return TimedCall(arguments, program, target, sizes, passed, partial(bound, *passed))
+        own = [*passed, *program.captured_arrays()]
+        own = [private_copy(x) if at in program.written else x for at, x in enumerate(own)]
+        plan = program.plan(target, arguments.leaves, sizes, shape, own[len(passed) :], is_timed=True)
+        bound = shim.bind(replace(plan, guards=()))
+        return TimedCall(arguments, program, target, sizes, passed, partial(bound, *own[: len(passed)]))

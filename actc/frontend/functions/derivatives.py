@@ -9,7 +9,7 @@ from xdsl.ir import Region
 
 from actc.dialects import ad
 from actc.dialects.base import yielded
-from actc.frontend.functions.regions import Results, as_scalars, inline, region, values
+from actc.frontend.functions.regions import Results, Writes, as_scalars, inline, region, values
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.operands import converted, lift, same_shape, show
 from actc.frontend.tracing.trace import current, located
@@ -56,7 +56,7 @@ class _Differentiated:
         self.floats = self.only_floats(self.inputs.arrays)
 
         def body(*arguments: Traced) -> Any:
-            return inline(function, self.with_floats(arguments, as_scalars))
+            return inline(function, self.with_floats(arguments, as_scalars), writes=Writes.DROPPED)
 
         trace.differentiations += 1
         try:

@@ -8,7 +8,7 @@ from typing import Any
 from actc.dialects import arr
 from actc.dialects.base import yielded
 from actc.dialects.symbolic import Expr
-from actc.frontend.functions.regions import inline, region, values
+from actc.frontend.functions.regions import Writes, inline, read_only, region, values
 from actc.frontend.tracing import trees
 from actc.frontend.tracing.operands import common_dtype, converted, lift, same_shape, show
 from actc.frontend.tracing.trace import current, located
@@ -22,7 +22,7 @@ def _common_length(
     if not all(item.dims for item in items) or (length is None and not items):
         raise ValueError(located(f"{what} needs arrays with an axis to loop over"))
     length = items[0].dims[0] if length is None else length
-    if not all(current().same(item.dims[0], length) for item in items):
+    if not all(current().agree(item.dims[0], length) for item in items):
         raise ValueError(
             located(
                 f"{what} got arrays of different lengths: {', '.join(str(item.dims[0]) for item in items)}"
@@ -36,9 +36,13 @@ def map_first_axis(body: Callable[..., Any], items: Sequence[Traced], depth: int
     if depth == 0:
         return body(*items)
     length, items = _common_length(items, "vmap")
-    made, results = region(
-        items, lambda *inner: map_first_axis(body, inner, depth - 1), [item.dims[1:] for item in items]
-    )
+    current().mappings += 1
+    try:
+        made, results = region(
+            items, lambda *inner: map_first_axis(body, inner, depth - 1), [item.dims[1:] for item in items]
+        )
+    finally:
+        current().mappings -= 1
     types = [arr.stacked(value.type, length) for value in yielded(made.block)]
     return results.with_values(
         current().builder.insert(arr.VmapOp, values(items), types, arr.VmapOp.encode(length=length), [made])
@@ -57,7 +61,8 @@ def trace_scan(
         for carry in arguments[: len(carries)]:
             carry.is_unbounded = carry.weak  # A Python integer may grow at every step.
         state = trees.unflatten(carry_structure, arguments[: len(carries)])
-        pair = inline(step, (state, trees.unflatten(input_structure, arguments[len(carries) :])))
+        slices = read_only(trees.unflatten(input_structure, arguments[len(carries) :]))
+        pair = inline(step, (state, slices), writes=Writes.SHARED)
         if type(pair) not in (tuple, list) or len(pair) != 2:
             raise TypeError(located("scan's step must return a pair, (carry, output)"))
         found = trees.leaves_like(carry_structure, pair[0])

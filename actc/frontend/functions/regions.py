@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from actc.frontend.functions import introspection  # noqa: F401  (It adds stand-
 from actc.frontend.functions.substitution import substitute
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.branches import explore
+from actc.frontend.tracing.journal import Journal, Stretch
 from actc.frontend.tracing.operands import lift
-from actc.frontend.tracing.trace import current
+from actc.frontend.tracing.trace import current, refuse
 from actc.frontend.tracing.traced import Operators, Order, Traced
 from actc.primitives.term import Term, terms
 
@@ -25,34 +27,36 @@ def is_numeric(value: Any) -> bool:
     return issubclass(type(value), Operators | int | float | complex | np.ndarray | np.generic)
 
 
-def is_cell(value: Any) -> bool:
-    """Whether it is a writable array with no axes, the one kind of argument that may be written to.
-
-    Kernels return such arrays where NumPy gives scalars, so `step += 1` must work on them.
-    """
-    return type(value) is Traced and not (value.is_scalar or value.dims or value.read_only)
-
-
 def as_scalars(tree: Any) -> Any:
     """The tree with a scalar for each array with no axes, so that `+=` leaves the caller's alone."""
     return trees.map_leaves(lambda x: x[()] if type(x) is Traced and not (x.is_scalar or x.dims) else x, tree)
 
 
-def _argument(value: Any) -> Any:
-    if type(value) is not Traced:
-        return substitute(value)
-    if value.is_scalar:
+class Writes(Enum):
+    """What becomes of a function's writes to its arguments, and to the arrays that it captures."""
+
+    SHARED = "they change those arrays, as in NumPy"
+    DROPPED = "the function has copies"
+    REFUSED = "they are errors"
+
+
+def _alias(value: Any, read_only: str) -> Any:
+    """An array with no axes is always writable, since a kernel gives one where NumPy gives a scalar."""
+    if type(value) is not Traced or value.is_scalar:
         return value
     alias = value.snapshot()
-    alias.read_only, alias.as_number = "" if is_cell(value) else "is an argument", value.as_number
+    alias.read_only, alias.as_number = read_only if value.dims else "", value.as_number
     return alias
 
 
-def _result(value: Any) -> Any:
-    """A kernel's results are new arrays."""
-    if type(value) is not Traced or value.is_scalar:
-        return value
-    return value.like(value.term)
+def _aliases(tree: Any, read_only: str) -> Any:
+    leaves, structure = trees.flatten(tree)
+    aliases = {id(leaf): _alias(leaf, read_only) for leaf in leaves}
+    return trees.unflatten(structure, (aliases[id(leaf)] for leaf in leaves))
+
+
+def read_only(tree: Any) -> Any:
+    return _aliases(tree, "is an argument of a vmap, an elementwise function or a framework's wrapper")
 
 
 def inline(
@@ -60,28 +64,31 @@ def inline(
     args: Sequence[Any],
     kwargs: dict[str, Any] | None = None,
     stabilize: bool | None = None,
+    writes: Writes = Writes.REFUSED,
 ) -> Any:
     """Call a function on every path through it. `stabilize=None` keeps the caller's setting."""
-    builder = current().builder
+    builder, given = current().builder, (tuple(args), kwargs or {})
     outer = builder.exact
     builder.exact = outer if stabilize is None else not stabilize
-
-    leaves, structure = trees.flatten((tuple(args), kwargs or {}))
-    cells = {id(leaf): leaf for leaf in leaves if is_cell(leaf)}
+    is_shared = writes is Writes.SHARED
+    journal = None if is_shared else Journal(Stretch.COPIES if writes is Writes.DROPPED else Stretch.SEALED)
 
     def run() -> Any:
-        aliases = {id(leaf): _argument(leaf) for leaf in leaves}
-        given, named = trees.unflatten(structure, (aliases[id(leaf)] for leaf in leaves))
-        return substitute(function)(*given, **named), [aliases[key] for key in cells]
+        own = given if is_shared else _aliases(given, "") if writes is Writes.DROPPED else read_only(given)
+        positional, named = trees.map_leaves(substitute, own)
+        return substitute(function)(*positional, **named)
 
     try:
-        results, finals = explore(run)
-        for cell, final in zip(cells.values(), finals, strict=True):
-            if final.term.value is not cell.term.value:
-                cell.assign(final)
-        return trees.map_leaves(_result, results)
+        results = explore(run)
+        return results if is_shared else trees.map_leaves(_copied, results)
     finally:
         builder.exact = outer
+        if journal:
+            journal.undo()
+
+
+def _copied(value: Any) -> Any:
+    return value.like(value.term) if type(value) is Traced and not value.is_scalar else value
 
 
 @dataclass
@@ -119,17 +126,27 @@ def region(
     found: list[Results] = []
 
     def inside(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+        journal = Journal(Stretch.SEALED)
         inner = [like.like(Term(builder, value)) for like, value in zip(likes, arguments, strict=True)]
         for like, argument in zip(likes, inner, strict=True):
             argument.order = like.order if like.is_row_major or like.dims == argument.dims else Order.UNKNOWN
-        found.append(Results.of(body(*inner)))
-        return [array.term.value for array in found[0].arrays]
+        try:
+            found.append(Results.of(body(*inner)))
+            return [array.term.value for array in found[0].arrays]
+        finally:
+            journal.undo()
 
     shapes = [like.dims for like in likes] if shapes is None else shapes
     types = [
         array_type(dtypes.computed(like.dtype), shape) for like, shape in zip(likes, shapes, strict=True)
     ]
-    return builder.region(types, inside), found[0]
+    made = builder.region(types, inside)
+    if not all(current().knows(size) for array in found[0].arrays for size in array.dims):
+        raise refuse(
+            "A result of a vmap, a scan or a differentiated function has a size that depends on the data.",
+            "Keep every element, with np.where(mask, a, b).",
+        )
+    return made, found[0]
 
 
 def values(items: Sequence[Traced]) -> list[SSAValue]:

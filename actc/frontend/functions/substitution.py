@@ -26,6 +26,9 @@ from typing import Any, cast
 import numpy as np
 
 from actc.errors import TraceError
+from actc.frontend.control import runtime
+from actc.frontend.control.effects import check_use, fresh
+from actc.frontend.control.rewriting import RUNTIME, SITES, rewritten
 from actc.frontend.numpy import call, python
 from actc.frontend.numpy.constants import are_constants, as_constant, call_on_constants, is_plain_container
 from actc.frontend.tracing import dtypes, randomness, trees
@@ -41,7 +44,7 @@ from actc.frontend.tracing.guards import (
 )
 from actc.frontend.tracing.operands import is_traced
 from actc.frontend.tracing.origins import is_library, package_of
-from actc.frontend.tracing.trace import current, place, refuse
+from actc.frontend.tracing.trace import NeedsPython, current, place, refuse
 from actc.frontend.tracing.traced import Operators, Traced
 from actc.runtime.shim import ATTRIBUTE, ITEM, MISSING, PREDICATE
 
@@ -84,6 +87,8 @@ def substitute(value: Any) -> Any:
     if id(value) not in known:
         known[id(value)] = value, value  # For a value that contains itself.
         known[id(value)] = value, _stand_in(value, kind)
+    if kind is types.FunctionType:
+        check_use(known[id(value)][1])
     return known[id(value)][1]
 
 
@@ -178,7 +183,10 @@ def _single_dispatch(function: Any) -> Callable[..., Any]:
 
 def _array(value: np.ndarray) -> Any:
     if dtypes.is_supported(value.dtype) and dtypes.is_plain_array(type(value)):
-        return Traced.of_captured(value)
+        made = Traced.of_captured(value)
+        made.read_only = ""
+        current().outside.append(made)
+        return made
     watch(value, getattr(value, "mask", None))  # NumPy computes with it now, so its elements are constants.
     return value
 
@@ -280,6 +288,7 @@ class _Globals(dict[str, Any]):
         self.real, self.builtins = function.__globals__, function.__builtins__
         super().__init__(__builtins__={**self.builtins, "__import__": _import})
         self.update({n: self.real[n] for n in ("__name__", "__package__", "__spec__") if n in self.real})
+        self[RUNTIME] = runtime
         self.own = set(self)
 
     def __missing__(self, name: str) -> Any:
@@ -304,7 +313,11 @@ def _copy(function: types.FunctionType) -> types.FunctionType:
     guard(ATTRIBUTE, function, "__code__", code)
     cells = tuple(types.CellType() for _ in code.co_freevars)
     namespace = _Globals(function)
-    made = types.FunctionType(code, namespace, function.__name__, None, cells)
+    new_code, sites = (trace.rewrites and rewritten(function)) or (code, [])
+    by_name = dict(zip(code.co_freevars, cells, strict=True)) | {SITES: types.CellType(sites)}
+    made = types.FunctionType(
+        new_code, namespace, function.__name__, None, tuple(by_name[name] for name in new_code.co_freevars)
+    )
     trace.substitutes[id(function)] = function, made
     made.__defaults__ = substitute(guard_attribute(function, "__defaults__"))
     if code.co_kwonlyargcount:
@@ -339,6 +352,13 @@ def _copy(function: types.FunctionType) -> types.FunctionType:
 
     trace.at_end.append(no_writes)
     return made
+
+
+def followed(function: Any) -> Callable[..., Any]:
+    """One of actc's own functions, with its loops and branches compiled as a user's are."""
+    code, sites = rewritten(function) or (function.__code__, [])
+    namespace = function.__globals__ | {RUNTIME: runtime}
+    return types.FunctionType(code, namespace, closure=tuple(types.CellType(sites) for _ in code.co_freevars))
 
 
 def _class_attribute(kinds: tuple[type, ...], name: str) -> Any:
@@ -411,6 +431,8 @@ class _Object:
         return substitute(getattr(real, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if type(value) is Traced and value.source is getattr(real_of(self), name, MISSING):
+            return  # As in `self.total += x`, which has written to the array.
         _refuse_unless_writable(self, f".{name}")
         setattr(real_of(self), name, value)
 
@@ -429,8 +451,14 @@ class _Object:
         frozen = getattr(getattr(real, "__dataclass_params__", None), "frozen", False)
         watch(frozen and getattr(real, "__post_init__", None))
         made = real.__new__(real)  # pyright: ignore[reportCallIssue]
-        substitute(real.__init__)(made if frozen else _Object(made, writable=True), *args, **kwargs)
-        return _Object(made, writable=True)
+        stand_in = fresh(_Object(made, writable=True))
+        substitute(real.__init__)(made if frozen else stand_in, *args, **kwargs)
+        return stand_in
+
+    def made_attributes(self) -> list[Any]:
+        """Of an object that the function has made."""
+        is_made = object.__getattribute__(self, "writable")
+        return list(getattr(real_of(self), "__dict__", {}).values()) if is_made else []
 
     def __instancecheck__(self, instance: Any) -> bool:
         return isinstance(instance, real_of(self))
@@ -450,6 +478,9 @@ def _refuse_unless_writable(stand_in: _Object, what: str) -> None:
 
 def _call_unseen(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call code that the tracer cannot follow. The arrays that it gives are constants."""
+
+    if current().control and package_of(function) not in ("numpy", "scipy"):
+        raise NeedsPython(f"calls {function!r}, which may have an effect")
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         return randomness.call_without_draws(function, args, kwargs)

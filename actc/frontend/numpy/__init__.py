@@ -4,6 +4,7 @@ from actc.frontend.numpy import (  # noqa: F401
     contractions,
     creation,
     elementwise,
+    finding,
     indexing,
     joining,
     numbers,

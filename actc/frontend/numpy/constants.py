@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from actc.dialects import act, arr
 from actc.dialects.index_map import IndexMap
@@ -14,6 +15,7 @@ from actc.dialects.symbolic import ZERO, axes, expr, is_size, product
 from actc.dialects.types import shape_of
 from actc.frontend.numpy.table import plain_type
 from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing.rows import Rows
 from actc.frontend.tracing.trace import current, refuse, relocated
 from actc.frontend.tracing.traced import SMALL, Operators, Order, Traced
 from actc.passes.rewriter import ancestors
@@ -39,7 +41,7 @@ def _elements(x: Traced, any_size: bool) -> np.ndarray | None:
 
 
 def are_constants(arguments: Any, any_size: bool) -> bool:
-    arrays = [leaf for leaf in trees.flatten(arguments)[0] if issubclass(type(leaf), Operators)]
+    arrays = [leaf for leaf in trees.flatten(arguments)[0] if issubclass(type(leaf), Operators | Rows)]
     return all(type(x) is Traced and _elements(x, any_size) is not None for x in arrays)
 
 
@@ -119,16 +121,22 @@ def call_on_constants(function: Callable[..., Any], args: Sequence[Any], kwargs:
     return trees.map_leaves(from_numpy, found, lambda node: not is_plain_container(node))
 
 
-def _is_from_sizes(x: Traced) -> bool | None:
+def is_constant(value: SSAValue) -> bool:
+    return _is_from_sizes(value) is False
+
+
+def _is_from_sizes(value: SSAValue) -> bool | None:
     """True if symbolic sizes alone decide the value, False if it is a constant, and None if data do."""
-    found, value = current().from_sizes, x.term.value
+    found = current().from_sizes
     for op in ancestors([value], found):
         parts = [found.get(operand) for operand in op.operands]
         exprs = [size for result in op.results for size in shape_of(result.type)]
         exprs += [op.value] if isinstance(op, arr.IotaOp) else []
         exprs += op.map.results if isinstance(op, arr.GatherOp | arr.ScatterOp) else []
         is_symbolic = any(is_size(name) for size in exprs for name in size.symbols)
-        is_data = None in parts or not isinstance(op, _WHOLE_ARRAY_OPS)
+        is_data = (
+            any(map(current().extents.are_in, exprs)) or None in parts or not isinstance(op, _WHOLE_ARRAY_OPS)
+        )
         found.update(dict.fromkeys(op.results, None if is_data else is_symbolic or any(parts)))
     return found.get(value)
 
@@ -142,6 +150,6 @@ def need_plain_sizes_if_constant(arguments: Any) -> None:
     arrays = (
         [leaf for leaf in trees.flatten(arguments)[0] if type(leaf) is Traced] if trace.is_optional else []
     )
-    kinds = [_is_from_sizes(x) for x in arrays]
+    kinds = [_is_from_sizes(x.term.value) for x in arrays]
     if None not in kinds and any(kinds) and all(trace.holds(SMALL - product(x.dims)) for x in arrays):
         raise refuse("This is computed from sizes alone, so they must be plain numbers.")

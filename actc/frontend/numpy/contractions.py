@@ -43,7 +43,7 @@ def contract(
         for label, size in zip(own, operand.dims, strict=True):
             if sizes.setdefault(label, size) == 1 and label in stretch:
                 sizes[label] = size
-            elif not (size == 1 and label in stretch) and not current().same(size, sizes[label]):
+            elif not (size == 1 and label in stretch) and not current().agree(size, sizes[label]):
                 shapes = " and ".join(show(x.dims) for x in operands)
                 raise ValueError(
                     located(f"shapes {shapes} not aligned: size {size} is different from {sizes[label]}")

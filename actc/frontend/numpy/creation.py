@@ -21,6 +21,7 @@ from actc.frontend.tracing.operands import (
     as_array,
     as_shape,
     as_size,
+    at_least_zero,
     broadcast_shapes,
     common_dtype,
     fitted,
@@ -88,7 +89,7 @@ def arange(start: Operand = None, stop: Operand = None, step: Any = 1, dtype: DT
     if stop is not None and all(map(_is_index, (start, stop, step))) and step and dtype != np.bool_:
         first, step = as_size(start), int(step)
         count = SIZES.ceildiv((as_size(stop) - first) * (1 if step > 0 else -1), abs(step))
-        count = count if current().holds(count) else count * 0
+        count = at_least_zero(count)
         if not (is_small((count,)) and first.is_constant):
             return astype(indices((count,), 0) * step + Traced.of_size(first), dtype or INT64)
     advice = "Write start + step * np.arange(count), with a Python int for the count."

@@ -12,17 +12,34 @@ from actc.frontend.numpy.constants import are_constants, call_on_constants, need
 from actc.frontend.numpy.rehearsal import rehearse
 from actc.frontend.numpy.table import RULES, Call, plain_type
 from actc.frontend.tracing import dtypes, trees
-from actc.frontend.tracing.operands import fitted, lift, same_shape, show, stored_as
+from actc.frontend.tracing.operands import as_axis, fitted, lift, same_shape, show, stored_as
+from actc.frontend.tracing.rows import Rows
+from actc.frontend.tracing.selection import Selection
 from actc.frontend.tracing.trace import OUTSIDE_OR_REWRITE, located, refuse
 from actc.frontend.tracing.traced import Order, Traced
 
-_SIZE_DEPENDS_ON_DATA = {"unique", "nonzero", "flatnonzero", "argwhere", "compress", "extract", "trim_zeros"}
+
+def _concatenated(rows: Any, axis: Any = 0) -> Any:
+    moved = np.moveaxis(rows, 0, at := as_axis(axis, rows.ndim - 1))
+    return moved.reshape(*moved.shape[:at], moved.shape[at] * moved.shape[at + 1], *moved.shape[at + 2 :])
+
+
+_JOINERS: dict[Any, Callable[..., Any]] = {
+    np.stack: lambda rows, axis=0: np.moveaxis(rows, 0, axis),
+    np.concatenate: _concatenated,
+    np.vstack: lambda rows: _concatenated(rows[(slice(None), *[None] * max(3 - rows.ndim, 0))]),
+}
+"""For a list that a loop has filled, whose items are the rows of an array already."""
 
 
 def as_output(out: Any) -> Traced:
     """What `out=` names."""
     if type(out) is Traced and not out.is_scalar:
         return out
+    if type(out) is Selection:
+        raise refuse(
+            "`out` is an array that a mask has selected.", "Assign the result instead: out[...] = result."
+        )
     if type(out) is np.ndarray:
         raise refuse("This writes to an array from another library.", "Write to np.array() of it.")
     raise TypeError(located(f"out must be an array, not {out.__class__.__name__}"))
@@ -87,15 +104,11 @@ def _dispatch(
     call = rule and Call.of(rule, function, args, kwargs)
     is_covered = call is not None and not call.unimplemented and not _has_unsupported_dtype(call)
     is_for_rule = call is not None and is_covered and call.rule.runs_on_constants
-    if not is_for_rule and are_constants((args, kwargs), any_size=not is_covered):
+    any_size = not is_covered or (rule is not None and rule.has_size_from_data)
+    if not is_for_rule and are_constants((args, kwargs), any_size):
         return call_on_constants(function, args, kwargs)
     if call is not None:
         return _follow(call, name)
-    if name.rpartition(".")[2] in _SIZE_DEPENDS_ON_DATA:
-        raise refuse(
-            f"{name} has a result whose size depends on the data, so it cannot be compiled.",
-            "Call it outside the kernel, or keep every element and choose with np.where(mask, a, b).",
-        )
     raise refuse(f"{name} cannot be compiled.", OUTSIDE_OR_REWRITE)
 
 
@@ -103,6 +116,10 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return call_ufunc(owner, function.__name__, args, kwargs)
+    if args and type(args[0]) is Rows:
+        if function in _JOINERS and len(args) + len(kwargs) <= 2 and kwargs.keys() <= {"axis"}:
+            return _JOINERS[function](args[0].array, *args[1:], **kwargs).copy()
+        args = (args[0].array.snapshot(), *args[1:])
     module = (getattr(function, "__module__", None) or "numpy").replace("numpy", "np", 1)
     result = _dispatch(function, function, f"{module}.{function.__qualname__}", args, kwargs)
     stays_scalar = (
@@ -112,7 +129,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    name = ufunc.__name__
+    name, args = ufunc.__name__, [x.array if type(x) is Rows else x for x in args]
     homes = (np._core.umath, sys.modules.get("scipy.special"))  # pyright: ignore
     key = name if any(getattr(home, name, None) is ufunc for home in homes) else None  # Or a namesake.
     shown = f"np.{name}" if getattr(np, name, None) is ufunc else name

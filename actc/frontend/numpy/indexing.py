@@ -14,8 +14,10 @@ from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, axis, expr, operand
 from actc.dialects.types import I64
 from actc.frontend.numpy.constants import are_constants, call_on_constants, need_plain_sizes_if_constant
 from actc.frontend.numpy.elementwise import where
+from actc.frontend.numpy.finding import nonzero
 from actc.frontend.tracing.operands import (
     as_size,
+    at_least_zero,
     broadcast_shapes,
     fitted,
     lift,
@@ -23,11 +25,11 @@ from actc.frontend.tracing.operands import (
     show,
     stored_as,
 )
-from actc.frontend.tracing.selection import Selection
+from actc.frontend.tracing.selection import Selection, whole_of
 from actc.frontend.tracing.trace import current, located, refuse
 from actc.frontend.tracing.traced import Order, Traced
 from actc.primitives import arrays
-from actc.primitives.arithmetic import select
+from actc.primitives.arithmetic import larger, select, smaller
 from actc.primitives.term import Term, values_of
 
 
@@ -44,16 +46,25 @@ class Place:
 
 
 def _is_data(value: Any) -> bool:
-    """Whether an index is a scalar that only the running kernel knows."""
-    return type(value) is Traced and not value.can_be_concrete
+    """Whether an index is a scalar that is no expression in sizes, and that only the running kernel knows."""
+    return type(value) is Traced and value.size_expr is None and not value.can_be_concrete
+
+
+def _clamped_end(value: Traced, size: Expr, low: Expr, high: Expr) -> Expr:
+    """The end of a slice, as a size that the kernel finds."""
+    if value.dims or value.dtype.kind not in "iub":
+        raise TypeError(located("slice indices must be integers or None or have an __index__ method"))
+    length, least, most = (arrays.iota(current().builder, (), each) for each in (size, low, high))
+    at = smaller(value.term, (1 << 63) - 1).cast(I64) if value.dtype == np.uint64 else value.term.cast(I64)
+    at = smaller(select(at < 0, at + length, at), most)
+    return current().size_from(larger(at, least) - least, high - low) + low
 
 
 def _slice(part: slice, size: Expr) -> tuple[Expr, int, Expr]:
-    """Start, step and count. Python's clamping of the ends is decided while tracing."""
-    if any(map(_is_data, (part.start, part.stop, part.step))):
+    """Start, step and count. Python's clamping of the ends is decided while tracing, where it can be."""
+    if _is_data(part.step):
         raise refuse(
-            "A slice with a traced end has a size that may depend on the data.",
-            "Index with start + np.arange(length).",
+            "The step of a slice cannot depend on the data.", "Index with start + step * np.arange(length)."
         )
     trace, step = current(), 1 if part.step is None else operator.index(part.step)
     if step == 0:
@@ -63,27 +74,33 @@ def _slice(part: slice, size: Expr) -> tuple[Expr, int, Expr]:
     def end(value: Any, default: Expr) -> Expr:
         if value is None:
             return default
-        at = as_size(value)
-        at = at if trace.holds(at) else at + size
-        if not trace.holds(at - low):
+        if _is_data(value) or (is_from_start := trace.decide(at := as_size(value))) is None:
+            return _clamped_end(value, size, low, high)
+        at = at if is_from_start else at + size
+        is_above, is_below = trace.decide(at - low), None
+        if is_above is False:
             return low
-        if trace.holds(high - at):
-            return at
-        trace.note_cut_slice(high - at)
-        return high
+        if (is_below := trace.decide(high - at)) is False:
+            trace.note_cut_slice(high - at)
+            return high
+        at = at if is_above else SIZES.maximum(at, low)
+        return at if is_below else SIZES.minimum(at, high)
 
     start, stop = (
         (end(part.start, low), end(part.stop, high))
         if step > 0
         else (end(part.start, high), end(part.stop, low))
     )
-    span = stop - start if step > 0 else start - stop
-    return start, step, SIZES.ceildiv(span, abs(step)) if trace.holds(span) else ZERO
+    return start, step, SIZES.ceildiv(at_least_zero(stop - start if step > 0 else start - stop), abs(step))
 
 
 def checked(index: Any, size: Expr, at: int, wraps: bool = True) -> Term:
     """The index, with negative entries counted from the end if it `wraps`. One out of range raises."""
     if index.dtype.kind not in "iu":
+        if (
+            index.is_scalar
+        ):  # In Python it may be an integer, which a loop or a branch has joined with a float.
+            current().suspects.update(current().compiled)
         raise IndexError(
             located(f"arrays used as indices must be of integer (or boolean) type, not {index.dtype}")
         )
@@ -101,7 +118,7 @@ def checked(index: Any, size: Expr, at: int, wraps: bool = True) -> Term:
         and not (index.known is not None and (index.known.astype(np.int64) >= 0).all())
     ):
         term = select(term < 0, term + length, term)
-    current().check_indices(given, (term >= 0) & (term < length), at, size)
+    current().check_indices(given, (term >= 0) & (term <= arrays.iota(term.builder, (), size - 1)), at, size)
     return term
 
 
@@ -156,14 +173,36 @@ def _parts(index: Any, shape: Shape) -> list[Any]:
         elif part.known is not None and part.dims:
             _check_mask(part, shape[at : at + part.ndim])
             parts += [Traced.of_constant(positions) for positions in np.nonzero(part.known)]
+        elif part.dims:
+            _check_mask(part, shape[at : at + part.ndim])
+            parts += nonzero(part)
         else:
-            raise refuse("A traced mask can only be the whole index.", "Use np.where(mask, a, b).")
+            raise refuse(
+                "A traced mask with no axes can only be the whole index.", "Use np.where(mask, a, b)."
+            )
         at += _axes_used(part)
     return parts
 
 
+def _position(index: Expr, size: Expr, at: int, conditions: list[Expr]) -> Expr | None:
+    """The position on an axis, unless the index may count from either end, or is surely outside.
+
+    For one that only some steps of a loop may take outside, this adds a check, and a condition."""
+    trace = current()
+    if (is_from_start := trace.decide(index)) is None:
+        return None
+    slack = size - 1 - index if is_from_start else index + size
+    if (fits := trace.decide(slack)) is False:
+        return None
+    if fits is None:
+        given, room = (arrays.iota(trace.builder, (), each) for each in (index, slack))
+        trace.check_indices(given, room >= 0, at, size)
+        conditions.append(slack)
+    return index if is_from_start else index + size
+
+
 def locate(a: Traced, index: Any) -> Place:
-    parts, trace = _parts(index, a.dims), current()
+    parts = _parts(index, a.dims)
     arrays_given = [part for part in parts if type(part) is Traced]
     try:
         block = broadcast_shapes(*(part.dims for part in arrays_given))
@@ -190,8 +229,8 @@ def locate(a: Traced, index: Any) -> Place:
             start, step, count = _slice(part, size)
             results.append(start + axis(len(shape) + len(block) * (len(shape) >= block_start)) * step)
             shape.append(count)
-        elif type(part) is Expr and trace.holds(part + size) and trace.holds(size - 1 - part):
-            results.append(part if trace.holds(part) else part + size)
+        elif type(part) is Expr and (position := _position(part, size, at, conditions)) is not None:
+            results.append(position)
         elif is_empty and type(part) is Traced and part.dims and part.dtype.kind in "iu":
             results.append(ZERO)
         else:
@@ -272,8 +311,12 @@ def _is_view_at(value: Any, a: Traced, place: Place) -> bool:
 
 def put(a: Traced, index: Any, value: Any) -> None:
     if (mask := as_mask(a, index)) is not None:
-        chosen = Selection(a, mask)
-        return a.assign(where(chosen.spread_mask(), stored_as(chosen.align(value), a.dtype), a))
+        if (chosen := Selection(a.like(a.term), mask)).aligns(value):
+            return a.assign(where(chosen.spread_mask(), stored_as(whole_of(value), a.dtype), a))
+        if mask.ndim == a.ndim and lift(value).ndim > 1:
+            raise TypeError(
+                located("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
+            )
     place = locate(a, index)
     if _is_view_at(value, a, place):
         return None  # `a[i] += v` has already written through the view.
@@ -286,4 +329,6 @@ def put(a: Traced, index: Any, value: Any) -> None:
     if place.is_element and values.dims:
         raise ValueError(located("setting an array element with a sequence."))
     updates = fitted(values, place.shape).term
+    if a.parent is not None and not a.is_scalar and a.known is None:
+        return a.make_view(place.shape, place.map, None, place.operands).assign(a.like(updates))
     return a.assign(a.like(arrays.scatter(a.term, updates, place.map, place.operands, "set")))

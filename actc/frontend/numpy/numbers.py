@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,12 +17,21 @@ from actc.frontend.tracing.dtypes import BOOLEAN, FLOAT64, INT64
 from actc.frontend.tracing.operands import as_size, lift
 from actc.frontend.tracing.trace import current
 from actc.frontend.tracing.traced import PYTHON_OPERATORS, Traced
+from actc.primitives.term import Term
 
 _INT64_LIMIT = 1 << 63
+LARGEST_COUNT = 1 << 31
 
 
 def _size_quotient(a: Expr, b: Expr) -> Expr | None:
-    return SIZES.floordiv(a, b) if current().holds(b - 1) else None
+    return SIZES.floordiv(a, b) if current().decide(b - 1) else None
+
+
+def _are_equal(a: Expr, b: Expr) -> bool | None:
+    if (at_least := current().decide(a - b)) is False:
+        return False
+    at_most = current().decide(b - a)
+    return at_most if at_least or at_most is False else None
 
 
 _ON_SIZES: dict[str, Callable[..., Any]] = {
@@ -34,21 +44,19 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "power": lambda a, b: product([a] * b.offset) if b.is_constant and 0 <= b.offset <= 2 else None,
     "maximum": SIZES.maximum,
     "minimum": SIZES.minimum,
-    "less": lambda a, b: current().holds(b - a - 1),
-    "less_equal": lambda a, b: current().holds(b - a),
-    "greater": lambda a, b: current().holds(a - b - 1),
-    "greater_equal": lambda a, b: current().holds(a - b),
-    "equal": lambda a, b: current().same(a, b),
-    "not_equal": lambda a, b: not current().same(a, b),
+    "less": lambda a, b: current().decide(b - a - 1),
+    "less_equal": lambda a, b: current().decide(b - a),
+    "greater": lambda a, b: current().decide(a - b - 1),
+    "greater_equal": lambda a, b: current().decide(a - b),
+    "equal": _are_equal,
+    "not_equal": lambda a, b: None if (answer := _are_equal(a, b)) is None else not answer,
 }
 _MAGNITUDES: dict[np.ufunc, Callable[[Any, Any], Any]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
     np.multiply: operator.mul,
     np.power: operator.pow,
     np.left_shift: lambda a, b: a * 2.0**b,
 }
-"""For the operators that can leave 64 bits: the result as a float, from a float and an integer."""
+"""For the other operators that can leave 64 bits: the result as a float, from a float and an integer."""
 _KEEP_BOOLEANS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.equal, np.not_equal)
 
 
@@ -60,6 +68,8 @@ def _fits_64_bits(size: Expr) -> bool:
     """The product of two sizes always does. A larger one is good only for the sizes at which it does."""
     trace = current()
     is_large = any(len(monomial) > 2 or abs(factor) >> 16 for monomial, factor in size.terms if monomial)
+    if is_large and trace.extents.are_in(size):
+        return False
     if not is_large or not size.symbols <= trace.sizes.keys():
         return True
     return trace.holds((1 << 62) - size) and trace.holds((1 << 62) + size)
@@ -71,8 +81,26 @@ def on_sizes(name: str, operands: Sequence[Any]) -> Any:
         return None
     found = _ON_SIZES[name](*map(as_size, operands))
     if isinstance(found, Expr) and not _fits_64_bits(found):
-        return current().specialize(found)
+        return None if current().extents.are_in(found) else current().specialize(found)
     return Traced.of_size(found) if isinstance(found, Expr) else found
+
+
+class _Counts:
+    """A call's arguments, with sizes in place of its Python integers."""
+
+    def __getitem__(self, at: Any) -> Any:
+        number = current().numbers[at]
+        if type(number) is not int or not 0 <= number < LARGEST_COUNT:
+            raise LookupError(at)
+        return Traced.of_size(current().count(at))
+
+
+def as_count(x: Any) -> Expr | None:
+    """A Python integer as a size, unless it depends on data. The arguments that it is made of become sizes."""
+    if type(x) is Traced and x.evaluate and current().allows_counts:
+        with suppress(LookupError):
+            x = x.evaluate(cast(Any, _Counts()))
+    return as_size(x) if type(x) is not Traced or x.size_expr is not None or x.known is not None else None
 
 
 def _is_python_number(x: Any) -> bool:
@@ -115,11 +143,36 @@ def as_numpy_scalar(name: str, result: Traced, operands: Sequence[Any]) -> Any:
     return remember(result, ufunc, operands) if isinstance(ufunc, np.ufunc) else result
 
 
-def check_fits(magnitude: Traced) -> None:
+def _raise_unless(fits: Term) -> None:
     """Python's integers do not wrap around, so a kernel raises rather than let them."""
     message = "a Python integer computed here does not fit in 64 bits"
-    fits = ~(abs(magnitude.term) >= float(_INT64_LIMIT))
     current().check(fits, OverflowError, message, "Compute it as a float, or wrap around with np.uint64.")
+
+
+def check_fits(magnitude: Traced) -> None:
+    _raise_unless(~(abs(magnitude.term) >= float(_INT64_LIMIT)))
+
+
+def check_was_converted(integer: Traced) -> None:
+    """A cast gives the least integer for a float that is too large."""
+    _raise_unless(integer.term > -_INT64_LIMIT)
+
+
+def _sum_fits(a: Term, b: Term, subtracts: bool) -> Term:
+    if a.constant is not None and not subtracts:
+        a, b = b, a
+    if b.constant is not None:
+        added = -b.constant if subtracts else b.constant
+        return a <= _INT64_LIMIT - 1 - added if added >= 0 else a >= -_INT64_LIMIT - added
+    result = a - b if subtracts else a + b
+    return ((a ^ result) & (a ^ b if subtracts else b ^ result)) >= 0
+
+
+def _check_result_fits(ufunc: np.ufunc, a: Any, b: Any) -> None:
+    if ufunc in (np.add, np.subtract):
+        _raise_unless(_sum_fits(lift(a).term.cast(I64), lift(b).term.cast(I64), ufunc is np.subtract))
+    elif ufunc in _MAGNITUDES:
+        check_fits(lift(_MAGNITUDES[ufunc](a * 1.0, b)))
 
 
 def _as_integer(x: Any) -> Any:
@@ -143,6 +196,9 @@ def _integer_power(base: Any, exponent: Any) -> Any:
     """The type of Python's `a ** b` depends on b's sign. None where it is an integer that may fit."""
     if type(exponent) is int:
         return None if exponent >= 0 else operate(np.power, (base * 1.0, exponent))
+    if getattr(exponent, "size_expr", None) is not None and current().decide(exponent.size_expr):
+        if not (lift(base).can_be_concrete and exponent.can_be_concrete):
+            return None
     if not _is_from_call(base) or not _is_from_call(exponent):
         return operate(np.power, (base * 1.0, exponent))
     kind = remember(Traced(lift(0).term, INT64), _power_kind, (base, exponent))
@@ -167,8 +223,8 @@ def _on_python_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     if are_integers and ufunc is np.power and (power := _integer_power(*operands)) is not None:
         return power
     may_grow = all(map(_is_from_call, operands)) or any(getattr(x, "is_unbounded", False) for x in operands)
-    if are_integers and ufunc in _MAGNITUDES and may_grow:
-        check_fits(lift(_MAGNITUDES[ufunc](operands[0] * 1.0, operands[1])))
+    if are_integers and may_grow and len(operands) == 2:
+        _check_result_fits(ufunc, *operands)
     result = call_ufunc(ufunc, "__call__", operands, {})
     if type(result) is tuple:
         return operands[0] // operands[1], operands[0] % operands[1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import warnings
 from collections.abc import Callable
 from functools import partial, reduce
@@ -18,7 +19,7 @@ from actc.frontend.numpy.ufuncs import apply_ufunc, pointwise
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.dtypes import FLOAT64, INT64
 from actc.frontend.tracing.operands import able_to_meet, is_traced, lift, stored_as
-from actc.frontend.tracing.trace import current, located
+from actc.frontend.tracing.trace import NeedsPython, current, located
 from actc.frontend.tracing.traced import Traced
 from actc.primitives.arithmetic import fma, larger, smaller
 
@@ -61,6 +62,21 @@ def item(a: Traced, index: Any = ()) -> Any:
     return made
 
 
+def python_integer(x: Any) -> Any:
+    """As `operator.index`, but a traced integer stays traced."""
+    if type(x) is not Traced or x.known is not None:
+        return operator.index(x)
+    if x.dims or x.dtype.kind not in "iub":
+        raise TypeError(located(f"{x.__class__.__name__!r} object cannot be interpreted as an integer"))
+    return item(x) + 0 if x.dtype == bool else item(x)
+
+
+def _length(x: Any) -> Any:
+    if hasattr(type(x), "traced_length"):
+        return x.traced_length()
+    return x.shape[0] if type(x) is Traced and x.dims else len(x)
+
+
 def _scalar(x: Any) -> Traced:
     x = lift(x)
     if x.dims and not all(size == 1 for size in x.shape):
@@ -82,7 +98,7 @@ def _as_int(x: Any) -> Any:
         return item(x)
     if dtypes.is_float(x.dtype):
         current().check(x.term.equals(x.term), ValueError, "cannot convert float NaN to integer")
-        numbers.check_fits(x)
+        numbers.check_was_converted(astype(x, INT64))
     return item(astype(x, INT64))
 
 
@@ -108,6 +124,8 @@ def showing(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         trace = current()
+        if trace.control:
+            raise NeedsPython(f"calls {function.__name__}")
         pending = None if any(type(x) is str and "Traced(" in x for x in args) else trace.unprinted
         result = function(*args, **kwargs)
         trace.unprinted = pending
@@ -170,11 +188,13 @@ def _log(x: Any, base: Any = None) -> Any:
 
 
 def _rounding(name: str, x: Any) -> Any:
-    """An integer from a Python number. An element of an array stays a float, as it would in a ufunc."""
+    """An integer from a Python number. An element of an array stays a float, as it would in a ufunc,
+    unless the function fails with that."""
     if not dtypes.is_float(x.dtype):
         return x if x.dims else _as_int(x)
     whole = numbers.remember(apply_ufunc(name, x), getattr(np, name), [x])
-    return _as_int(whole) if x.weak and x.is_scalar else whole
+    current().has_rounded_to_float |= x.is_scalar and not x.weak
+    return _as_int(whole) if x.is_scalar and (x.weak or current().rounds_to_integers) else whole
 
 
 def round_number(x: Traced, digits: Any) -> Any:
@@ -216,7 +236,7 @@ STAND_INS |= {
 }
 STAND_INS[id(max)] = _extreme(max, larger, "maximum")
 STAND_INS[id(min)] = _extreme(min, smaller, "minimum")
-STAND_INS[id(len)] = lambda x: x.shape[0] if type(x) is Traced and x.dims else len(x)
+STAND_INS[id(len)] = _length
 STAND_INS |= {id(function): showing(function) for function in (print, warnings.warn)}
 stand_for_type(float, _when_traced(float, _as_float), dtype=np.dtype(float))
 stand_for_type(int, _when_traced(int, _as_int), dtype=np.dtype(int))

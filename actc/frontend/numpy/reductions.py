@@ -61,24 +61,12 @@ def _reduce(
     return result.like(expand_dims(result, reduced).term) if keepdims else result
 
 
-def _unselect(a: Any, axis: Any, where: Any) -> tuple[Traced, Any]:
-    """The array to reduce, and the mask of the elements that count."""
-    if type(a) is not Selection:
-        x = lift(a)
-        return x if x.dtype == FLOAT64 else as_array(x), where
-    if where is not True or not (axis is None or a.ndim == 1):
-        raise refuse(
-            "An array indexed by a traced mask can only be reduced whole.",
-            "Reduce the array itself, and pass the mask as where=.",
-        )
-    return a.whole, a.spread_mask()
-
-
-def _whole(a: Any, axis: Any, keepdims: bool) -> Any:
-    """The axis to reduce. For a selection, that is all of the array's."""
-    if type(a) is Selection and keepdims:
-        raise refuse("An array indexed by a traced mask cannot keep its axes.", "Leave out keepdims.")
-    return None if type(a) is Selection else axis
+def _unselect(a: Any, axis: Any, keepdims: bool, where: Any) -> tuple[Traced, Any, Any]:
+    """The array to reduce, the axis, and the mask of the elements that count."""
+    if type(a) is Selection and where is True and not keepdims and (axis is None or a.ndim == 1):
+        return a.whole, None, a.spread_mask()
+    x = lift(a)
+    return x if x.dtype == FLOAT64 else as_array(x), axis, where
 
 
 def total(
@@ -94,8 +82,8 @@ def total(
     is_plain = axis is None and dtype is None and not keepdims and initial is None and where is True
     if is_plain and type(a) in (tuple, list) and a and all(map(numbers.is_size, a)):
         return numbers.strong(math.prod(a) if kind == "multiply" else sum(a))
-    x, where = _unselect(a, axis, where)
-    return _reduce(kind, x, _whole(a, axis, keepdims), _total_type(x, dtype), keepdims, initial, where)
+    x, axis, where = _unselect(a, axis, keepdims, where)
+    return _reduce(kind, x, axis, _total_type(x, dtype), keepdims, initial, where)
 
 
 def _extreme(
@@ -109,10 +97,12 @@ def _extreme(
     where: Operand = True,
 ) -> Traced:
     message = f"zero-size array to reduction operation {kind} which has no identity"
-    if type(a) is Selection and initial is None:
+    if type(a) is Selection and initial is None and (axis is None or a.ndim == 1):
         current().check(lift(np.any(a.mask)).term, ValueError, message)
-    (x, where), axis = _unselect(a, axis, where), _whole(a, axis, keepdims)
-    if initial is None and not all(current().holds(x.dims[at] - 1) for at in _reduced_axes(axis, x)):
+    x, axis, where = _unselect(a, axis, keepdims, where)
+    if initial is None and not all(
+        current().expects(x.dims[at] - 1, message) for at in _reduced_axes(axis, x)
+    ):
         raise ValueError(located(message))
     if out is None:
         return _reduce(kind, x, axis, x.dtype, keepdims, initial, where)
@@ -124,8 +114,8 @@ def _extreme(
 def _logical(
     kind: str, a: Operand, axis: Any = None, *, keepdims: bool = False, where: Operand = True
 ) -> Traced:
-    x, where = _unselect(a, axis, where)
-    return _reduce(kind, x, _whole(a, axis, keepdims), BOOLEAN, keepdims, None, where)
+    x, axis, where = _unselect(a, axis, keepdims, where)
+    return _reduce(kind, x, axis, BOOLEAN, keepdims, None, where)
 
 
 def _count(a: Traced, axis: Any, keepdims: bool, where: Any) -> Traced:
@@ -144,7 +134,7 @@ def _mean_type(a: Traced, dtype: Any) -> np.dtype:
 def mean(
     a: Operand, axis: Any = None, dtype: DType = None, *, keepdims: bool = False, where: Operand = True
 ) -> Any:
-    (x, where), axis = _unselect(a, axis, where), _whole(a, axis, keepdims)
+    x, axis, where = _unselect(a, axis, keepdims, where)
     dtype = _mean_type(x, dtype)
     summed = _reduce("add", x, axis, dtype, keepdims, None, where)
     return astype(np.divide(summed, _count(x, axis, keepdims, where)), dtype)
@@ -161,7 +151,7 @@ def _variance(
     where: Operand = True,
     correction: Operand = None,
 ) -> Any:
-    (x, where), axis = _unselect(a, axis, where), _whole(a, axis, keepdims)
+    x, axis, where = _unselect(a, axis, keepdims, where)
     if not dtypes.is_float(_mean_type(x, dtype)):
         raise refuse(f"A variance cannot be compiled with dtype={dtype}.", "Cast its result with .astype.")
     centred = x - mean(x, axis, dtype, keepdims=True, where=where)
@@ -181,7 +171,11 @@ def _first_hit(kind: str, x: Traced, at: int) -> Traced:
 def _first_extreme(kind: str, x: Traced, at: int) -> Traced:
     """Along a long last axis, one pass finds the best block, and only that is searched."""
     length = x.dims[at]
-    if at != x.ndim - 1 or SIZES.nonnegative(2 * _SEARCHED_BLOCK - length) or not current().holds(length - 1):
+    if (
+        at != x.ndim - 1
+        or SIZES.nonnegative(2 * _SEARCHED_BLOCK - length)
+        or not current().decide(length - 1)
+    ):
         return _first_hit(kind, x, at)
     size, (*outer, block, within) = SIZES.minimum(length, _SEARCHED_BLOCK), axes(x.ndim + 1)
     shape = (*x.dims[:-1], SIZES.ceildiv(length, _SEARCHED_BLOCK), size)

@@ -98,6 +98,8 @@ def rehearse(call: Call) -> None:
         return  # Asking NumPy for the ufunc's types is quicker, and finds the same.
     trace, sizes = current(), set[Expr]()
     _dummies(call, lambda size: sizes.add(size) or 1)
+    if any(map(trace.extents.are_in, sizes)):
+        return  # Only the kernel knows which of these are equal.
     ranks = sorted({trace.hint(size) for size in sizes} | {1})
     smaller = {size: rank for rank, size in enumerate(ranks[ranks.index(1) :], 1)}
     error = _objection(call, lambda size: smaller.get(trace.hint(size), trace.hint(size)))

@@ -43,6 +43,8 @@ class Rule:
     implementation: Callable[..., Any]
     runs_on_constants: bool = False
     """It makes views, writes, or makes large arrays. Other calls on small constants are left to NumPy."""
+    has_size_from_data: bool = False
+    """A call on constants of any size is then left to NumPy, so that its result has a plain shape."""
     is_approximate: bool = False
     """Its floats may differ from NumPy's in their last bits."""
     is_rehearsed: bool = True

@@ -31,7 +31,7 @@ from actc.frontend.tracing.operands import (
     stored_as,
     takes_others_type,
 )
-from actc.frontend.tracing.selection import Selection
+from actc.frontend.tracing.selection import Selection, gathered
 from actc.frontend.tracing.trace import current, located, relocated
 from actc.frontend.tracing.traced import Traced
 from actc.primitives import arrays, floats
@@ -298,22 +298,31 @@ def apply_ufunc(
     return results[0] if count == 1 else tuple(results)
 
 
+def _on_gathered(name: str, operands: Sequence[Any], out: Any, where: Any, dtype: Any) -> Any:
+    own = out and tuple(map(gathered, out))
+    result = apply_ufunc(name, *map(gathered, operands), out=own, where=where, dtype=dtype)
+    for target, elements in zip(out or (), own or (), strict=True):
+        if target is not elements:
+            target[...] = elements
+    return out[0] if out and len(out) == 1 else result
+
+
 def _on_selection(name: str, operands: Sequence[Any], out: Any, where: Any, dtype: Any) -> Any:
     """A selection is a copy, so `out=` changes that alone."""
     target = out[0] if out else None
-    if where is not True or (out and type(target) is not Selection):
-        return Selection.as_traced()
+    is_own_out = not out or (len(out) == 1 and type(target) is Selection)
+    if where is not True or not is_own_out or not Selection.are_aligned([*operands, *(out or ())]):
+        return _on_gathered(name, operands, out, where, dtype)
 
     def on_whole(*whole: Any) -> Traced:
         own = None if target is None else (target.whole.snapshot().as_array(),)
         mask = next(x for x in (*operands, target) if type(x) is Selection).spread_mask()
         chosen = mask if name == "power" else True
-        result = apply_ufunc(name, *whole[: len(operands)], out=own, where=chosen, dtype=dtype)
-        return Selection.as_traced() if type(result) is tuple else result
+        return apply_ufunc(name, *whole[: len(operands)], out=own, where=chosen, dtype=dtype)
 
     result = Selection.apply(on_whole, [*operands, *(out or ())])
     if target is not None:
-        target.whole = result.whole
+        target.whole.assign(result.whole)
     return result if target is None else target
 
 

@@ -99,7 +99,7 @@ def reshape(a: Array, shape: Sizes, order: Any = "C") -> Traced:
     if len(unknown) == 1 and current().holds(given - 1):
         quotient, rest = divide(total, given)
         sizes = replaced(sizes, unknown[0], quotient if rest == 0 else SIZES.floordiv(total, given))
-    if not all(map(current().holds, sizes)) or not current().same(product(sizes), total):
+    if not all(map(current().holds, sizes)) or not current().agree(product(sizes), total):
         raise ValueError(located(f"cannot reshape array of size {total} into shape {show(as_sizes(shape))}"))
     return _reshaped(a, sizes, must_be_contiguous=False)
 

@@ -1,4 +1,7 @@
-"""Python's `if` on a traced scalar: the function runs once for each path, and selects merge them."""
+"""The truth of a traced scalar, where `control` cannot make a branch of it, as in a function with no source.
+
+The function then runs once for each path, and selects merge them.
+"""
 
 from __future__ import annotations
 
@@ -11,15 +14,16 @@ from typing import Any
 from actc.dialects.types import BOOL
 from actc.errors import ActcError, LimitError
 from actc.frontend.tracing import trees
-from actc.frontend.tracing.operands import able_to_meet, common_dtype, converted, lift, same_shape, show
-from actc.frontend.tracing.trace import Failure, current, refuse, user_frames
+from actc.frontend.tracing.dtypes import BOOLEAN
+from actc.frontend.tracing.journal import Journal, Stretch
+from actc.frontend.tracing.operands import able_to_meet, common_dtype, converted, lift, show
+from actc.frontend.tracing.trace import Failure, NeedsPython, current, refuse, user_frames
 from actc.frontend.tracing.traced import Traced
 from actc.primitives import arrays
 from actc.primitives.arithmetic import select
 from actc.primitives.term import Term, constant
 
 MOST_PATHS = 256
-_RAISED = object()
 
 
 @dataclass
@@ -42,17 +46,21 @@ def _is_in_while(frame: FrameType) -> bool:
     )
 
 
-def decide(value: Traced) -> bool:
+def _fix(evaluate: Callable[[Any], Any]) -> bool:
     trace = current()
-    if value.size_expr is not None:
+    trace.fixed.append((lambda numbers: bool(evaluate(numbers)), bool(evaluate(trace.numbers))))
+    return trace.fixed[-1][1]
+
+
+def as_condition(value: Traced) -> Traced | bool:
+    """The value's truth: Python's own, if tracing can tell it."""
+    trace = current()
+    if value.size_expr is not None and value.can_be_concrete:
         return not trace.same(value.size_expr, 0)
     if value.known is not None:
         return bool(value.known)
-    if (evaluate := value.evaluate) is not None:
-        trace.branched_on_number = True
-        if trace.fix_branches:
-            trace.fixed.append((lambda numbers: bool(evaluate(numbers)), bool(evaluate(trace.numbers))))
-            return trace.fixed[-1][1]
+    if value.evaluate and trace.fix_branches:
+        return _fix(value.evaluate)
     if any(size != 1 for size in value.dims):
         raise refuse(
             f"The truth value of an array of shape {show(value.dims)} is ambiguous.",
@@ -64,24 +72,46 @@ def decide(value: Traced) -> bool:
     for earlier, turn in (pair for path in trace.paths for pair in path.taken):
         if earlier.value is condition.value:
             return turn
+    return Traced(condition, BOOLEAN, weak=True)
+
+
+def decide(value: Traced) -> bool:
+    trace, truth = current(), as_condition(value)
+    if type(truth) is not Traced:
+        return bool(truth)
+    if trace.journal is trace.control:
+        if evaluate := value.evaluate or value.as_number:
+            return _fix(evaluate)
+        raise NeedsPython("passes a traced value to code that tests it")
+    trace.branched_on_number |= value.evaluate is not None
+    condition = truth.term
     path, frame = trace.paths[-1], next(user_frames())
     path.sites.append((frame.f_code, frame.f_lasti))
     if path.sites.count(path.sites[-1]) > 16 and _is_in_while(frame):
-        advice = "Loop a fixed number of times, with `for` or actc.scan, and keep the result with np.where."
-        raise refuse("A `while` loop on a traced value cannot be compiled.", advice)
+        advice = (
+            "Define the function in a file, without `global`, `nonlocal` or `yield`, or use actc.while_loop."
+        )
+        raise refuse("A `while` loop on a traced value needs its function's source.", advice)
     if max(path.runs, len(path.taken)) > MOST_PATHS:
         advice = (
             "Use np.where, or put actc.elementwise on the helpers that branch: paths merge at each kernel."
         )
+        advice = f"{trace.reasons[-1]}\n{advice}" if trace.reasons else advice
         raise refuse(f"The function's branches make more than {MOST_PATHS} paths.", advice, LimitError)
     turn = path.turns[len(path.taken)] if len(path.taken) < len(path.turns) else True
     path.taken.append((condition, turn))
     return turn
 
 
+@dataclass(eq=False)
+class _Kept:
+    """An array from before the run, which a path has returned, and its elements at that path's end."""
+
+    array: Traced
+    elements: Traced
+
+
 def _merge(condition: Term, first: Any, second: Any) -> Any:
-    if first is _RAISED or second is _RAISED:
-        return second if first is _RAISED else first
     leaves, structure = trees.flatten(first)
     others = trees.leaves_like(structure, second)
     if others is None or any(trees.flatten(other)[1] is not None for other in others):
@@ -92,10 +122,10 @@ def _merge(condition: Term, first: Any, second: Any) -> Any:
         )
 
     def merge(a: Any, b: Any) -> Any:
-        if a is b:
+        if a is b or (type(a) is type(b) is _Kept and a.array is b.array):
             return a
-        a, b = lift(a), lift(b)
-        if not same_shape(a.dims, b.dims):
+        a, b = (lift(x.elements if type(x) is _Kept else x) for x in (a, b))
+        if len(a.dims) != len(b.dims) or not all(map(current().same, a.dims, b.dims)):
             raise refuse(
                 f"The branches of an `if` on a traced value give shapes {show(a.dims)} and {show(b.dims)}.",
                 "Give both one shape, with np.pad or np.broadcast_to, or choose outside the kernel.",
@@ -111,7 +141,7 @@ def _merge(condition: Term, first: Any, second: Any) -> Any:
     return trees.unflatten(structure, map(merge, leaves, others))
 
 
-def _was_raised_by_user(error: Exception) -> bool:
+def is_users_raise(error: Exception) -> bool:
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
@@ -121,32 +151,71 @@ def _was_raised_by_user(error: Exception) -> bool:
     )
 
 
+@dataclass
+class _Run:
+    result: Any
+    arrays: dict[int, tuple[Traced, Traced | None]]
+    """The outer arrays that it has changed, each with its last elements, or None if it is stale."""
+
+
+def _ending(result: Any, journal: Journal) -> _Run:
+    def frozen(value: Any) -> Any:
+        if type(value) is not Traced or value.is_scalar:
+            return value
+        elements = value.like(
+            value.term
+        )  # A kernel's results are new arrays, but for those that it was given.
+        return _Kept(value, elements) if value.birth < journal.start and not value.read_only else elements
+
+    changed = (
+        x
+        for x, before in journal.before.values()
+        if (x.version, x.is_stale) != (before.version, before.is_stale)
+    )
+    return _Run(
+        trees.map_leaves(frozen, result), {id(x): (x, None if x.is_stale else x.snapshot()) for x in changed}
+    )
+
+
+def _merge_runs(condition: Term, first: _Run | None, second: _Run | None) -> _Run | None:
+    if first is None or second is None:
+        return first or second
+    arrays_: dict[int, tuple[Traced, Traced | None]] = {}
+    for key, (array, _) in (first.arrays | second.arrays).items():
+        ends = [run.arrays.get(key, (array, array))[1] for run in (first, second)]
+        arrays_[key] = array, None if any(end is None for end in ends) else _merge(condition, *ends)
+    return _Run(_merge(condition, first.result, second.result), arrays_)
+
+
 def explore(run: Callable[[], Any]) -> Any:
-    """What `run` returns, merged over its paths. One that raises does so when the kernel takes it."""
+    """What `run` returns and writes, merged over its paths. One that raises does so when the kernel takes it."""
     trace = current()
     runs = 0
 
-    def follow(turns: list[bool]) -> Any:
+    def follow(turns: list[bool]) -> _Run | None:
         nonlocal runs
         runs += 1
         trace.paths.append(path := Path(turns, runs))
-        texts_before = trace.unprinted, trace.has_unspelt_text
+        texts_before, journal = (trace.unprinted, trace.has_unspelt_text), Journal(Stretch.PATH)
         try:
-            result = run()
+            ending = _ending(run(), journal)
         except Exception as error:
-            if not any(each.taken for each in trace.paths) or not _was_raised_by_user(error):
+            if not trace.is_on_path or not is_users_raise(error):
                 raise
             trace.unprinted, trace.has_unspelt_text = texts_before  # The text was for the message.
             trace.fail_unless(constant(trace.builder, False, BOOL), Failure(type(error), error.args))
-            result = _RAISED
+            ending = None
         finally:
             trace.paths.pop()
+            journal.undo()
         for at in reversed(range(len(turns), len(path.taken))):
             other = follow([*(turn for _, turn in path.taken[:at]), False])
-            result = _merge(path.taken[at][0], result, other)
-        return result
+            ending = _merge_runs(path.taken[at][0], ending, other)
+        return ending
 
-    result = follow([])
-    if result is _RAISED:
+    ending = follow([])
+    if ending is None:
         raise trace.failures[-1].error()
-    return result
+    for array, elements in ending.arrays.values():
+        array.make_stale() if elements is None else array.take(elements)
+    return trees.map_leaves(lambda leaf: leaf.array if type(leaf) is _Kept else leaf, ending.result)

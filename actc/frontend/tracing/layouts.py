@@ -34,11 +34,20 @@ def memory_shape(shape: Shape, steps: Shape) -> Shape:
     return (span, *(SIZES.minimum(size, 1) for size in shape if not size.symbols <= span.symbols))
 
 
-def from_memory(memory: Term, shape: Shape, steps: Shape) -> Term:
-    if not steps:
-        return memory
+def _map_into_memory(memory: Term, shape: Shape, steps: Shape) -> IndexMap:
     position = sum((index * step for index, step in zip(axes(len(shape)), steps, strict=True)), ZERO)
-    return arrays.gather(memory, shape, IndexMap((position, *[ZERO] * (len(memory.shape) - 1))))
+    return IndexMap((position, *[ZERO] * (len(memory.shape) - 1)))
+
+
+def into_memory(memory: Term, elements: Term, steps: Shape) -> Term:
+    """The memory, after the array that lies in it has been given these elements."""
+    if not steps:
+        return elements
+    return arrays.scatter(memory, elements, _map_into_memory(memory, elements.shape, steps), (), "set")
+
+
+def from_memory(memory: Term, shape: Shape, steps: Shape) -> Term:
+    return arrays.gather(memory, shape, _map_into_memory(memory, shape, steps)) if steps else memory
 
 
 def as_memory(array: np.ndarray) -> np.ndarray:

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from actc.dialects.symbolic import ONE, Expr, Shape, expr, product
+from actc.dialects.ranges import SIZES
+from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, expr, product
+from actc.dialects.types import I64
 from actc.errors import TraceError
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.dtypes import BOOLEAN, FLOAT64, INT64
+from actc.frontend.tracing.rows import Rows
 from actc.frontend.tracing.trace import current, located, refuse, relocated
 from actc.frontend.tracing.traced import SMALL, Operators, Traced
 from actc.frontend.tracing.trees import flatten
@@ -19,15 +22,15 @@ from actc.primitives import arrays
 from actc.primitives.arithmetic import trunc
 from actc.primitives.term import Term, constant
 
-UNSIZED = (
-    "An array indexed by a traced mask has a size that depends on the data.",
-    "Keep every element, with np.where(mask, a, b), or pass the mask to a reduction as where=.",
-)
 _MOST_WATCHED_BYTES = 1 << 24
 
 
+def _holds_traced(value: Any) -> bool:
+    return issubclass(type(value), list | tuple | Rows) and is_traced(value)
+
+
 def is_traced(value: Any) -> bool:
-    return any(issubclass(type(leaf), Operators) for leaf in flatten(value)[0])
+    return any(issubclass(type(leaf), Operators | Rows) for leaf in flatten(value)[0])
 
 
 def as_dtype(value: Any) -> np.dtype:
@@ -45,8 +48,10 @@ def lift(value: Any) -> Traced:
         return value
     if issubclass(kind, Operators):
         return value.as_traced()
+    if kind is Rows:
+        return value.array
     if issubclass(kind, list | tuple) and is_traced(value):
-        return np.stack(list(value))  # pyright: ignore[reportReturnType]
+        return np.stack([lift(x) if _holds_traced(x) else x for x in value])  # pyright: ignore[reportReturnType]
     if kind in (bool, int, float):
         return Traced.of_number(value)
     try:
@@ -176,7 +181,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result: list[Expr] = [ONE] * max(map(len, shapes), default=0)
     for shape in shapes:
         for at, size in enumerate(shape, len(result) - len(shape)):
-            if size != 1 and result[at] != 1 and not trace.same(size, result[at]):
+            if size != 1 and result[at] != 1 and not trace.agree(size, result[at]):
                 shown = " ".join(show(shape) for shape in shapes)
                 raise ValueError(located(f"operands could not be broadcast together with shapes {shown}"))
             if result[at] == 1 or (size != 1 and size.is_constant):
@@ -192,7 +197,7 @@ def broadcast(terms: Sequence[Term]) -> list[Term]:
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(shape[::-1], target[::-1], strict=False)
-    return len(shape) <= len(target) and all(a == 1 or current().same(a, b) for a, b in pairs)
+    return len(shape) <= len(target) and all(a == 1 or current().agree(a, b) for a, b in pairs)
 
 
 def fitted(value: Traced, shape: Shape) -> Traced:
@@ -214,13 +219,21 @@ def is_small(shape: Shape) -> bool:
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
-    return len(a) == len(b) and all(map(current().same, a, b))
+    return len(a) == len(b) and all(map(current().agree, a, b))
 
 
 def as_size(value: Any) -> Expr:
     if type(value) is Traced and value.size_expr is not None:
         return value.size_expr
+    if type(value) is Traced and not value.dims and value.dtype.kind in "iu" and not value.can_be_concrete:
+        current().check(lift(value >= 0).term, ValueError, "a size that depends on the data is negative")
+        return current().size_from(value.term.cast(I64))
     return expr(operator.index(value))
+
+
+def at_least_zero(count: Expr) -> Expr:
+    answer = current().decide(count)
+    return count if answer else SIZES.maximum(count, 0) if answer is None else ZERO
 
 
 def as_sizes(value: Any) -> Shape:
@@ -230,8 +243,9 @@ def as_sizes(value: Any) -> Shape:
 
 def as_shape(value: Any) -> Shape:
     shape = as_sizes(value)
-    if not all(current().holds(size) for size in shape):
-        raise ValueError(located("negative dimensions are not allowed"))
+    message = "negative dimensions are not allowed"
+    if not all(current().expects(size, message) for size in shape):
+        raise ValueError(located(message))
     return shape
 
 

@@ -6,7 +6,7 @@ import linecache
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
@@ -20,11 +20,12 @@ from actc.dialects import arr
 from actc.dialects.builder import Builder
 from actc.dialects.locations import Line, location_of
 from actc.dialects.ranges import SIZES
-from actc.dialects.symbolic import Expr, expr
-from actc.dialects.types import BOOL, array_type
+from actc.dialects.symbolic import Expr, expr, symbol
+from actc.dialects.types import array_type, shape_of
 from actc.errors import ActcError, LimitError, TraceError
 from actc.frontend.tracing import dtypes, layouts
-from actc.primitives import arrays
+from actc.frontend.tracing.extents import Extent, Extents
+from actc.primitives import arrays, control
 from actc.primitives.arithmetic import larger, select
 from actc.primitives.term import Term
 from actc.runtime.shim import Guard
@@ -33,6 +34,10 @@ MOST_OPERATIONS = 50_000
 MOST_AXES = 32
 ESCAPED = "A traced value was used after its function had been traced.", "Return it instead of storing it."
 OUTSIDE_OR_REWRITE = "Write it with the functions in docs/numpy.md, or call it outside the kernel."
+_LOCAL_SIZE = (
+    "This needs the value of a loop's index, or of a size that depends on the data, before the kernel runs.",
+    "Index an array with it, not a list, and give the arrays that are kept one shape.",
+)
 _LIBRARIES = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[2], Path(np.__file__).parent))
 _ANY_SIZE = 720_720 * 64
 """What a named size is taken to be where a choice is needed: large, and divisible by much."""
@@ -68,6 +73,25 @@ def relocated(error: Exception) -> Exception:
     """An error of NumPy's, as the public class nearest to its own, with the user's line."""
     kind = next(kind for kind in type(error).__mro__ if kind.__module__ in ("builtins", "numpy.exceptions"))
     return kind(located(str(error)))
+
+
+class NeedsPython(BaseException):
+    """A loop or a branch cannot be compiled as one, so Python must run it, if it can. No handler of the
+    user's may catch this."""
+
+    def __init__(self, reason: str) -> None:
+        advice = "Keep to arrays and numbers in it, or do that outside the kernel."
+        super().__init__(located(f"A loop or a branch cannot be compiled, since it {reason}.", advice))
+
+
+class Mark(NamedTuple):
+    """What a trace had assumed and found, before an attempt that may be given up."""
+
+    requires: int
+    fixed: int
+    appended: int
+    compiled: int
+    error: ActcError | None
 
 
 class Failure(NamedTuple):
@@ -169,12 +193,13 @@ class Trace:
         fix_branches: bool = False,
         guesses: dict[str, int] | None = None,
         spells_in_branches: bool = False,
+        plain_sites: Collection[object] | None = (),
     ) -> None:
         self.semantics = semantics
         self.block = Block()
         self.builder = _TracingBuilder(self.block)
         self.error: ActcError | None = None
-        self.sizes = sizes
+        self.sizes = dict(sizes)
         """The value in this call of each symbolic size. One named in a `Spec` has none."""
         self.is_optional = is_optional
         """The sizes are symbolic only to save compiling, and a trace with plain ones is the fallback."""
@@ -192,6 +217,8 @@ class Trace:
         """Whether text made inside a branch specialises. At first it is taken to be for an error's message."""
         self.has_unspelt_text = False
         self.branched_on_number = False
+        self.rounds_to_integers = self.has_rounded_to_float = False
+        """Whether `math.floor` and the like give an integer for an element of an array, and if one has not."""
         self.guards: dict[object, Guard] = {}
         self.captured: dict[int, tuple[np.ndarray, Term]] = {}
         self.copies_captures = False
@@ -208,7 +235,64 @@ class Trace:
         """Raised at the end, unless the text that was made of a traced number is seen to be for show."""
         self.from_sizes: dict[SSAValue, bool | None] = {}
         """What `numpy.constants` has found: True for what only sizes decide, False for constants."""
+        self.outside: list[Any] = []
+        """The captured arrays that the function may write to."""
+        self.parameters: list[Any] = []
+        self.counts: dict[str, int] = {}
+        """The integer arguments that are sizes too, as a loop's length is: the place of each."""
+        self.allows_counts = False
+        self.extents = Extents()
+        self.journal: Any = None
+        self._clock = 0
+        self.births: dict[int, tuple[Any, int]] = {}
+        """When each list, dict or object that the function has made was made."""
+        self.joined_containers: dict[int, Any] = {}
+        self.appended: list[Any] = []
+        """The arrays that compiled loops have put into lists."""
+        self.frames: list[Any] = []
+        self.loop_starts: list[int] = []
+        """When each of the loops that are being compiled began."""
+        self.trusted = 0
+        """How many calls are around what is being traced whose callers vouch that they have no effects."""
+        self.mappings = 0
+        """How many vmaps are around what is being traced."""
+        self.rewrites, self.plain_sites = plain_sites is not None, plain_sites or ()
+        """Whether any loops and branches are compiled, and those that are left to Python."""
+        self.compiled: dict[object, bool] = {}
+        """Those that have been, each with whether it has made a Python integer into data."""
+        self.suspects: set[object] = set()
+        """Those that were still open when something went wrong."""
+        self.reasons: list[BaseException] = []
+        """Why loops were unrolled."""
         self._checked: dict[SSAValue, Block] = {}
+
+    def tick(self) -> int:
+        self._clock += 1
+        return self._clock
+
+    @property
+    def control(self) -> Any:
+        """The journal of the innermost loop or branch that is being compiled, if there is one."""
+        return self.journal and self.journal.control
+
+    @property
+    def loops(self) -> int:
+        return len(self.loop_starts)
+
+    @property
+    def is_on_path(self) -> bool:
+        """Whether this is one of several runs, all of which the kernel makes."""
+        return any(path.taken for path in self.paths)
+
+    def mark(self) -> Mark:
+        return Mark(len(self.requires), len(self.fixed), len(self.appended), len(self.compiled), self.error)
+
+    def back_to(self, mark: Mark) -> None:
+        for table, count in ((self.requires, mark.requires), (self.compiled, mark.compiled)):
+            while len(table) > count:
+                table.popitem()
+        del self.fixed[mark.fixed :], self.appended[mark.appended :]
+        self.error = mark.error
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -219,9 +303,11 @@ class Trace:
             for finish in self.at_end:
                 finish()
             self.error = self.error or self.unprinted
-        except Exception as error:
+        except (Exception, NeedsPython) as error:
             if self.error and self.error is not error:
                 raise self.error from None
+            if isinstance(error, NeedsPython):
+                raise TraceError(*error.args).with_traceback(error.__traceback__) from None
             raise
         finally:
             state.trace, self.builder.entry = outer, None
@@ -235,7 +321,8 @@ class Trace:
         sizes, strides = tuple(map(expr, shape)), tuple(map(expr, steps))
         type = array_type(dtypes.stored(dtype), layouts.memory_shape(sizes, strides))
         memory = Term(self.builder, self.block.insert_arg(type, len(self.block.args)))
-        return layouts.from_memory(memory, sizes, strides).cast(dtypes.computed(dtype))
+        with self.builder.back_in(self.block):
+            return layouts.from_memory(memory, sizes, strides).cast(dtypes.computed(dtype))
 
     def capture(self, array: np.ndarray) -> Term:
         """An array that is not an argument becomes a hidden one, so it is read on every call."""
@@ -247,7 +334,8 @@ class Trace:
 
     def check_size(self, term: Term) -> None:
         if self.builder.count > MOST_OPERATIONS:
-            advice = "Write long loops with actc.scan."
+            advice = "Python has unrolled its loops, or its recursion."
+            advice += f" {self.reasons[-1]}" if self.reasons else " Loop over a range or an array."
             raise refuse(f"The function has more than {MOST_OPERATIONS:,} operations.", advice, LimitError)
         if len(term.shape) > MOST_AXES:
             raise refuse(f"An array has {len(term.shape)} axes; the limit is {MOST_AXES}.", "", LimitError)
@@ -258,22 +346,102 @@ class Trace:
             {name: given.get(name, _ANY_SIZE * (1 + sum(name.encode()))) for name in size.symbols}
         )
 
-    def holds(self, claim: Expr) -> bool:
-        """Whether `claim >= 0`. The program is then valid only for sizes with the same answer."""
+    def decide(self, claim: Expr) -> bool | None:
+        """Whether `claim >= 0`. The program is then valid only for sizes with the same answer.
+
+        None if the answer depends on a loop's step or on data."""
+        if self.extents.are_in(claim):
+            for answer, assumed in ((True, claim), (False, -1 - claim)):
+                if any(
+                    self.hint(least) >= 0 and self.holds(least)
+                    for least in self.extents.lower_bounds(assumed)
+                ):
+                    return answer
+            return None
         answer = self.hint(claim) >= 0
         assumed = claim if answer else -1 - claim
         if not SIZES.nonnegative(assumed):
             self.requires[assumed] = None
         return answer
 
+    def holds(self, claim: Expr) -> bool:
+        """As `decide`, for a claim that must have one answer."""
+        if (answer := self.decide(claim)) is None:
+            raise refuse(*_LOCAL_SIZE)
+        return answer
+
+    def expects(self, claim: Expr, message: str) -> bool:
+        """As `decide`, for a claim that only an error breaks. The kernel checks one that has no one answer."""
+        if (answer := self.decide(claim)) is None:
+            self._guard(arrays.iota(self.builder, (), claim) >= 0, message)
+        return answer is not False
+
     def favours(self, claim: Expr) -> bool:
         """As `holds`, for a choice between two ways that are both right at any size, but not to the bit.
 
         Only a trace that stands in for plain sizes must keep to their choice."""
+        if self.extents.are_in(claim):
+            return SIZES.nonnegative(claim)
         return self.holds(claim) if self.is_optional else self.hint(claim) >= 0
 
     def same(self, a: Expr, b: Expr | int) -> bool:
         return a == b or (self.holds(a - b) and self.holds(b - a))
+
+    def are_surely_same(self, a: Expr, b: Expr) -> bool:
+        return a == b or bool(self.decide(a - b) and self.decide(b - a))
+
+    def agree(self, a: Expr, b: Expr | int) -> bool:
+        """As `same`, for sizes that differ only in error. The kernel checks those that it alone knows."""
+        if not self.extents.are_in(a - b):
+            return self.same(a, b)
+        answers = self.decide(a - b), self.decide(b - a)
+        if None in answers and False not in answers:
+            message = "the shapes of two arrays differ. A size that a loop or the data set is not broadcast"
+            self._guard(arrays.iota(self.builder, (), a - b).equals(0), message)
+        return False not in answers
+
+    def _guard(self, ok: Term, message: str) -> None:
+        self._refuse_on_path()
+        self.failures.append(self._failure(ValueError, message))
+        self.builder.add(arr.CheckOp, [ok.value], code=len(self.failures), guards=True)
+
+    def _refuse_on_path(self) -> None:
+        if self.is_on_path:
+            raise refuse("A size that depends on the data is used under an `if` that cannot be compiled.")
+
+    def knows(self, size: Expr) -> bool:
+        """Whether all the local sizes in it are defined here."""
+        known = self.extents.by_name
+        return all(self.builder.is_open(known[name].block) for name in size.symbols if name in known)
+
+    @property
+    def taken_names(self) -> set[str]:
+        return {
+            *self.sizes,
+            *(name for x in self.block.args for size in shape_of(x.type) for name in size.symbols),
+        }
+
+    def size_from(self, count: Term, most: Expr | None = None) -> Expr:
+        """A local size whose value is the count, or 0 if that is negative. It is known to be at most `most`."""
+        if count.constant is not None:
+            return expr(max(count.constant, 0))
+        for name, extent in self.extents.by_name.items():
+            if extent.value is count.value and self.builder.is_open(extent.block):
+                return symbol(name)
+        self._refuse_on_path()
+        name = self.extents.new_name("size", self.taken_names)
+        self.extents.by_name[name] = Extent(most, self.builder.block, count.value)
+        return control.define_size(name, count)
+
+    def count(self, at: int) -> Expr:
+        """The size that an integer argument is from now on."""
+        name = next((name for name, place in self.counts.items() if place == at), f"count{at}")
+        while name not in self.counts and name in self.taken_names:
+            name += "_"
+        self.counts[name], self.sizes[name] = at, int(self.numbers[at])
+        parameter = self.parameters[at]
+        parameter.size_expr, parameter.evaluate, parameter.as_number = symbol(name), None, None
+        return symbol(name)
 
     def note_cut_slice(self, slack: Expr) -> None:
         """A slice's end is past its axis, since `slack` is negative at the guessed sizes."""
@@ -282,6 +450,8 @@ class Trace:
             self.slice_limits[name] = min(slack.offset, self.slice_limits.get(name, slack.offset))
 
     def specialize(self, size: Expr) -> int:
+        if self.extents.are_in(size):
+            raise refuse(*_LOCAL_SIZE)
         if not size.symbols <= self.sizes.keys():
             raise refuse(
                 f"The size {size} is needed as a Python number.",
@@ -308,7 +478,7 @@ class Trace:
 
     def fail_unless(self, verdict: Term, failure: Failure) -> None:
         """`verdict` is the operand of an `arr.check`."""
-        passed = verdict.like(True if verdict.element is BOOL else arr.NO_INDEX)
+        passed = control.passed(verdict)
         for path in self.paths:
             for condition, taken in path.taken:
                 verdict = select(condition, verdict, passed) if taken else select(condition, passed, verdict)

@@ -6,11 +6,11 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from actc.dialects.index_map import IndexMap
+from actc.dialects.index_map import IndexMap, compose
 from actc.dialects.symbolic import Expr, Shape, axes, by_axis, expr, linearize, product
 from actc.dialects.types import I64
 from actc.errors import TraceError
@@ -36,7 +36,7 @@ _COPY_ADVICE = "Write to a .copy() of it, and return that."
 Evaluate = Callable[[Sequence[Any]], Any]
 
 _METHODS = """all any argmax argmin argpartition argsort clip cumprod cumsum diagonal dot max mean min prod put
-ravel repeat round squeeze std sum swapaxes take trace var""".split()
+nonzero ravel repeat round squeeze std sum swapaxes take trace var""".split()
 _BINARY_OPERATORS = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
     "mod": np.remainder, "pow": np.power, "matmul": np.matmul, "and": np.bitwise_and, "or": np.bitwise_or,
@@ -62,6 +62,17 @@ class Order(Enum):
     @staticmethod
     def of(array: np.ndarray) -> Order:
         return Order.C if array.flags.c_contiguous else Order.F if array.flags.f_contiguous else Order.UNKNOWN
+
+
+class State(NamedTuple):
+    """All of an array that tracing may change."""
+
+    term: Term | None
+    known: np.ndarray | None
+    as_number: Evaluate | None
+    version: int
+    twins: tuple[Traced, ...]
+    is_stale: bool
 
 
 class Operators:
@@ -125,14 +136,18 @@ class Traced(Operators):
     depth = 0
     order: Order | None = None
     """None for a new array, which is row-major unless the rule's operands say otherwise."""
-    twins: list[Traced] | None = None
-    """The arrays, itself among them, that might or might not share their memory in NumPy."""
+    twins: tuple[Traced, ...] = ()
+    """The arrays that might or might not share its memory in NumPy."""
     is_stale = False
     """One of its twins has been written to, so its elements in NumPy are not known."""
+    version = 0
+    """When it was last written to."""
+    is_set: tuple[Traced, str, Traced] | None = None
+    """For a variable that may not have been assigned: whether it has, its name, and its value if so."""
 
     def __init__(self, term: Term | None, dtype: np.dtype, shape: Shape = (), weak: bool = False) -> None:
         self._trace: Trace = current()
-        self.owner = self._trace.paths[-1] if self._trace.paths else None
+        self.birth = self._trace.tick()
         self._term, self._dtype, self.weak = term, dtype, weak
         self.dims: Shape = shape if term is None else term.shape
         self.is_scalar = not self.dims
@@ -161,7 +176,7 @@ class Traced(Operators):
     @staticmethod
     def of_captured(array: np.ndarray) -> Traced:
         made = Traced(None, dtypes.as_dtype(array.dtype), tuple(map(expr, array.shape)))
-        made.source, made.read_only = array, "was made outside the function"
+        made.source, made.birth, made.read_only = array, 0, "is from another library"
         return made.as_array(Order.of(array))
 
     @staticmethod
@@ -204,11 +219,44 @@ class Traced(Operators):
 
     def maybe_view_of(self, source: Traced) -> Traced:
         """This copy, marked so as to refuse what would show whether NumPy shares it with `source`."""
-        root = source.root
-        self.twins = root.twins = root.twins or [root]
-        self.twins.append(self)
+        self.may_share([source])
         self.read_only = source.read_only
         return self
+
+    def memories(self) -> dict[int, Traced]:
+        """The arrays, by `id`, whose memory this one may have."""
+        return {id(array): array for array in (self.root, *self.root.twins)}
+
+    def may_share(self, others: Sequence[Traced]) -> None:
+        self.link([array for other in others for array in other.memories().values()])
+
+    def link(self, twins: Sequence[Traced]) -> None:
+        for twin in twins:
+            for one, other in ((self, twin), (twin, self)):
+                if one is not other and id(other) not in one.memories():
+                    one.change_to(one.state._replace(twins=(*one.twins, other)))
+
+    @property
+    def state(self) -> State:
+        return State(self._term, self._known, self.as_number, self.version, self.twins, self.is_stale)
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._term, self._known, self.as_number, self.version, self.twins, self.is_stale = state
+
+    def change_to(self, state: State) -> None:
+        if self._trace.journal:
+            self._trace.journal.note(self)
+        self.state = state
+
+    def take(self, value: Traced) -> None:
+        """Have the value's elements from now on."""
+        known = value.known
+        term = value.term if known is None else None
+        self.change_to(State(term, known, None, self._trace.tick(), self.twins, False))
+
+    def make_stale(self) -> None:
+        self.change_to(self.state._replace(is_stale=True))
 
     @property
     def root(self) -> Traced:
@@ -230,7 +278,7 @@ class Traced(Operators):
     def known(self) -> np.ndarray | None:
         """The elements, if they are constants."""
         if self.parent is None:
-            return None if self.is_stale else self._known
+            return None if self.is_stale or self.is_set else self._known
         elements = self.root.known
         for view in () if elements is None else self._views_from_root():
             if elements is None or (index := view._constant_index()) is None:
@@ -258,13 +306,20 @@ class Traced(Operators):
             raise refuse(*ESCAPED)
         if self.is_stale:
             raise refuse(
-                "This reads an array after a write to another, and NumPy's choice of layout decides "
-                "whether the two share their memory.",
-                "To keep them apart, take a .copy() of the reshaped one. To keep them in step, "
+                "This reads an array after a write to another, and NumPy's choice of layout, or the way "
+                "through a loop or a branch, decides whether the two share their memory.",
+                "To keep them apart, take a .copy() of one. To keep a reshaped one in step, "
                 "reshape a .copy(), which is row-major, and use that from then on.",
             )
+        if self.is_set:
+            message = (
+                f"cannot access local variable {self.is_set[1]!r} where it is not associated with a value"
+            )
+            self._trace.check(self.is_set[0].term, UnboundLocalError, message)
         if self.parent is None and self._term is None:
-            self._term = self._embed() if self.source is None else self._trace.capture(self.source)
+            with self._trace.builder.back_in(self._trace.block):
+                is_captured = self.source is not None and self._known is None
+                self._term = self._trace.capture(self.source) if is_captured else self._embed()  # pyright: ignore
         used = [self._term] if self._term is not None else self.view_operands
         if not all(self._trace.builder.sees(term.value) for term in used):
             raise refuse(
@@ -296,17 +351,26 @@ class Traced(Operators):
         if self.read_only:
             raise refuse(f"This writes to an array that {self.read_only}.", _COPY_ADVICE)
         if self.parent is not None:
-            return self.parent.assign(self._parent_with(value))
-        if self.owner is not (self._trace.paths[-1] if self._trace.paths else None):
+            view = self.through_parents()
+            assert view.parent is not None
+            return view.parent.assign(view._parent_with(value))
+        if self._trace.journal and self._trace.journal.forbids(self):
             raise refuse(
-                "This writes to an array from outside the current kernel, build or scan.",
-                _COPY_ADVICE,
+                "This writes to an array from outside the current vmap, build or scan.", _COPY_ADVICE
             )
-        self._known, self.as_number = value.known, None
-        self._term = value.term if self._known is None else None
-        for twin in self.twins or ():
-            twin.is_stale = twin is not self
+        self.take(value)
+        for twin in self.twins:
+            twin.make_stale()
         return None
+
+    def through_parents(self) -> Traced:
+        """This view as one of the furthest array that it can be, so that a write touches nothing else."""
+        parent, index_map, operands = self.parent, self.view_map, list(self.view_operands)
+        assert parent is not None
+        while parent.parent is not None and not parent.view_map.divisions and self.root.known is None:
+            index_map = compose(index_map, self.dims, len(operands), parent.view_map)
+            parent, operands = parent.parent, [*operands, *parent.view_operands]
+        return self if parent is self.parent else parent.make_view(self.dims, index_map, None, operands)
 
     def _parent_with(self, value: Traced) -> Traced:
         """What the parent becomes when this view is assigned to."""
@@ -444,7 +508,8 @@ class Traced(Operators):
 
     @property
     def can_be_concrete(self) -> bool:
-        return bool(self.evaluate or self.as_number) or self.size_expr is not None or self.known is not None
+        is_size = self.size_expr is not None and not self._trace.extents.are_in(self.size_expr)
+        return bool(self.evaluate or self.as_number) or is_size or self.known is not None
 
     def concrete(self, need: str, advice: str) -> Any:
         """The Python object that this stands for. Only constants, sizes and scalar arguments have one."""
@@ -500,16 +565,22 @@ class Traced(Operators):
         if state.trace is not self._trace or is_library_frame(sys._getframe(2)):
             return placeholder
         is_named_size = self.size_expr is not None and not self.size_expr.symbols <= self._trace.sizes.keys()
-        is_in_branch = any(path.taken for path in self._trace.paths)
+        is_in_branch = self._trace.is_on_path or self._trace.control
         if self.can_be_concrete and not is_named_size:
             if self.known is not None or self._trace.spells_in_branches or not is_in_branch:
                 return write(self.concrete("made into text", ""))
             self._trace.has_unspelt_text = True
-        elif not self.dims and not dtypes.is_float(self.dtype) and not self._trace.unprinted:
-            message = "A traced integer is made into text, but it has no value until the kernel runs."
+        elif self._may_be_a_key() and not self._trace.unprinted:
+            kind = "number" if dtypes.is_float(self.dtype) else "integer"
+            message = f"A traced {kind} is made into text, but it has no value until the kernel runs."
             advice = "Pass it as a Python number, give its size a value, or index an array with it."
             self._trace.unprinted = TraceError(located(message, advice))
         return placeholder
+
+    def _may_be_a_key(self) -> bool:
+        """An integer, or a Python float that Python would know if it ran the loops and branches."""
+        is_from_control = self.weak and bool(self._trace.compiled or self._trace.control)
+        return not self.dims and (not dtypes.is_float(self.dtype) or is_from_control)
 
     def __format__(self, format_spec: str) -> str:
         return self._text(lambda value: format(value, format_spec))

@@ -19,7 +19,8 @@ from actc.frontend.transforms import vjp
 
 
 def as_kernel(fn: Callable[..., Any]) -> Kernel:
-    return fn if isinstance(fn, Kernel) else jit(fn)
+    kernel = fn if isinstance(fn, Kernel) else jit(fn)
+    return kernel if isinstance(kernel, Elementwise) else kernel._without_writes()
 
 
 def positional(kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
@@ -63,6 +64,7 @@ def find_program(kernel: Kernel, args: Sequence[Any]) -> tuple[Program, dict[str
     if whole is not None:
         shapes = dict.fromkeys(shapes, (int(np.prod(whole)),))
     program, sizes = kernel._find(arguments, arguments.signature(ranks=whole is None), shapes)
+    program.require_known_shapes("a framework")
     results = [
         Spec([size.evaluate(sizes) for size in dims] if whole is None else whole, dtype)
         for dtype, dims in program.outputs
@@ -93,7 +95,7 @@ def symbolic_results(
         program = kernel._program(arguments, dims, values)
     except Exception:  # A real error comes again with plain sizes.
         return None
-    if not all(claim.evaluate(symbols) >= 0 for claim in program.requires):
+    if program.released or not all(claim.evaluate(symbols) >= 0 for claim in program.requires):
         return None
     return program, [[size.evaluate(symbols) for size in shape] for _, shape in program.outputs]
 
@@ -107,5 +109,5 @@ def run_as_traced(kernel: Kernel, program: Program, args: Sequence[Any]) -> list
             arguments.leaves[at] = np.broadcast_to(x, whole).reshape(-1)
     sizes = program.match(arguments, array_shapes(arguments))
     assert sizes is not None
-    bound = program.bind(choose_target(), arguments.leaves, sizes, whole, guarded=False)
+    bound = program.bind(choose_target(), arguments.leaves, sizes, whole)
     return trees.flatten(bound(*arguments.plain_values()))[0]

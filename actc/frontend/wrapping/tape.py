@@ -60,7 +60,7 @@ class Taped:
         values = [dtypes.contiguous(x) if type(x) is np.ndarray else x for x in given]
         result = self._bound[half](*values) if half in self._bound else NotImplemented
         if result is NotImplemented:
-            bound = self.halves[half].bind(choose_target(), values, self._sizes, guarded=False)
+            bound = self.halves[half].bind(choose_target(), values, self._sizes)
             if self.program.reads_in_place:
                 self._bound[half] = bound
             result = bound(*values)

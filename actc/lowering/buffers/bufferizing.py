@@ -11,27 +11,43 @@ carry stays in place if a step only updates it, and else alternates between two 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import func, scf
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from actc.dialects import arr, kernel, stage
+from actc.dialects import act, arr, flow, kernel, stage
 from actc.dialects.base import Hoisting, OpError, yielded
 from actc.dialects.builder import Builder
 from actc.dialects.kernel import Level
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import ZERO, Expr, symbol
-from actc.dialects.types import count_of, element_of, storage_type
+from actc.dialects.types import count_of, element_of, is_scalar, storage_type
 from actc.lowering.buffers.signatures import Signature, bufferize_kernel, storage_for
 from actc.lowering.drivers import DriverPass, callee_of, kernels_of
 from actc.lowering.stages.origins import LastUses, Origins
 from actc.passes.rewriter import blocks_of, body_ops, replace_body
 
+_ON_NUMBERS = (
+    *(act.ElementwiseOp, act.ConstantOp, stage.PositionOp, stage.GuardOp, stage.ExitOp),
+    *(arr.CheckOp, flow.SizeOp, flow.StackOp, flow.ReleaseOp),
+)
+
 
 def _needs_copy(op: Operation) -> OpError:
     return OpError(op, "an array here needs memory of its own; run insert-copies before fuse-stages")
+
+
+def _sink_to_sizes(block: Block) -> None:
+    """Move each buffer that was made early to after the sizes that it uses."""
+    ops = list(block.ops)
+    places = {op.defines: at for at, op in enumerate(ops) if isinstance(op, flow.SizeOp)}
+    for at, op in reversed(list(enumerate(ops))) if places else ():
+        if isinstance(op, stage.AllocOp | stage.PartOp):
+            last = max((places.get(name, -1) for name in flow.sizes_used(op)), default=-1)
+            if last > at:
+                block.insert_op_after(block.detach_op(op), ops[last])
 
 
 class _Bufferizer:
@@ -39,14 +55,22 @@ class _Bufferizer:
         self.builder, self.signatures = builder, signatures
         self.origins = Origins()
         self.homes: dict[SSAValue, SSAValue] = {}
-        """The buffer of each origin, and the new value of each number that the driver reads."""
+        """The buffer of each origin."""
+        self.numbers: dict[SSAValue, SSAValue] = {}
+        """The new value of each number, and of each stack."""
 
-    def find_origins(self, block: Block) -> None:
-        last_uses = LastUses(block)
+    def find_origins(self, block: Block, given: Collection[SSAValue] = ()) -> None:
+        last_uses = LastUses(block, given)
         for op in body_ops(block):
             for inner in blocks_of(op):
-                self.find_origins(inner)
-            if isinstance(op, func.CallOp):
+                self.find_origins(inner, last_uses.given_to(op))
+            if isinstance(op, scf.IfOp):
+                self.origins.note_branch(op, last_uses.given_to(op))
+                continue
+            if isinstance(op, stage.PutOp):
+                overwritten = [op.operands[0]]
+                self.origins.continues(op.result, op.operands[0])
+            elif isinstance(op, func.CallOp):
                 signature = self.signatures[callee_of(op)]
                 overwritten = [op.operands[at] for at in signature.updated]
                 for result, at in zip(op.results, signature.results, strict=True):
@@ -102,17 +126,29 @@ class _Bufferizer:
                     self.repeat(op, doubles[op])
                 case scf.IfOp():
                     self.branch(op)
+                case stage.PutOp():
+                    operands = [self.buffer(op.operands[0]), *(self.numbers[x] for x in op.operands[1:])]
+                    self.builder.insert(stage.PutOp, operands, (), op.properties)
                 case stage.ReadOp():
-                    operands = [self.buffer(op.array)]
-                    (number,) = self.builder.insert(stage.ReadOp, operands, op.result_types, op.properties)
-                    self.homes[op.result] = number
-                case arr.CheckOp():
-                    self.builder.add(arr.CheckOp, [self.homes[op.operands[0]]], code=op.code)
+                    self.copy(op, [self.buffer(op.array), *(self.numbers[x] for x in op.indices)])
+                case stage.PushOp() if not is_scalar(op.operands[1].type):
+                    self.copy(op, [self.numbers[op.operands[0]], self.buffer(op.operands[1])])
+                case stage.PopOp() if not is_scalar(op.result.type):
+                    self.builder.add(stage.PopOp, [self.numbers[op.operands[0]], self.buffer(op.result)])
                 case stage.EmptyOp():
                     self.buffer(op.result)
+                case _ if isinstance(op, (*_ON_NUMBERS, stage.PushOp, stage.PopOp)):
+                    if not all(value in self.numbers for value in op.operands):
+                        raise OpError(op, f"in a driver, {op.name} takes numbers; use stage.read")
+                    self.copy(op, [self.numbers[value] for value in op.operands])
                 case _:
                     raise OpError(op, f"{op.name} cannot stand in a driver")
+        _sink_to_sizes(self.builder.block)
         return []
+
+    def copy(self, op: Operation, operands: Sequence[SSAValue]) -> None:
+        results = self.builder.insert(type(op), operands, op.result_types, op.properties)
+        self.numbers.update(zip(op.results, results, strict=True))
 
     def call(self, op: func.CallOp) -> None:
         signature = self.signatures[callee_of(op)]
@@ -152,10 +188,12 @@ class _Bufferizer:
 
         region = self.builder.region((), one_step, hoisting=Hoisting.NONE)
         self.builder.location = loop.location
-        properties = stage.RepeatOp.encode(length=loop.length, step=loop.step)
+        independent = loop.independent and not doubles
+        properties = stage.RepeatOp.encode(length=loop.length, step=loop.step, independent=independent)
         self.builder.insert(stage.RepeatOp, (), (), properties, [region])
         for at, both in doubles.items():
-            self.homes[loop.results[at]] = self.half(both, loop.results[at].type, loop.length)
+            steps = step if loop.exits else loop.length
+            self.homes[loop.results[at]] = self.half(both, loop.results[at].type, steps)
 
     def branch(self, op: scf.IfOp) -> None:
         outputs = [self.buffer(result) for result in op.results]
@@ -163,7 +201,7 @@ class _Bufferizer:
         def side(block: Block) -> Region:
             return self.builder.region((), lambda _: self.block(block, outputs), scf.YieldOp, Hoisting.NONE)
 
-        self.builder.insert(scf.IfOp, [self.homes[op.cond]], regions=[*map(side, blocks_of(op))])
+        self.builder.insert(scf.IfOp, [self.numbers[op.cond]], regions=[*map(side, blocks_of(op))])
 
 
 @dataclass(frozen=True)
@@ -175,15 +213,16 @@ class Bufferize(DriverPass):
 
     def run(self, function: func.FuncOp) -> None:
         signatures = {name: bufferize_kernel(outlined) for name, outlined in kernels_of(function).items()}
-        old = function.body.block
-        block = Block(arg_types=[storage_for(value.type) for value in (*old.args, *yielded(old))])
+        old, written = function.body.block, kernel.attribute(function, "writes")
+        results = yielded(old)[: len(yielded(old)) - len(written)]
+        block = Block(arg_types=[storage_for(value.type) for value in (*old.args, *results)])
         bufferizer = _Bufferizer(Builder(block), signatures)
         for argument, buffer in zip(old.args, block.args, strict=False):
             buffer.name_hint = argument.name_hint
             bufferizer.homes[argument] = buffer
         bufferizer.find_origins(old)
-        bufferizer.block(old, block.args[len(old.args) :])
+        bufferizer.block(old, [*block.args[len(old.args) :], *(block.args[at] for at in written)])
         block.add_op(func.ReturnOp())
-        kernel.annotate(function, outputs=len(yielded(old)))
+        kernel.annotate(function, outputs=len(results))
         replace_body(function, block)
         kernel.set_level(function, Level.BUFFERS)

@@ -13,19 +13,23 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects import func
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from actc.dialects import kernel, stage
 from actc.dialects.kernel import Level
 from actc.dialects.ranges import SIZES, divide
 from actc.dialects.symbolic import ZERO, Expr
 from actc.dialects.types import count_of, element_of
-from actc.lowering.buffers.costs import driver_cost, kernel_cost
+from actc.lowering.buffers.costs import driver_cost, kernel_cost, step_cost
 from actc.lowering.drivers import DriverPass, callee_of, kernels_of
 from actc.lowering.schedule.plan import Plan
 from actc.passes.rewriter import blocks_of, body_ops
 
 ALIGNMENT = 64
+_MOST_LOCAL = 16
+_FEW_STEPS = 8
+_WORTH_SHARING = 600_000
+"""Operations, as in runtime/pool.c."""
 THREAD_GAP = 4096
 """Between two threads' parts, or each core's prefetcher takes lines that the other is writing."""
 
@@ -77,7 +81,7 @@ def _lifetimes(block: Block) -> dict[stage.AllocOp, tuple[int, int]]:
                 if (
                     isinstance(alloc := stage.whole_of(value).owner, stage.AllocOp)
                     and alloc.parent is block
-                    and alloc.scope != "kept"
+                    and alloc.scope == "whole"
                 ):
                     spans[alloc] = (spans[alloc][0] if alloc in spans else at, at)
     return spans
@@ -113,7 +117,7 @@ def _plan_shared_part(block: Block, start: Expr) -> Expr:
     for alloc, (first, _) in lifetimes.items():
         starting[first].append(alloc)
     for at, op in enumerate(ops):
-        if isinstance(op, stage.AllocOp) and op not in lifetimes:
+        if isinstance(op, stage.AllocOp) and op not in lifetimes and op.scope in ("whole", "kept"):
             op.set(offset=start)  # Nothing touches it.
         for alloc in starting[at]:
             place = free.take(_aligned_bytes(count_of(alloc.result.type), alloc.result))
@@ -123,9 +127,46 @@ def _plan_shared_part(block: Block, start: Expr) -> Expr:
             free.give_back(place)
     end = free.top
     for op in ops:
-        for inner in blocks_of(op):
+        for inner in () if is_shared(op) else blocks_of(op):
             end = SIZES.maximum(end, _plan_shared_part(inner, free.top))
     return end
+
+
+def is_shared(op: Operation) -> bool:
+    """Whether it is a loop whose steps threads share. Its buffers lie in each thread's part."""
+    return isinstance(op, stage.RepeatOp) and op.cost != ZERO
+
+
+def _choose_shared_loops(block: Block, driver: func.FuncOp, kernels: dict[str, func.FuncOp]) -> None:
+    """The outermost independent ones, unless they are known to be too little work, or to have too few
+    steps, in which case their kernels still have threads."""
+    for op in block.ops:
+        if isinstance(op, stage.RepeatOp) and op.independent:
+            cost = step_cost(op, kernels, kernel.attribute(driver, "sizes"))
+            limits = (op.length - _FEW_STEPS, op.length * cost - _WORTH_SHARING)
+            if not any(slack.is_constant and slack.offset < 0 for slack in limits):
+                op.set(cost=cost)
+                continue
+        for inner in blocks_of(op):
+            _choose_shared_loops(inner, driver, kernels)
+
+
+def _leave_workspace(driver: func.FuncOp) -> None:
+    """Choose the buffers that the C compiler may keep in registers, and those whose size is not known yet."""
+    sizes = set(kernel.attribute(driver, "sizes"))
+    for op in driver.walk():
+        if isinstance(op, stage.AllocOp) and op.scope == "whole":
+            count, users = count_of(op.result.type), (use.operation for use in op.result.uses)
+            is_small = count.is_constant and 0 < count.offset <= _MOST_LOCAL
+            if is_small and all(isinstance(user, stage.ReadOp | stage.PutOp) for user in users):
+                op.set(scope="local")
+            elif not count.symbols <= sizes:
+                op.set(scope="heap")
+
+
+def has_planned_scratch(outlined: func.FuncOp, driver: func.FuncOp) -> bool:
+    """Whether a kernel's memory for each thread is in the workspace. A local size puts it on the heap."""
+    return kernel.attribute(outlined, "memory")[-1].symbols <= set(kernel.attribute(driver, "sizes"))
 
 
 def _keep_frozen_panels(driver: func.FuncOp, kernels: dict[str, func.FuncOp]) -> None:
@@ -156,12 +197,17 @@ class PlanMemory(DriverPass):
         for outlined in kernels.values():
             plan = Plan.of(outlined)
             part = _plan_thread_part(plan)
-            largest_part = SIZES.maximum(largest_part, part)
             allocs = (op for op in outlined.body.block.ops if isinstance(op, stage.AllocOp))
             has_part = any(op.scope != "registers" for op in allocs)
             kernel.annotate(outlined, memory=(ZERO, part) if has_part else (ZERO,), cost=kernel_cost(plan))
             kernel.set_level(outlined, Level.PLANNED)
+            if has_planned_scratch(outlined, function):
+                largest_part = SIZES.maximum(largest_part, part)
         _keep_frozen_panels(function, kernels)
-        shared = _plan_shared_part(function.body.block, ZERO)
-        kernel.annotate(function, memory=(shared, largest_part), cost=driver_cost(function, kernels))
+        _leave_workspace(function)
+        _choose_shared_loops(function.body.block, function, kernels)
+        shared, each = _plan_shared_part(function.body.block, ZERO), largest_part
+        for loop in filter(is_shared, function.walk()):
+            each = SIZES.maximum(each, _plan_shared_part(loop.regions[0].block, largest_part))
+        kernel.annotate(function, memory=(shared, each), cost=driver_cost(function, kernels))
         kernel.set_level(function, Level.PLANNED)

@@ -13,11 +13,16 @@ from actc.dialects.types import element_of
 from actc.lowering.buffers.planning import ALIGNMENT, THREAD_GAP
 from actc.lowering.c.names import c_names
 from actc.lowering.c.printer import NOT_LOOPS, BodyPrinter, c_expression
-from actc.lowering.loops.applying import needs_scratch
+from actc.lowering.loops.parameters import needs_scratch
 from actc.lowering.targets.scalar import C_TYPES
 from actc.lowering.targets.table import Target
 
 _THREADS = "const struct actc_threads *threads"
+_CONNECT = """\
+actc_connect_entry actc_connect;
+void actc_connect(const struct actc_runtime *runtime) { actc_runtime = runtime; }
+
+"""
 _SCRATCH = {"scratch": "uint8_t *", "stride": "int64_t "}
 
 
@@ -31,6 +36,8 @@ class Parameters:
         self.buffers = arguments if is_planned else arguments[: len(arguments) - len(sizes) - len(last)]
         outputs, given = kernel.attribute(function, "outputs"), kernel.attribute(function, "arguments")
         self.inputs = len(self.buffers) - outputs
+        written = kernel.attribute(function, "writes")
+        self.read_only = [buffer for buffer in self.buffers[: self.inputs] if buffer.index not in written]
 
         wanted = [given[at] if at < len(given) else f"x{at}" for at in range(self.inputs)]
         wanted += ["result"] if outputs == 1 else [f"result{at}" for at in range(outputs)]
@@ -38,7 +45,7 @@ class Parameters:
         self.sizes = dict(zip(sizes, self.names[len(self.buffers) :], strict=False))
         """The C name of each size."""
         types = [
-            f"{'const ' * (buffer.index < self.inputs)}{C_TYPES[element_of(buffer.type).name]} *"
+            f"{'const ' * (buffer in self.read_only)}{C_TYPES[element_of(buffer.type).name]} *"
             for buffer in self.buffers
         ]
         types += [*["int64_t "] * len(sizes), *last.values()]
@@ -57,9 +64,10 @@ def _print_body(printer: BodyPrinter, function: func.FuncOp, parameters: Paramet
     if kernel.level_of(function) is not Level.LOOPS:
         raise OpError(function, NOT_LOOPS)
     block = function.body.block
-    printer.read_only.update(block.args[: parameters.inputs])
+    printer.read_only.update(parameters.read_only)
     printer.bind(block.args, parameters.names)
     printer.write("(void)threads;")
+    printer.control.start_counting(function)
     printer.block(block)
 
 
@@ -90,7 +98,7 @@ class Driver:
             "    return 0;",
             "}",
         ]
-        return "\n\n".join([*self.printer.definitions, "\n".join(lines)])
+        return "\n\n".join([*self.printer.control.support(), *self.printer.definitions, "\n".join(lines)])
 
     def workspace_bytes(self, sizes: Mapping[str, str], workers: str = "") -> str:
         shared, local = (c_expression(size, sizes) for size in kernel.attribute(self.function, "memory"))
@@ -105,6 +113,7 @@ class Driver:
         return (
             "actc_workspace_entry actc_workspace_size;\n"
             "actc_entry actc_run;\n\n"
+            f"{_CONNECT * self.printer.control.uses_runtime}"
             "size_t actc_workspace_size(const int64_t *sizes, int64_t workers) {\n"
             "    (void)sizes, (void)workers;\n"
             f"    return {self.workspace_bytes(sizes, 'workers')};\n"

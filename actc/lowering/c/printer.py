@@ -16,6 +16,7 @@ from actc.dialects.symbolic import Call, Expr, Operand
 from actc.dialects.syntax import Number, read_number
 from actc.dialects.types import BOOL, Element, element_of, is_buffer, lanes_of
 from actc.lowering.c.access import LaneAccess
+from actc.lowering.c.control import CONTROL_OPS, ControlPrinter
 from actc.lowering.c.registers import Registers, Value, layout_of, literal
 from actc.lowering.c.sorting import SortPrinter
 from actc.lowering.drivers import callee_of
@@ -23,8 +24,10 @@ from actc.lowering.targets.scalar import C_TYPES
 from actc.lowering.targets.table import Target
 from actc.lowering.vector.hints import unroll_count
 from actc.passes.rewriter import blocks_of, body_ops, captures
+from actc.primitives.control import index_test
 
 NOT_LOOPS = "only loops can be printed as C; run lower-to-vector or compile first"
+_RANGE = "const void *frame, int64_t begin, int64_t end, int64_t worker"
 
 
 def c_expression(value: Expr, names: Mapping[str, str]) -> str:
@@ -51,6 +54,7 @@ class BodyPrinter:
         """Tables and functions, which come before the body."""
         self.indent = 1
         self.registers = Registers(target, self.write)
+        self.control = ControlPrinter(self.registers)
         self.values: dict[SSAValue, Value] = {}
         self.read_only: set[SSAValue] = set()
         self.tables: dict[object, str] = {}
@@ -166,10 +170,9 @@ class BodyPrinter:
                 is_nan = registers.any(registers.apply("not_equal", [total, total], BOOL))
                 self.write(f"if (__builtin_expect({is_nan}, 0)) break;")
             case arr.CheckOp() if operands[0].element is not BOOL:
-                index = operands[0].text
-                self.write(f"if ({index} != INT64_MIN) return actc_bad_index({op.code}, {index});")
+                self.check_index(op, operands[0].text)
             case arr.CheckOp():
-                self.write(f"if (!{operands[0].text}) return {op.code};")
+                self.write(f"if (__builtin_expect(!{operands[0].text}, 0)) return {op.code};")
             case scf.ForOp():
                 return self.loop(op, operands)
             case scf.IfOp() if not op.results:
@@ -179,13 +182,26 @@ class BodyPrinter:
             case func.CallOp() if callee_of(op) in self.callees:
                 arguments = ", ".join([*(operand.text for operand in operands), "threads"])
                 self.write(f"{self.callees[callee_of(op)]}({arguments});")
+            case vec.RepeatOp():
+                return [self.repeat(op, operands[0])]
+            case _ if isinstance(op, CONTROL_OPS):
+                return self.control.operation(op, operands)
             case act.RareOp():
                 return self.rare(op, operands)
+            case vec.ParallelOp(drives=True):
+                self.parallel_driver(op, *operands)
             case vec.ParallelOp():
                 self.parallel(op, *operands)
             case _:
                 raise OpError(op, f"{op.name} cannot be printed as C; run lower-to-vector or compile first")
         return []
+
+    def check_index(self, op: arr.CheckOp, index: str) -> None:
+        """It tests what chose the verdict first, since the C compiler would compute all of it each time."""
+        failed = f"{index} != INT64_MIN"
+        if test := index_test(op.operands[0]):
+            failed, index = f"!{self.values[test[0]].text}", self.values[test[1]].text
+        self.write(f"if (__builtin_expect({failed}, 0)) return actc_bad_index({op.code}, {index});")
 
     def table(self, element: Element, numbers: Sequence[Number]) -> str:
         entries = tuple(literal(number, element).text for number in numbers)
@@ -246,6 +262,15 @@ class BodyPrinter:
             self.assign(carried, self.block(op.body.block))
         return self.finished(op, carried)
 
+    def repeat(self, op: vec.RepeatOp, length: Value) -> Value:
+        steps = self.registers.define(literal(0, length.element), "")
+        with self.braces(f"while ({steps.text} < {length.text})"):
+            self.values[op.body.args[0]] = self.registers.define(Value(steps.element, [f"{steps.text}++"]))
+            if op.body.args[0].first_use is None:
+                self.write(f"(void){self.values[op.body.args[0]].text};")
+            self.write(f"if ({self.block(op.body)[0].text}) break;")
+        return steps
+
     def rare(self, op: act.RareOp, operands: list[Value]) -> list[Value]:
         condition, count = operands[0], len(op.results)
         results = self.variables(operands[1 : 1 + count])
@@ -258,31 +283,62 @@ class BodyPrinter:
             )
         return self.finished(op, results)
 
-    def parallel(self, op: vec.ParallelOp, count: Value, cost: Value) -> None:
-        name = f"{self.symbol}_loops{self.registers.name()[1:]}"
+    @contextmanager
+    def outlined(self, op: vec.ParallelOp, name: str, head: str, more: str = "") -> Iterator[list[str]]:
+        """Inside a function for the op's region, whose frame has the yielded values and `more` fields."""
         shared = {self.values[value].text: value for value in captures(op) if not self._is_literal(value)}
         fields = [self.declaration(value, text) for text, value in shared.items()]
         outer = self.lines, self.indent
         self.lines, self.indent, self.op = [], 0, None
-        self.write(f"struct {name} {{ {' '.join(field + ';' for field in fields) or 'char nothing;'} }};")
-        with self.braces(
-            f"static {self.qualifiers}__attribute__((noinline)) void {name}(const void *frame, int64_t begin, int64_t end, int64_t worker)"
-        ):
+        self.write(
+            f"struct {name} {{ {more + ' '.join(field + ';' for field in fields) or 'char nothing;'} }};"
+        )
+        with self.braces(f"static {self.qualifiers}__attribute__((noinline)) {head}({_RANGE})"):
             for text, field in zip(shared, fields, strict=True):
                 self.write(f"{field} = ((const struct {name} *)frame)->{text};")
             self.bind(op.body.args, ["begin", "end", "worker"])
+            yield list(shared)
+        self.definitions.append("\n".join(self.lines))
+        self.lines, self.indent = outer
+
+    def run_ranges(
+        self, op: vec.ParallelOp, name: str, frame: Sequence[str], count: Value, cost: Value
+    ) -> None:
+        self.write(f"const struct {name} frame = {{{', '.join(frame) or '0'}}};")
+        if cost.constant != 0:
+            self.write(
+                f"if (threads) threads->run(threads, {name}, &frame, {count.text}, {cost.text}, {op.grain});"
+            )
+        self.write(f"{'else ' * (cost.constant != 0)}{name}(&frame, 0, {count.text}, 0);")
+
+    def parallel(self, op: vec.ParallelOp, count: Value, cost: Value) -> None:
+        name = f"{self.symbol}_loops{self.registers.name()[1:]}"
+        with self.outlined(op, name, f"void {name}") as frame:
             self.is_in_parallel = True
             self.block(op.body)
             self.is_in_parallel = False
-        self.definitions.append("\n".join(self.lines))
-        self.lines, self.indent = outer
         with self.braces(""):
-            self.write(f"const struct {name} frame = {{{', '.join(shared) or '0'}}};")
-            if cost.constant != 0:
-                self.write(
-                    f"if (threads) threads->run(threads, {name}, &frame, {count.text}, {cost.text}, {op.grain});"
-                )
-            self.write(f"{'else ' * (cost.constant != 0)}{name}(&frame, 0, {count.text}, 0);")
+            self.run_ranges(op, name, frame, count, cost)
+
+    def parallel_driver(self, op: vec.ParallelOp, count: Value, cost: Value) -> None:
+        """Its kernels may use the threads only if one range has all the steps."""
+        name, self.control.shares_loops = f"{self.symbol}_loops{self.registers.name()[1:]}", True
+        more = "struct actc_failure *actc_first; const struct actc_threads *threads; int64_t actc_count; "
+        own = f"((const struct {name} *)frame)"
+        with self.outlined(op, name, f"actc_status {name}_steps", more) as frame:
+            self.write(
+                f"const struct actc_threads *threads = end - begin == {own}->actc_count ? {own}->threads : 0;"
+            )
+            self.write("(void)threads;")
+            self.control.start_counting(op)
+            self.block(op.body)
+            self.write("return 0;")
+        call = f"actc_run_range({name}_steps, {own}->actc_first, frame, begin, end, worker);"
+        self.definitions.append(f"static void {name}({_RANGE}) {{\n    {call}\n}}")
+        with self.braces(""):
+            self.write("struct actc_failure actc_first = {INT64_MAX, 0, 0};")
+            self.run_ranges(op, name, ["&actc_first", "threads", count.text, *frame], count, cost)
+            self.write("if (actc_first.status) return actc_first.status;")
 
     def _is_literal(self, value: SSAValue) -> bool:
         return isinstance(value.owner, act.ConstantOp)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from actc.dialects import act, stage, vec
 from actc.dialects.base import OpError, yielded
@@ -21,6 +21,7 @@ from actc.lowering.stages.accumulators import Accumulator
 from actc.passes.rewriter import reapply
 from actc.primitives import term
 from actc.primitives.arithmetic import select
+from actc.primitives.control import index_test
 from actc.primitives.piecewise import clip
 from actc.primitives.term import Term, constant, terms, values_of
 
@@ -64,6 +65,7 @@ class Emitter:
         self.builder = builder
         self.indices = Indices(builder)
         self.places: dict[SSAValue, Place] = {}
+        self._checked: dict[SSAValue, Block] = {}
         self._nest: tuple[int, object] = (0, None)
 
     def begin_nest(self) -> None:
@@ -109,8 +111,21 @@ class Emitter:
             return tuple(value.substitute(values, point.ranges.call) for value in expressions)
         return tuple(value.substitute(values) for value in expressions)
 
+    def note_checked(self, verdict: SSAValue) -> None:
+        """From here on, what an `arr.check` of this verdict tests is true."""
+        op = verdict.owner
+        self._checked[verdict] = self.builder.block
+        if isinstance(op, act.ElementwiseOp) and op.primitive == "and":
+            for operand in op.operands:
+                self.note_checked(operand)
+        elif choice := index_test(verdict):
+            self.note_checked(choice[0])
+
+    def _is_checked(self, test: Term) -> bool:
+        return test.value in self._checked and self.builder.is_open(self._checked[test.value])
+
     def mask(self, conditions: Shape) -> Term:
-        tests = (self.indices.value(condition) >= 0 for condition in conditions)
+        tests = (test for test in map(self.indices.holds, conditions) if not self._is_checked(test))
         return reduce(operator.and_, tests, constant(self.builder, True, BOOL))
 
     def _access(self, buffer: SSAValue, address: Expr, conditions: Shape) -> tuple[list[SSAValue], Expr]:

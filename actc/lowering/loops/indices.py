@@ -77,6 +77,14 @@ class Indices:
             total = total - taken.fold(self.atom)
         return total if isinstance(total, Term) else constant(self.builder, total, I64)
 
+    def holds(self, condition: Expr) -> Term:
+        """A datum is compared with its limit, so that the C compiler sees what a check has shown of it."""
+        for name in condition.symbols if len(condition.positions(Datum)) == 1 else ():
+            limit = condition + symbol(name)
+            if isinstance(name, Datum) and not limit.positions(Datum):
+                return self.terms[name] <= self.value(limit)
+        return self.value(condition) >= 0
+
     def value(self, value: Expr | int) -> Term:
         value = expr(value)
         if value.is_constant or value.atom or value.positions(Datum):

@@ -17,7 +17,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 
-from actc.dialects import act, kernel, stage
+from actc.dialects import act, flow, kernel, stage
 from actc.dialects.base import yielded
 from actc.dialects.builder import block_of
 from actc.dialects.directives import find
@@ -142,7 +142,8 @@ def _outermost_place(call: Operation, packing: _Packing, operands: list[SSAValue
     """The call, or the outermost loop around it whose steps would all pack the same."""
     place = call
     while isinstance(loop := place.parent_op(), stage.RepeatOp):
-        uses_step = loop.step in kernel.attribute(packing.function, "sizes")
+        defined = {loop.step, *(op.defines for op in loop.body.ops if isinstance(op, flow.SizeOp))}
+        uses_step = not defined.isdisjoint(kernel.attribute(packing.function, "sizes"))
         if uses_step or any(block_of(value) is loop.body for value in operands):
             break
         place = loop

@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from actc.dialects import act, arr, stage
 from actc.dialects.base import Hoisting, OpError, yielded
-from actc.dialects.builder import Builder
+from actc.dialects.builder import Builder, block_of
 from actc.dialects.index_map import NEVER, simplify_conditions
 from actc.dialects.ranges import Ranges
 from actc.dialects.symbolic import (
@@ -53,6 +53,9 @@ class Arrays:
     """What the values of an array function have become so far."""
 
     builder: Builder
+    sizes: set[str] = field(default_factory=set[str])
+    """All that the function has."""
+    local_sizes: set[str] = field(default_factory=set[str])
     stored: dict[SSAValue, SSAValue] = field(default_factory=dict[SSAValue, SSAValue])
     slices: dict[SSAValue, tuple[SSAValue, Expr]] = field(
         default_factory=dict[SSAValue, tuple[SSAValue, Expr]]
@@ -64,11 +67,30 @@ class Arrays:
     """Values that are stored with their axes in another order: the array, and that order."""
     pieced: dict[SSAValue, list[arr.ScatterOp]] = field(default_factory=dict[SSAValue, list[arr.ScatterOp]])
     """Concatenations and paddings that are not stored, and the scatter of each piece."""
+    numbers: dict[SSAValue, SSAValue] = field(default_factory=dict[SSAValue, SSAValue])
+    """The scalars that the driver computes."""
+
+    def new_step_name(self) -> str:
+        """One name for each depth, so that equal loops have equal kernels."""
+        name = f"step{self.builder.depth}"
+        while name in self.sizes:
+            name += "_"
+        return name
+
+    def put(self, number: SSAValue, cell: SSAValue | None = None) -> SSAValue:
+        """An array of one element that holds the number, in the memory of `cell` if there is one."""
+        cell = cell or self.builder.add(stage.EmptyOp, (), [number.type])[0]
+        return self.builder.add(stage.PutOp, [cell, number], [cell.type], at=ZERO)[0]
+
+    def store_number(self, value: SSAValue) -> None:
+        """For a kernel to read."""
+        with self.builder.back_in(block_of(self.numbers[value])):
+            self.stored[value] = self.put(self.numbers[value])
 
     def body(self, domain: Shape, compute: Callable[[Body], Sequence[Term]]) -> Region:
         """A region that yields what `compute` returns."""
         body = Body(self, Ranges.of(domain))
-        region = self.builder.region((), lambda _: values_of(compute(body)), hoisting=Hoisting.NONE)
+        region = self.builder.region((), lambda _: values_of(compute(body)), hoisting=Hoisting.SEALED)
         remove_unused(region.block)
         return region
 
@@ -141,6 +163,9 @@ class Body:
         key = (value, index, conditions)
         if key in self._elements:
             return self._elements[key]
+        is_known_anywhere = isinstance(value.owner, act.ConstantOp | arr.IotaOp)
+        if value in self.arrays.numbers and value not in self.arrays.stored and not is_known_anywhere:
+            self.arrays.store_number(value)
         if value in self.arrays.stored:
             address = self.ranges.simplify(linearize(index, shape))
             found = self.read(self.arrays.stored[value], address, conditions)

@@ -15,8 +15,8 @@ from typing import Any
 from xdsl.dialects import func, scf
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from actc.dialects import act, arr, kernel, stage
-from actc.dialects.base import Hoisting, yielded
+from actc.dialects import act, arr, flow, kernel, stage
+from actc.dialects.base import Hoisting, OpError, yielded
 from actc.dialects.builder import Builder
 from actc.dialects.index_map import NEVER
 from actc.dialects.kernel import Level
@@ -32,17 +32,28 @@ from actc.dialects.symbolic import (
     linearize,
     symbol,
 )
-from actc.dialects.types import count_of, shape_of
+from actc.dialects.types import count_of, is_scalar, is_stack, shape_of
 from actc.lowering.stages.bodies import Arrays, Body, cannot_lower, frame, only_read
 from actc.lowering.stages.facts import reads_in, row_major
+from actc.lowering.stages.numbers import (
+    DriverBody,
+    by_length,
+    is_one_element,
+    may_be_short,
+    put_element,
+    read_number,
+)
+from actc.lowering.stages.overwriting import Readers
 from actc.lowering.stages.pieces import filling_chain, unstored_pieces
 from actc.lowering.stages.products import form_product
 from actc.lowering.stages.reductions import form_reduction
 from actc.lowering.stages.running import form_running_totals, running_kind
 from actc.lowering.stages.storing import Storing, is_constant, needed_in_memory
-from actc.passes.rewriter import FunctionPass, body_ops, replace_body
+from actc.passes.in_place import overwritten_by, updates_in_place
+from actc.passes.rewriter import FunctionPass, body_ops, contains, replace_body
 from actc.primitives.term import Term, terms
 
+_FLOW = (flow.LoopOp, flow.SizeOp, flow.StackOp, flow.PushOp, flow.PopOp, flow.ReleaseOp, scf.IfOp)
 _RECOMPUTABLE = (act.ElementwiseOp, act.ConstantOp, arr.IotaOp, arr.GatherOp)
 
 
@@ -64,34 +75,97 @@ def _run_within_last_axis(domain: Shape, body: Region) -> int | None:
 
 
 class _StageFormer:
-    def __init__(self, builder: Builder, sizes: Sequence[str]) -> None:
-        self.builder, self.sizes = builder, sizes
-        self.arrays, self.storing = Arrays(builder), Storing()
+    def __init__(self, builder: Builder, function: func.FuncOp) -> None:
+        self.builder = builder
+        local_sizes = flow.local_sizes(function)
+        sizes = {*kernel.size_names(function), *flow.sizes_used(function), *local_sizes}
+        self.has_numbers = contains(function, flow.LoopOp, flow.SizeOp, flow.StackOp, scf.IfOp)
+        self.keeps_in_place = updates_in_place(function)
+        self.arrays, self.storing = Arrays(builder, sizes, local_sizes), Storing()
         self.filling: set[Operation] = set()
         self.in_pieces: set[Operation] = set()
         self.assumed: list[Expr] = []
+        self.stacks: dict[SSAValue, SSAValue] = {}
+        """For each state of a stack, the one stack that the driver changes."""
 
-    def block(self, block: Block) -> list[SSAValue]:
-        """Form a block's stages, and give the arrays that it yields."""
+    def note_stored(self, value: SSAValue, array: SSAValue) -> None:
+        self.arrays.stored[value] = array
+        if self.has_numbers and is_scalar(value.type):
+            self.arrays.numbers[value] = DriverBody(self.arrays).element(value, ()).value
+
+    def note_carried(self, values: Sequence[SSAValue], arrays: Sequence[SSAValue]) -> None:
+        """No kernel sees a scalar's cell, so the C compiler can keep it in a register."""
+        for value, array in zip(values, arrays, strict=True):
+            if self.has_numbers and is_scalar(value.type):
+                self.arrays.numbers[value] = read_number(self.arrays, array)
+            else:
+                self.arrays.stored[value] = array
+
+    def block(self, block: Block) -> None:
+        """Form a block's stages."""
         needed, outer = needed_in_memory(block), self.builder.location
+        readers = Readers(block, self.is_recomputed)
         for op in body_ops(block):
             self.builder.location = op.location
             if isinstance(op, arr.ScatterOp) and self.stays_in_pieces(op):
                 continue
+            for array in overwritten_by(op) if self.keeps_in_place else ():
+                self.store_readers(op, array, readers)
             if isinstance(op, arr.ScanOp) and (kind := running_kind(op)):
                 form_running_totals(self.arrays, op, kind)
+            elif isinstance(op, _FLOW):
+                self.flow(op)
             elif not isinstance(op, _RECOMPUTABLE):
-                self.arrays.stored.update(zip(op.results, self.always_stored(op), strict=True))
+                for result, array in zip(op.results, self.always_stored(op), strict=True):
+                    self.note_stored(result, array)
+            elif self.has_numbers and is_scalar(op.result.type):
+                self.arrays.numbers[op.result] = DriverBody(self.arrays).element(op.result, ()).value
             elif op.result in needed or self.storing.is_worth_storing(op):
                 self.arrays.stored[op.result] = self.in_memory(op.result)
-        results = [self.in_memory(value) for value in yielded(block)]
         self.builder.location = outer
-        return results
+
+    def is_recomputed(self, op: Operation) -> bool:
+        if not isinstance(op, _RECOMPUTABLE):
+            return op in self.in_pieces
+        return op.result not in self.arrays.stored and op.result not in self.arrays.numbers
+
+    def store_readers(self, op: Operation, array: SSAValue, readers: Readers) -> None:
+        for value in readers.to_store(op, array) if array in self.arrays.stored else ():
+            with self.builder.at(value.owner.location):  # pyright: ignore[reportAttributeAccessIssue]
+                self.arrays.stored[value] = self.in_memory(value)
+
+    def flow(self, op: Operation) -> None:
+        match op:
+            case flow.LoopOp():
+                self.loop(op)
+            case scf.IfOp():
+                self.branch(op)
+            case flow.SizeOp():
+                self.builder.add(flow.SizeOp, [self.scalar(op.operands[0])], defines=op.defines)
+            case flow.StackOp():
+                (self.stacks[op.result],) = self.builder.add(flow.StackOp, (), op.result_types)
+            case flow.ReleaseOp():
+                stack = self.stacks[op.operands[0]]
+                (self.arrays.numbers[op.result],) = self.builder.add(flow.ReleaseOp, [stack], op.result_types)
+            case flow.PushOp():
+                stack, item = op.operands
+                self.stacks[op.result] = self.stacks[stack]
+                pushed = self.scalar(item) if is_scalar(item.type) else self.in_memory(item)
+                if not is_scalar(item.type) and is_scalar(pushed.type):
+                    pushed = read_number(self.arrays, pushed)
+                self.builder.add(stage.PushOp, [self.stacks[stack], pushed])
+            case _:
+                rest, item = op.results
+                self.stacks[rest] = self.stacks[op.operands[0]]
+                (popped,) = self.builder.add(stage.PopOp, [self.stacks[rest]], [item.type])
+                (self.arrays.numbers if is_scalar(item.type) else self.arrays.stored)[item] = popped
 
     def always_stored(self, op: Operation) -> Sequence[SSAValue]:
         match op:
             case arr.ScatterOp():
                 return [self.scatter(op)]
+            case arr.ReduceOp() if may_be_short(self.arrays, op):
+                return [by_length(self.arrays, op, lambda: form_reduction(self.arrays, op, self.assumed))]
             case arr.ReduceOp():
                 return [form_reduction(self.arrays, op, self.assumed)]
             case arr.ContractOp():
@@ -100,10 +174,8 @@ class _StageFormer:
                 return [self.sort(op)]
             case arr.ScanOp():
                 return self.scan(op)
-            case scf.IfOp():
-                return self.branch(op)
             case arr.CheckOp():
-                return self.builder.add(arr.CheckOp, [self.scalar(op.operands[0])], code=op.code)
+                return self.builder.insert(arr.CheckOp, [self.scalar(op.operands[0])], (), op.properties)
             case _:
                 raise cannot_lower(op)
 
@@ -114,6 +186,8 @@ class _StageFormer:
         """An array with the value's elements: one that is stored already, or else a new stage."""
         if value in self.arrays.stored:
             return self.arrays.stored[value]
+        if value in self.arrays.numbers:
+            return self.arrays.put(self.arrays.numbers[value])
         domain, index = frame(shape_of(value.type))
         if 0 in domain:
             return self.empty(value.type)
@@ -135,6 +209,8 @@ class _StageFormer:
 
     def scalar(self, value: SSAValue) -> SSAValue:
         """A number that the driver itself needs."""
+        if self.has_numbers:
+            return DriverBody(self.arrays).element(value, ()).value
         return self.builder.add(stage.ReadOp, [self.in_memory(value)], [value.type], at=ZERO)[0]
 
     def stays_in_pieces(self, op: arr.ScatterOp) -> bool:
@@ -148,6 +224,8 @@ class _StageFormer:
         chain = filling_chain(op) if is_constant(base) else []
         self.filling.update(chain)
         destination = self.empty(base.type) if chain else self.in_memory(base)
+        if self.has_numbers and is_one_element(op):
+            return put_element(self.arrays, op, destination, "set" if op in self.filling else op.kind)
         shape = shape_of(base.type)
         domain, index = frame(shape_of(updates.type))
         clauses: dict[str, Any] = {}
@@ -187,15 +265,8 @@ class _StageFormer:
             stage.SweepOp, op.result.type, body, domain=domain, kind="sort", along=along, only=op.only
         )
 
-    def step_name(self) -> str:
-        """One name for each depth, so that equal loops have equal kernels."""
-        name = f"step{self.builder.depth}"
-        while name in self.sizes:
-            name += "_"
-        return name
-
     def scan(self, op: arr.ScanOp) -> Sequence[SSAValue]:
-        step = self.step_name()
+        step = self.arrays.new_step_name()
         position = op.length - 1 - symbol(step) if op.reverse else symbol(step)
         carried, sliced = op.body.args[: op.carries], op.body.args[op.carries :]
         for argument, whole in zip(sliced, op.operands[op.carries :], strict=True):
@@ -203,23 +274,74 @@ class _StageFormer:
             self.storing.slice_of(argument, whole)
 
         def one_step(arguments: Sequence[SSAValue]) -> list[SSAValue]:
-            self.arrays.stored.update(zip(carried, arguments, strict=True))
-            return self.block(op.body)
+            self.note_carried(carried, arguments)
+            self.block(op.body)
+            values = yielded(op.body)
+            stacked = [self.in_memory(value) for value in values[op.carries :]]
+            return [*self.next_carries(values[: op.carries], arguments), *stacked]
 
-        starts = [self.in_memory(value) for value in op.operands[: op.carries]]
+        starts = [self.start(value) for value in op.operands[: op.carries]]
         region = self.builder.region([value.type for value in carried], one_step, hoisting=Hoisting.NONE)
         properties = stage.RepeatOp.encode(length=op.length, step=step, reverse=op.reverse)
         return self.builder.insert(stage.RepeatOp, starts, op.result_types, properties, [region])
 
-    def branch(self, op: scf.IfOp) -> Sequence[SSAValue]:
+    def start(self, value: SSAValue) -> SSAValue:
+        is_number = self.has_numbers and is_scalar(value.type)
+        return self.arrays.put(self.scalar(value)) if is_number else self.in_memory(value)
+
+    def next_carries(self, values: Sequence[SSAValue], cells: Sequence[SSAValue]) -> list[SSAValue]:
+        return [
+            self.arrays.put(self.scalar(value), cell)
+            if self.has_numbers and is_scalar(value.type)
+            else self.in_memory(value)
+            for value, cell in zip(values, cells, strict=True)
+        ]
+
+    def join_stacks(self, op: Operation, *ways: Sequence[SSAValue]) -> None:
+        """Each result that is a stack must be the same one, whichever way control has gone."""
+        for result, *values in zip(op.results, *ways, strict=True):
+            if is_stack(result.type):
+                if len({self.stacks[value] for value in values}) > 1:
+                    raise OpError(op, "a loop or a branch must yield the stacks that it was given")
+                self.stacks[result] = self.stacks[values[0]]
+
+    def loop(self, op: flow.LoopOp) -> None:
+        for start, argument in zip(op.operands, op.body.args, strict=True):
+            if is_stack(start.type):
+                self.stacks[argument] = self.stacks[start]
+
+        def one_step(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+            self.note_carried(_without_stacks(op.body.args), arguments)
+            self.block(op.body)
+            if op.exits:
+                self.builder.add(stage.ExitOp, [self.scalar(yielded(op.body)[-1])])
+            return self.next_carries(_without_stacks(op.nexts), arguments)
+
+        starts = [self.start(value) for value in _without_stacks(op.operands)]
+        types = [value.type for value in _without_stacks(op.results)]
+        region = self.builder.region(types, one_step, hoisting=Hoisting.NONE)
+        properties = stage.RepeatOp.encode(length=op.length, step=op.step, independent=op.independent)
+        results = self.builder.insert(stage.RepeatOp, starts, types, properties, [region])
+        self.note_carried(_without_stacks(op.results), results)
+        self.join_stacks(op, op.operands, op.nexts)
+
+    def branch(self, op: scf.IfOp) -> None:
+        types = [value.type for value in _without_stacks(op.results)]
+
         def side(region: Region) -> Region:
             def compute(_: Sequence[SSAValue]) -> list[SSAValue]:
-                return self.with_types(self.block(region.block), op.result_types) if region.blocks else []
+                if not region.blocks:
+                    return []
+                self.block(region.block)
+                arrays = [self.start(value) for value in _without_stacks(yielded(region.block))]
+                return self.with_types(arrays, types)
 
             return self.builder.region((), compute, scf.YieldOp, Hoisting.NONE)
 
         condition = self.scalar(op.cond)
-        return self.builder.insert(scf.IfOp, [condition], op.result_types, regions=[*map(side, op.regions)])
+        results = self.builder.insert(scf.IfOp, [condition], types, regions=[*map(side, op.regions)])
+        self.note_carried(_without_stacks(op.results), results)
+        self.join_stacks(op, *(yielded(region.block) for region in op.regions if region.blocks))
 
     def with_types(self, arrays: Sequence[SSAValue], types: Sequence[Attribute]) -> list[SSAValue]:
         """The arrays, copied where their shapes are not these, since `scf.if` compares whole types."""
@@ -232,6 +354,10 @@ class _StageFormer:
         return [a if a.type == type else copy(a, type) for a, type in zip(arrays, types, strict=True)]
 
 
+def _without_stacks(values: Sequence[SSAValue]) -> list[SSAValue]:
+    return [value for value in values if not is_stack(value.type)]
+
+
 @dataclass(frozen=True)
 class FormStages(FunctionPass):
     """Choose which arrays to store, and make each a stage that recomputes all the rest."""
@@ -241,13 +367,13 @@ class FormStages(FunctionPass):
     def run(self, function: func.FuncOp) -> None:
         old, sizes = function.body.block, kernel.size_names(function)
         block = Block(arg_types=old.arg_types)
-        former = _StageFormer(Builder(block), sizes)
+        former = _StageFormer(Builder(block), function)
         for argument, new in zip(old.args, block.args, strict=True):
             new.name_hint = argument.name_hint
-            former.arrays.stored[argument] = new
-        block.add_op(func.ReturnOp(*former.block(old)))
+            former.note_stored(argument, new)
+        former.block(old)
+        block.add_op(func.ReturnOp(*map(former.in_memory, yielded(old))))
         replace_body(function, block)
-        # What varies with an axis or a loop's step is no better known where the sizes are plain.
-        kernel.assume(function, (claim for claim in former.assumed if claim.symbols <= set(sizes)))
+        kernel.assume(function, former.assumed)
         kernel.annotate(function, sizes=sizes)
         kernel.set_level(function, Level.STAGES)

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from xdsl.dialects import func, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from actc.dialects import act, kernel, stage
+from actc.dialects import act, flow, kernel, stage
 from actc.dialects.kernel import Level
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import Expr, product
@@ -127,12 +127,16 @@ class _Grouping:
         self.readers: dict[SSAValue, set[Item]] = defaultdict(set)
 
     def add_driver_op(self, op: Operation) -> None:
-        if op.regions:  # No stage moves to before a loop or a branch.
+        if op.regions or flow.is_barrier(op):  # No stage moves to before it.
             self.closed += [*self.open, op]
             self.open = []
             return
-        if isinstance(op, stage.ReadOp):
-            self.readers[self.origins[op.array]].add(op)
+        if isinstance(op, stage.ReadOp | stage.PushOp):
+            self.readers[self.origins[op.operands[isinstance(op, stage.PushOp)]]].add(op)
+        if isinstance(op, stage.PutOp):
+            self.origins.continues(op.result, op.operands[0])
+        if isinstance(op, stage.PutOp | stage.PopOp):
+            self.last_writer[self.origins[op.result]] = op
         self.open.append(op)
         self._note_growth(op, {*self.open})
 

@@ -9,33 +9,21 @@ sizes by their names, and a call carries the user's lines.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from xdsl.dialects import func, scf
 from xdsl.ir import Block, Region, SSAValue
 
-from actc.dialects import act, kernel, stage
-from actc.dialects.base import EXPR, EXPRS, yielded
+from actc.dialects import act, flow, kernel, stage
+from actc.dialects.base import yielded
+from actc.dialects.builder import block_of
 from actc.dialects.kernel import Level
 from actc.dialects.locations import all_lines, location_of
-from actc.dialects.symbolic import Expr, is_size
-from actc.dialects.types import count_of
 from actc.lowering.drivers import structure_of
+from actc.lowering.stages.factors import Factor
 from actc.lowering.stages.fusion import enclose
 from actc.passes.rewriter import FunctionPass, blocks_of, body_ops, captures
-
-
-def _expressions(body: Block) -> Iterator[Expr]:
-    for op in body.walk():
-        yield from (count_of(value.type) for value in (*op.results, *op.operands))
-        for clause in op.properties.values():
-            if isinstance(clause, EXPR | EXPRS):
-                yield from clause.data if clause.is_list else [clause.data]
-
-
-def sizes_in(body: Block) -> set[str]:
-    return {name for value in _expressions(body) for name in value.symbols if is_size(name)}
 
 
 class Outliner:
@@ -71,8 +59,8 @@ class Outliner:
         return name
 
     def _new_kernel(self, group: stage.GroupOp, arguments: list[SSAValue], step: str | None) -> func.FuncOp:
+        sizes = flow.sizes_used(group) | ({step} if step else set())
         body = group.regions[0].detach_block(group.body)
-        sizes = sizes_in(body) | ({step} if step else set())
         inner = {value: body.insert_arg(value.type, at) for at, value in enumerate(arguments)}
         for op in body.walk():
             if any(value in inner for value in op.operands):
@@ -92,11 +80,20 @@ class Outliner:
         return function
 
 
-def _outline_block(block: Block, outliner: Outliner, step: str | None) -> None:
+def _step_around(group: stage.GroupOp, block: Block) -> str | None:
+    """That of the loop whose body the block is, unless it computes a right factor anew in each step."""
+    loop, products = block.parent_op(), (op for op in group.body.ops if isinstance(op, stage.ProductOp))
+    reads = (read for op in products for read in Factor(yielded(op.body)[1]).reads)
+    if not isinstance(loop, stage.RepeatOp) or any(block_of(read.array) is block for read in reads):
+        return None
+    return loop.step
+
+
+def _outline_block(block: Block, outliner: Outliner) -> None:
     for op in body_ops(block):
         if isinstance(op, stage.RepeatOp | scf.IfOp):
             for inner in blocks_of(op):
-                _outline_block(inner, outliner, op.step if isinstance(op, stage.RepeatOp) else step)
+                _outline_block(inner, outliner)
         elif isinstance(op, stage.GroupOp | stage.StageOp):
             following = op.next_op
             assert following
@@ -104,7 +101,7 @@ def _outline_block(block: Block, outliner: Outliner, step: str | None) -> None:
             assert isinstance(group, stage.GroupOp)
             # Equal constants are one op, which has the line of the first use.
             lines = all_lines(inner for inner in group.body.walk() if not isinstance(inner, act.ConstantOp))
-            outlined, arguments = outliner.kernel_for(group, step)
+            outlined, arguments = outliner.kernel_for(group, _step_around(group, block))
             call = func.CallOp(outlined.sym_name.data, arguments, group.result_types)
             call.location = location_of(*lines)
             block.insert_op_before(call, following)
@@ -120,5 +117,5 @@ class OutlineKernels(FunctionPass):
     levels = (Level.STAGES, Level.GROUPS)
 
     def run(self, function: func.FuncOp) -> None:
-        _outline_block(function.body.block, Outliner(function), None)
+        _outline_block(function.body.block, Outliner(function))
         kernel.set_level(function, Level.KERNELS)

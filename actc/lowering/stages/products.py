@@ -67,9 +67,10 @@ class _Product:
         return self.arrays.body(self.domain, compute)
 
     def is_dots(self, assumed: list[Expr]) -> bool:
-        """Whether it has too few rows to pay for transposing its right factor. A loop does that only once."""
+        """Whether it has too few rows to pay for transposing its right factor. A scan does that only once."""
         rows, _, terms, *more = self.domain[ROWS:]
-        if more or self.arrays.builder.depth or not element_of(self.op.result.type).is_float:
+        is_in_scan = isinstance(self.op.parent_op(), arr.ScanOp)
+        if more or is_in_scan or not element_of(self.op.result.type).is_float:
             return False
         body = self.factors()
         right = Factor(yielded(body.block)[1])

@@ -12,7 +12,7 @@ from functools import partial
 
 from xdsl.ir import Region, SSAValue
 
-from actc.dialects import arr, stage
+from actc.dialects import arr, flow, stage
 from actc.dialects.kernel import SHORT_AXIS, at_least
 from actc.dialects.ranges import SIZES
 from actc.dialects.stage import RECENT_ROWS
@@ -118,6 +118,14 @@ class _Reduction:
         limit = RECENT_ROWS + 1 if self.sums_columns else _LEAST_CHUNK_TERMS
         return self.terms.is_constant and self.terms.offset < limit
 
+    def is_one_step_of_many(self) -> bool:
+        """Whether it is of one row in a loop, which chunks would cost a second kernel each time."""
+        if self.kept or len(self.reduced) > 1 or not flow.is_in_loop(self.op):
+            return False
+        if self.terms.is_constant:
+            return self.terms.offset < 2 * _LEAST_CHUNK
+        return not self.terms.symbols.isdisjoint(self.arrays.local_sizes)
+
     def strategy(self) -> _Strategy:
         if not self.reduced:
             return _Strategy.TREE
@@ -130,7 +138,7 @@ class _Reduction:
             return _Strategy.TREE  # The lanes go to the results, and the terms are written out.
         if has_short_rows:
             return _Strategy.ALONG_ROWS  # The results would not fill a vector, so the terms do.
-        if self.order[0] in self.reduced and not self.has_few_terms():
+        if self.order[0] in self.reduced and not self.has_few_terms() and not self.is_one_step_of_many():
             return _Strategy.ACROSS_ROWS  # Threads can share the rows only if each has its own totals.
         if reduces_last_axis:
             return _Strategy.ALONG_ROWS  # Reads are contiguous, and the lanes are combined once a row.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from actc.dialects import stage
+from actc.dialects import flow, stage
 from actc.dialects.ranges import Ranges
 from actc.dialects.symbolic import Expr, axis, linearize, product
 from actc.dialects.types import element_of
@@ -128,7 +128,15 @@ def families_in(block: Block) -> list[Family]:
             family.uses[op] = use
             if use.role is Role.MAPS:
                 owners[op.result] = family
-    return [family for family in dict.fromkeys(owners.values()) if family.is_closed and _has_softmax(family)]
+    return [family for family in dict.fromkeys(owners.values()) if _is_usable(family)]
+
+
+def _is_usable(family: Family) -> bool:
+    if not family.is_closed or not _has_softmax(family):
+        return False
+    # Its stages will move together, past whatever they do not read.
+    between = (inner for op in span_of(family) for inner in op.walk())
+    return not any(flow.is_barrier(op) or isinstance(op, stage.PushOp | stage.PopOp) for op in between)
 
 
 def _has_softmax(family: Family) -> bool:

@@ -34,12 +34,18 @@ struct actc_threads {
 /* 0 for success. Else the low half is the code of the check that failed. For a check of indices the
    high half is one that was out of range, or INT32_MIN if that does not fit. */
 typedef int64_t actc_status;
+#define ACTC_NO_MEMORY (1 << 30) /* These two codes are no check's. */
+#define ACTC_INTERRUPTED (ACTC_NO_MEMORY + 1)
 #define actc_code(status) ((int)((status) & INT32_MAX))
 #define actc_bad_index(code, index) ((code) + ((index) == (int32_t)(index) ? (index) : INT32_MIN) * (INT64_C(1) << 32))
+
+/* What a kernel with loops uses if it is given it. The last two are as `realloc` and `free`. */
+struct actc_runtime { int (*is_interrupted)(void); void *(*grow)(void *, size_t); void (*release)(void *); };
 
 /* A loaded kernel's two entry points, and the runtime's one for callers outside Python. */
 typedef actc_status actc_entry(void *const *arrays, const int64_t *sizes, void *workspace, const struct actc_threads *);
 typedef size_t actc_workspace_entry(const int64_t *sizes, int64_t workers);
+typedef void actc_connect_entry(const struct actc_runtime *); /* Only a kernel with loops or stacks has it. */
 typedef void actc_threads_entry(struct actc_threads *);
 
 #endif

@@ -1,0 +1,43 @@
+"""The caller's arrays that a program writes to: what must be true of them, and the copies that stand in for some."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from actc.frontend.tracing.layouts import as_memory, steps_of
+from actc.frontend.tracing.trace import located
+
+
+def check_writable(given: Any, array: np.ndarray, name: str) -> None:
+    """`array` is what the caller's object has been converted to."""
+    if isinstance(given, list | tuple | range):
+        raise TypeError(
+            located(f"the function writes to {name}, which is a {type(given).__name__}, not an array")
+        )
+    if not (given if isinstance(given, np.ndarray) else array).flags.writeable:
+        raise ValueError(located(f"assignment destination is read-only: {name}"))
+
+
+def check_apart(written: dict[int, str], arrays: Sequence[Any]) -> bool:
+    """The result is whether not even their spans overlap, which is what a bound kernel checks."""
+    are_far = True
+    for at, name in written.items():
+        others = (x for place, x in enumerate(arrays) if place != at and isinstance(x, np.ndarray))
+        for other in (x for x in others if np.may_share_memory(arrays[at], x)):
+            are_far = False
+            if np.shares_memory(arrays[at], other):
+                advice = "Pass a .copy() of one of them."
+                raise ValueError(
+                    located(f"the function writes to {name}, which overlaps another array", advice)
+                )
+    return are_far
+
+
+def private_copy(array: np.ndarray) -> np.ndarray:
+    """With the same strides, if the array is read in place."""
+    if not steps_of(array):
+        return array.copy()
+    return np.ndarray(array.shape, array.dtype, as_memory(array).copy().view(np.uint8), strides=array.strides)
