@@ -35,6 +35,7 @@ sweep: $(VENV)/.test
 fuzz: $(VENV)/.test
 	ACTC_FUZZ_EXAMPLES=1000 $(BIN)/pytest -q -n auto tests/fuzz
 	$(BIN)/python scripts/fuzz.py
+	$(BIN)/python scripts/fuzz.py --loops 0 1000
 
 docs: $(VENV)/.test
 	$(BIN)/python scripts/reference.py
@@ -49,5 +50,5 @@ $(VENV)/.test: $(VENV)/.actc
 	touch $@
 
 $(VENV)/.models: $(VENV)/.test
-	$(BIN)/pip install -q transformers
+	$(BIN)/pip install -q numba transformers
 	touch $@

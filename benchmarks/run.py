@@ -14,6 +14,7 @@ from pathlib import Path
 
 import compiling
 import hardware
+import loops
 import numpy as np
 import shapes
 import system
@@ -28,7 +29,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 sys.path.insert(0, str(DOCS.parent / "tests" / "unit"))
 WORKLOADS = {
     function.__name__: function
-    for module in (workloads, shapes, hardware, compiling, system)
+    for module in (workloads, shapes, loops, hardware, compiling, system)
     for function in module.WORKLOADS
 }
 ON_MORE_THREADS = ("activations", "rows", "indexing", "products", "rnns", "wrapped", "models")
@@ -48,6 +49,7 @@ GOALS = {
     "Products at drawn shapes": (1.1, 0.8),
     "Layers at drawn shapes": (1.3, 0.9),
     "Everyday at drawn shapes": (2, 0.5),
+    "Programs with loops": (1.5, 0.7),
 }
 
 
