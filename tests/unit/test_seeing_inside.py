@@ -162,12 +162,12 @@ def test_c_names_lines_by_a_base_name_that_stays_text(rng):
 def test_progress_shows_on_a_terminal_when_compiling_is_slow(on_terminal, delay):
     script = f"""
 import time, numpy as np, actc
-from actc.frontend.calls.program import Program
+from actc.frontend.calls.boundary import Boundary
 from actc.runtime import reporting
 reporting._QUIET_SECONDS, quiet = 200, reporting._QUIET_SECONDS
 actc.nn.relu(np.ones(3))
-trace = Program._trace
-Program._trace = lambda *args: time.sleep({delay}) or trace(*args)
+trace = Boundary.trace
+Boundary.trace = lambda *args: time.sleep({delay}) or trace(*args)
 reporting._QUIET_SECONDS = quiet * {1 if delay else 100}  # A busy machine may be slow by itself.
 def slow(x): return x + {delay} + {on_terminal:d}.3125
 actc.jit(slow)(np.ones(3))
