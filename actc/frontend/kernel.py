@@ -14,8 +14,6 @@ from functools import reduce, update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from actc.dialects.kernel import LONG_AXIS, SHORT_AXIS
 from actc.dialects.symbolic import Shape, expr, symbol
 from actc.errors import ActcError
@@ -192,10 +190,7 @@ class Kernel:
 
     def _needs_own_arrays(self, arguments: Arguments, values: Sequence[Any]) -> bool:
         """Whether a copy stands in for an array that a program might write to, or return."""
-        return self._passes_arrays_on and any(
-            values[at] is not arguments.given[at] and not isinstance(arguments.given[at], np.generic)
-            for at in arguments.arrays
-        )
+        return self._passes_arrays_on and arguments.has_copies_in(values)
 
     def _find(
         self, arguments: Arguments, signature: Hashable, shapes: dict[int, tuple[int, ...]]

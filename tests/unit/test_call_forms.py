@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import actc
+from actc.frontend.calls.program import Program
 
 
 def affine(x, scale=2.0):
@@ -132,3 +133,40 @@ def test_a_count_that_sets_the_size_of_a_result():
     kernel = actc.jit(powers)
     for count in (40, 50, 40, 41):
         np.testing.assert_allclose(kernel(1.1, count), powers(1.1, count))
+
+
+@pytest.mark.parametrize("make", [actc.jit, actc.elementwise])
+def test_a_lowered_kernel_needs_no_python_either(make, rng, monkeypatch):
+    compiled = make(affine).lower(actc.Spec("n", float), scale=1.0).compile()
+
+    def check_forms():
+        x, scale = rng.random(24), rng.random()
+        for view in (x, x[:7], x[::2], x[::-1]):
+            np.testing.assert_allclose(compiled(view, scale=scale), affine(view, scale), rtol=1e-15)
+
+    check_forms()
+    with pytest.raises(TypeError, match="lowered for"):
+        compiled(np.ones(24, np.float32), scale=1.0)
+    monkeypatch.delattr(Program, "run")
+    check_forms()
+
+
+def test_a_lowered_kernel_writes_to_a_strided_argument_at_every_call():
+    def double(x):
+        x *= 2
+
+    compiled, x = actc.jit(double).lower(np.ones(3)).compile(), np.ones(6)
+    for view in (x[:3], x[::2], x[::2], x[:3]):
+        compiled(view)
+    assert x.tolist() == [16, 4, 16, 1, 4, 1]
+
+
+def test_a_lowered_kernel_sees_changes_to_what_it_captures():
+    settings, weights = {"shift": 1.0}, np.ones(6)
+    for captured in (weights[:3], weights[::2]):
+        function = lambda x: x * captured + settings["shift"]  # noqa: B023, E731
+        compiled = actc.jit(function).lower(np.ones(3)).compile()
+        for shift in (1.0, 1.0, 5.0, 5.0):
+            settings["shift"] = shift
+            weights += 1
+            np.testing.assert_array_equal(compiled(np.ones(3)), function(np.ones(3)))

@@ -221,6 +221,13 @@ class Arguments:
             values[at] = array if at in self.steps else dtypes.contiguous(array)
         return values
 
+    def has_copies_in(self, values: Sequence[Any]) -> bool:
+        """Whether, among the `plain_values`, a copy stands in for one of the caller's arrays."""
+        return any(
+            values[at] is not self.given[at] and not isinstance(self.given[at], np.generic)
+            for at in self.arrays
+        )
+
     def names(self, function: Callable[..., Any], form: str = "{}[{!r}]") -> list[str]:
         try:
             parameters = [

@@ -15,6 +15,7 @@ import numpy as np
 from actc.dialects import kernel
 from actc.dialects.symbolic import Expr
 from actc.frontend.calls.arguments import Arguments, Static
+from actc.frontend.calls.forms import Forms, no_form
 from actc.frontend.calls.program import Program
 from actc.frontend.calls.timed import TimedCall
 from actc.frontend.tracing import dtypes
@@ -97,12 +98,20 @@ class Lowered:
     def compile(self) -> Callable[..., Any]:
         """A function of arguments like those given to `lower`, at any value of the named sizes."""
         self._program.code(self._target)
+        forms, call_quickly = Forms(), no_form
 
         @with_short_tracebacks
         def compiled(*args: Any, **kwargs: Any) -> Any:
+            nonlocal call_quickly
+            if (result := call_quickly(args, kwargs)) is not NotImplemented:
+                return result
             arguments = self._read(args, kwargs)
             program, sizes = self._program_for(arguments)
-            return program.run(self._target, arguments, sizes)[0]
+            result, bound = program.run(self._target, arguments, sizes)
+            values = arguments.plain_values()
+            if bound and not (program.passes_arrays_on and arguments.has_copies_in(values)):
+                call_quickly = forms.add(arguments.structure, arguments.given, values, bound)
+            return result
 
         return compiled
 
