@@ -114,6 +114,21 @@ def _full_masks(bits: int) -> dict[str, Template]:
     return table
 
 
+def _with_integer_swaps(table: dict[str, Template]) -> dict[str, Template]:
+    """Integers change lanes as the floats of their width do."""
+    swaps: dict[str, Template] = {}
+    for key, swap in table.items():
+        if key.startswith("swap_"):
+            op, floats = key.split(".")
+            integers = floats.replace("f", "i")
+            as_floats, as_integers = (
+                str(table[f"bitcast.{source}.{goal}"])
+                for source, goal in ((integers, floats), (floats, integers))
+            )
+            swaps[f"{op}.{integers}"] = as_integers.format(str(swap).format(as_floats))
+    return table | swaps
+
+
 def _registers(bits: int) -> dict[str, str]:
     return {"f32": f"__m{bits}", "f64": f"__m{bits}d"} | dict.fromkeys(
         ("i32", "i64", "m32", "m64"), f"__m{bits}i"
@@ -147,7 +162,7 @@ static inline __m128 actc_fma(__m128 a, __m128 b, __m128 c) {
     return _mm_movelh_ps(_mm_cvtpd_ps(_mm_add_pd(low, _mm_cvtps_pd(c))),
                          _mm_cvtpd_ps(_mm_add_pd(high, _mm_cvtps_pd(_mm_movehl_ps(c, c)))));
 }"""
-    table = _common(128) | _full_masks(128) | table
+    table = _with_integer_swaps(_common(128) | _full_masks(128) | table)
     return Target(
         "sse4",
         4,
@@ -287,7 +302,7 @@ static inline void actc_store_{p}({"float" if p == "ps" else "double"} *to, __m2
     else if (bytes == 0xffff) _mm_storeu_{p}(to, _mm256_cast{p}256_{p}128(x));
     else if (bytes) _mm256_maskstore_{p}(to, mask, x);
 }}"""
-    table = _common(256) | _full_masks(256) | table
+    table = _with_integer_swaps(_common(256) | _full_masks(256) | table)
     return Target(
         "avx2",
         8,
@@ -307,8 +322,12 @@ def _avx512() -> Target:
     load256 = "_mm256_loadu_si256((const __m256i *)({0}))"
     load128 = "_mm_loadu_si128((const __m128i *)({0}))"
     join = "_mm512_inserti64x4(_mm512_castsi256_si512(%s), %s, 1)"
+    gather = "_mm512_mask_i64gather_ps(_mm256_setzero_ps(), (__mmask8)(%s), %s, {0}, 4)"
+    low, high = gather % ("{1}", "{2}"), gather % ("{1} >> 8", "{3}")
     table: dict[str, Template] = {
         **_DOTS,
+        "gather.f32": f"_mm512_insertf32x8(_mm512_castps256_ps512({low}), {high}, 1)",
+        "gather.f64": "_mm512_mask_i64gather_pd(_mm512_setzero_pd(), {1}, {2}, {0}, 8)",
         "cast.i32.f64": _widen("_mm512_cvtepi32_pd", *integers),
         "cast.f64.i32": join % ("_mm512_cvttpd_epi32({0})", "_mm512_cvttpd_epi32({1})"),
         "cast.i64.i32": join % ("_mm512_cvtepi64_epi32({0})", "_mm512_cvtepi64_epi32({1})"),
@@ -382,7 +401,7 @@ def _avx512() -> Target:
         "avx512",
         16,
         registers,
-        _common(512) | table,
+        _with_integer_swaps(_common(512) | table),
         _dots(512) | shuffles(64),
         "immintrin.h",
         extensions,

@@ -95,6 +95,11 @@ typedef union { simde__m512 ps; simde__m512d pd; simde__m512i si; __m256 half_ps
 #define _mm512_maskz_loadu_epi32(mask, from) MAP(0, si, 16, r.u[k] = (mask) >> k & 1 ? (uint32_t)(from)[k] : 0)
 #undef _mm512_maskz_loadu_epi64
 #define _mm512_maskz_loadu_epi64(mask, from) MAP(0, si, 8, r.ul[k] = (mask) >> k & 1 ? (uint64_t)(from)[k] : 0)
+#define GATHER(mask, offsets, from, out, field) MAP(offsets, out, 8, r.field[k] = (mask) >> k & 1 ? (from)[a.l[k]] : 0)
+#undef _mm512_mask_i64gather_ps
+#define _mm512_mask_i64gather_ps(zeros, mask, offsets, from, scale) GATHER(mask, offsets, from, half_ps[0], f)
+#undef _mm512_mask_i64gather_pd
+#define _mm512_mask_i64gather_pd(zeros, mask, offsets, from, scale) GATHER(mask, offsets, from, pd, d)
 #define COMPRESS(mask, x, out, field, count) \
     __extension__({ int kept = 0; MAP(x, out, count, if ((mask) >> k & 1) r.field[kept++] = a.field[k]); })
 #undef _mm512_maskz_compress_ps
