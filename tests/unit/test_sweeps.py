@@ -134,6 +134,15 @@ def test_a_running_sum_and_its_gradient_are_no_loops_of_the_driver(rng):
     assert "stage.repeat" not in actc.grad(lambda x: program(x).sum()).lower(x).mlir("form-stages")
 
 
+@pytest.mark.usefixtures("quick_compiles")
+@pytest.mark.parametrize("length", [2, 4, 5, 9, 31])
+def test_every_short_row_is_sorted(length, rng):
+    kernel = actc.jit(np.sort).lower(actc.Spec(("rows", length), "float32")).compile()
+    for rows in (0, 1, 7, 8, 9, 5003):
+        x = rng.standard_normal((rows, length), "float32")
+        same_bits(kernel(x), np.sort(x))
+
+
 def test_threads_share_one_long_sort(rng):
     x, kernel, before = patterns(rng, 300_000, "float32"), actc.jit(np.sort), actc.get_num_threads()
     actc.set_num_threads(3)

@@ -17,7 +17,7 @@ from actc.lowering.targets.scalar import C_TYPES
 from actc.lowering.targets.table import Target
 
 _QUICKSORT = Path(__file__).with_name("sort.c")
-_NETWORK_REGISTERS = 8
+_NETWORK_REGISTERS, _SHORTEST_NETWORK = 8, 4
 _SHARED_PARTS, _LEAST_SHARED = 32, 1 << 16
 _ALWAYS_SORTED = 128
 """No target's network is longer, so a partition leaves the same order on all of them."""
@@ -81,10 +81,10 @@ class SortPrinter:
 
     def network(self) -> None:
         self.lines.append(f"static void {self.name}_network({self.type} *x, int64_t count) {{")
-        length = shortest = max(self.target.lanes, 2)
+        length = shortest = min(max(self.target.lanes, 2), _SHORTEST_NETWORK)
         while length <= _NETWORK_REGISTERS * self.width:
             self.lines.append(f"    if (count <= {length}) {{")
-            self.network_of(length, 0 if length == shortest else length // 2)
+            self.network_of(length, length // 2 if length > max(self.target.lanes, shortest) else 0)
             self.lines += ["        return;", "    }"]
             length *= 2
         self.lines.append("}\n")
@@ -93,7 +93,8 @@ class SortPrinter:
         """The first elements are `certain` to be there. The largest number stands in for missing ones."""
         registers, element = self.registers, self.element
         pieces = [(self.access("0", None, certain), certain)] if certain else []
-        pieces.append((self.access(str(certain), f"count - {certain}", length - certain), length - certain))
+        rest = max(length - certain, self.target.lanes)
+        pieces.append((self.access(str(certain), f"count - {certain}", rest), rest))
         parts: list[str] = []
         for access, lanes in pieces:
             values = access.load(element, lanes)

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from actc.dialects import stage, vec
+from actc.dialects.kernel import LONG_AXIS
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import ZERO, Expr, product
 from actc.lowering.loops.emitter import Emitter, State
 from actc.lowering.loops.nests import Span
 from actc.lowering.schedule.plan import LINES_TOGETHER
 from actc.primitives.term import apply, values_of
+
+_SHORT_LINES_APART = 8
 
 
 @dataclass
@@ -26,7 +29,7 @@ class SweepLoops:
         each = product(self.op.domain[row_axes : self.op.along])
         begin, count = rows.begin * each, rows.count * each
         if self.op.kind == "sort":
-            self.emitter.loop(begin, begin + count, self.sort)
+            self.sort_lines(begin, count)
         elif self.lanes != 1:
             self.emitter.loop(begin, begin + count, self.run_down)
         else:
@@ -34,6 +37,16 @@ class SweepLoops:
             middle = begin + SIZES.floordiv(count, LINES_TOGETHER) * LINES_TOGETHER * int(has_several)
             self.emitter.loop(begin, middle, partial(self.run_along, LINES_TOGETHER), step=LINES_TOGETHER)
             self.emitter.loop(middle, begin + count, partial(self.run_along, 1))
+
+    def sort_lines(self, begin: Expr, count: Expr) -> None:
+        """A short line's last register reaches into the next line, whose load would wait for its masked store."""
+        are_short = self.length.is_constant and self.length.offset < LONG_AXIS
+        stride = _SHORT_LINES_APART if are_short and count != 1 else 1
+
+        def one_round(first: Expr, _: State) -> None:
+            self.emitter.loop(begin + first, begin + count, self.sort, step=stride)
+
+        self.emitter.loop(0, stride, one_round)
 
     def sort(self, line: Expr, _: State) -> None:
         places, op = self.emitter.places, self.op

@@ -37,3 +37,18 @@ func.func @cumsum(%x: !arr.array<f32[m, n]>) -> !arr.array<f32[m, n]> {
   %y = arr.gather %totals map([i1, i0]) : !arr.array<f32[m, n]>
   func.return %y : !arr.array<f32[m, n]>
 }
+
+// -----
+
+// Short lines are sorted eight apart, so that no load overlaps the store before it.
+// CHECK-LABEL: @short
+// CHECK-NEXT:  stage.sweep domain(m, 6) kind(sort) along(1)
+// LOOPS:       %[[APART:.*]] = act.constant value(8)
+// LOOPS:       scf.for {{.*}} to %[[APART]] step
+// LOOPS:       scf.for {{.*}} step %[[APART]]
+// LOOPS:       vec.sort
+// LOOPS-LABEL: @short
+func.func @short(%x: !arr.array<f32[m, 6]>) -> !arr.array<f32[m, 6]> {
+  %y = arr.sort %x : !arr.array<f32[m, 6]>
+  func.return %y : !arr.array<f32[m, 6]>
+}
