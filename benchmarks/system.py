@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -94,10 +95,11 @@ def growth():
     for count in (1000, 5000):
         seed = time.time() % 1  # So that the cache never has it.
 
+        def link(x, k):
+            return np.tanh(x * (seed + k)) + x / (k + 3) if k % 50 else x - x.mean(-1, keepdims=True)
+
         def chain(x):
-            for k in range(count // 5):
-                x = np.tanh(x * (seed + k)) + x / (k + 3) if k % 50 else x - x.mean(-1, keepdims=True)
-            return x
+            return reduce(link, range(count // 5), x)  # A `for` would stay a loop of one link.
 
         took = seconds(lambda: actc.jit(chain)(normal(8, 100)))
         lines.append(
