@@ -120,7 +120,7 @@ class Elementwise(Kernel):
         result, bound, passed = call.run(place)
         if bound:
             given = [*call.arguments.given[:place], *(call.targets or ()), *call.arguments.given[place:]]
-            self._call_quickly = self._forms.add(structure, given, passed, bound)
+            self._forms.add(structure, given, passed, bound)
         return result
 
     def _timed_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> TimedCall:

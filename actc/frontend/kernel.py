@@ -19,7 +19,7 @@ from actc.dialects.symbolic import Shape, expr, symbol
 from actc.errors import ActcError
 from actc.frontend.calls.arguments import Arguments, Spec
 from actc.frontend.calls.causes import TraceHistory
-from actc.frontend.calls.forms import Forms, no_form
+from actc.frontend.calls.forms import Forms
 from actc.frontend.calls.lowered import Lowered
 from actc.frontend.calls.program import Program, choose_target
 from actc.frontend.calls.timed import TimedCall
@@ -82,7 +82,6 @@ class Kernel:
     def _start_without_programs(self) -> None:
         self._unrolled: Kernel | None = None
         self._forms = Forms()
-        self._call_quickly: Callable[..., Any] = no_form
         self._bound: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
         self._families: OrderedDict[Hashable, Family] = OrderedDict()
         self._passes_arrays_on = False
@@ -92,7 +91,7 @@ class Kernel:
             return self._inline(args, kwargs)
         try:
             try:
-                result = self._call_quickly(args, kwargs)
+                result = self._forms.call(args, kwargs)
                 return self._call(args, kwargs) if result is NotImplemented else result
             except OverflowError:
                 if (result := self._call_unrolled(args, kwargs)) is NotImplemented:
@@ -174,7 +173,7 @@ class Kernel:
         result = bound(*values) if bound and not self._needs_own_arrays(arguments, values) else NotImplemented
         if result is NotImplemented:
             program, sizes = self._find(arguments, signature, shapes)
-            result, bound = program.run(choose_target(), arguments, sizes, shape)
+            result, bound = program.run(choose_target(), arguments, values, sizes, shape)
             if result is NotImplemented:
                 raise refuse(
                     "What the function reads from outside it changes each time it is read.",
@@ -185,7 +184,7 @@ class Kernel:
             self._passes_arrays_on |= program.passes_arrays_on
             _remember(self._bound, key, bound)
         if bound and not self._needs_own_arrays(arguments, values):
-            self._call_quickly = self._forms.add(arguments.structure, arguments.given, values, bound)
+            self._forms.add(arguments.structure, arguments.given, values, bound)
         return result
 
     def _needs_own_arrays(self, arguments: Arguments, values: Sequence[Any]) -> bool:

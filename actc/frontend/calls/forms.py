@@ -13,7 +13,7 @@ from actc.runtime import shim
 _KEPT = 8
 
 
-def no_form(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _no_form(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return NotImplemented
 
 
@@ -30,6 +30,8 @@ def _conversion(at: int, given: Any, passed: Any) -> shim.Conversion | None:
 class Forms:
     def __init__(self) -> None:
         self._latest: list[shim.Form] = []
+        self.call: Callable[..., Any] = _no_form
+        """Takes the arguments and keywords of any call. Unless it has one of the forms, it gives `NotImplemented`."""
 
     def add(
         self,
@@ -37,13 +39,12 @@ class Forms:
         given: Sequence[Any],
         passed: Sequence[Any],
         bound: Callable[..., Any],
-    ) -> Callable[..., Any]:
-        """`bound` has taken `passed` for a call whose leaves were `given`. The result takes the arguments
-        and keywords of any call. Unless it has one of the forms, it gives `NotImplemented`."""
+    ) -> None:
+        """`bound` has taken `passed` for a call whose leaves were `given`."""
         pairs = enumerate(zip(given, passed, strict=True))
         conversions = [_conversion(at, x, y) for at, (x, y) in pairs if x is not y and type(y) is np.ndarray]
         if None not in conversions:
             (_, _, positional), keywords = structure[2]
             form = shim.Form((tuple, None, positional), keywords, tuple(filter(None, conversions)), bound)
             self._latest = [form, *self._latest[: _KEPT - 1]]
-        return shim.any_of(self._latest) if self._latest else no_form
+            self.call = shim.any_of(self._latest)

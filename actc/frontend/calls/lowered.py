@@ -15,7 +15,7 @@ import numpy as np
 from actc.dialects import kernel
 from actc.dialects.symbolic import Expr
 from actc.frontend.calls.arguments import Arguments, Static
-from actc.frontend.calls.forms import Forms, no_form
+from actc.frontend.calls.forms import Forms
 from actc.frontend.calls.program import Program
 from actc.frontend.calls.timed import TimedCall
 from actc.frontend.tracing import dtypes
@@ -98,19 +98,18 @@ class Lowered:
     def compile(self) -> Callable[..., Any]:
         """A function of arguments like those given to `lower`, at any value of the named sizes."""
         self._program.code(self._target)
-        forms, call_quickly = Forms(), no_form
+        forms = Forms()
 
         @with_short_tracebacks
         def compiled(*args: Any, **kwargs: Any) -> Any:
-            nonlocal call_quickly
-            if (result := call_quickly(args, kwargs)) is not NotImplemented:
+            if (result := forms.call(args, kwargs)) is not NotImplemented:
                 return result
             arguments = self._read(args, kwargs)
             program, sizes = self._program_for(arguments)
-            result, bound = program.run(self._target, arguments, sizes)
             values = arguments.plain_values()
+            result, bound = program.run(self._target, arguments, values, sizes)
             if bound and not (program.passes_arrays_on and arguments.has_copies_in(values)):
-                call_quickly = forms.add(arguments.structure, arguments.given, values, bound)
+                forms.add(arguments.structure, arguments.given, values, bound)
             return result
 
         return compiled

@@ -281,11 +281,15 @@ class Program:
         self,
         target: Target,
         arguments: Arguments,
+        values: Sequence[Any],
         sizes: dict[str, int],
         shape: tuple[int, ...] | None = None,
     ) -> tuple[Any, Callable[..., Any] | None]:
-        """The result, and the bound kernel, if that alone would do all that a later call needs."""
-        leaves, values = arguments.leaves, arguments.plain_values()
+        """The result, and the bound kernel, if that alone would do all that a later call needs.
+
+        `values` are the arguments' `plain_values`.
+        """
+        leaves = arguments.leaves
         sources, captured = [array for array, _, _ in self.captured], self.captured_arrays()
         given = [
             *(
