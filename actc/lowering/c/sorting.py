@@ -81,10 +81,11 @@ class SortPrinter:
 
     def network(self) -> None:
         self.lines.append(f"static void {self.name}_network({self.type} *x, int64_t count) {{")
-        length = shortest = min(max(self.target.lanes, 2), _SHORTEST_NETWORK)
+        one_vector = max(self.target.lanes, 2)
+        length = min(one_vector, _SHORTEST_NETWORK)
         while length <= _NETWORK_REGISTERS * self.width:
             self.lines.append(f"    if (count <= {length}) {{")
-            self.network_of(length, length // 2 if length > max(self.target.lanes, shortest) else 0)
+            self.network_of(length, length // 2 if length > one_vector else 0)
             self.lines += ["        return;", "    }"]
             length *= 2
         self.lines.append("}\n")
