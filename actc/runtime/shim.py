@@ -248,6 +248,12 @@ def any_of(forms: Sequence[Form]) -> Callable[[tuple[Any, ...], dict[str, Any]],
     return shim().actc_any_of(tuple(forms))
 
 
+def forget_guests() -> None:
+    """Free the memory that is kept only because guests' calls once needed so much."""
+    if _load.cache_info().currsize:
+        _load().actc_forget_guests()
+
+
 def use_team_of(host: ctypes.CDLL) -> None:
     """Run guests' calls on the OpenMP threads of this library, if it has any."""
     with suppress(AttributeError):
