@@ -66,6 +66,21 @@ def test_a_left_factor_whose_terms_collide_in_the_cache_is_copied_in_strips(term
     same_bits(lowered.with_schedule(tmp_path / "in_place.mlir").compile()(a, b), found)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_threads_that_share_blocks_of_terms_keep_the_bits(dtype, rng, three_threads, monkeypatch):
+    def function(x, w):
+        return np.tanh(x @ w.astype(np.float32))
+
+    x, w = floats(rng, 1, 256 * 19) / 50, floats(rng, 256 * 19, 77).astype(dtype)
+    monkeypatch.setenv("ACTC_MACHINE", SMALL_MACHINE)
+    lowered = actc.jit(function).lower(x, w)
+    assert "threads [i3]" in lowered.mlir(after="choose-schedule")
+    found = lowered.compile()(x, w)
+    close(found, np.tanh(widen(x) @ widen(w)))
+    monkeypatch.setenv("ACTC_MACHINE", f"l2={1 << 30}")
+    same_bits(actc.jit(function)(x, w), found)
+
+
 @pytest.mark.parametrize("rows", [2, 64, "n"])
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_a_large_weight_is_never_packed_whole(rows, is_transposed):

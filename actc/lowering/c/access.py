@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from actc.dialects.types import BOOL, I32, I64, Element
+from actc.dialects.types import BOOL, F32, I32, I64, Element
 from actc.dialects.vec import LONGEST_RECORD
 from actc.lowering.c.registers import Registers, Value, layout_of, literal
 from actc.lowering.c.shuffles import Shuffles
@@ -99,6 +99,15 @@ class LaneAccess:
             return registers.from_scalars(scalars, element, lanes)
         value = registers.define(Value(held, parts, lanes, layout))
         return registers.apply("not_equal", [value, literal(0, I32)], BOOL) if element is BOOL else value
+
+    def widens_halves(self, lanes: int) -> bool:
+        """Whether one instruction loads float16 as float32."""
+        is_whole = bool(self.mask.constant) and self.stride == "1" and not self.offsets
+        return bool(lanes) and is_whole and "load_halves.f32" in self.table
+
+    def load_halves(self, lanes: int) -> Value:
+        parts = [self.registers.spell("load_halves.f32", at) for at in self.pointers("f32", lanes).values()]
+        return self.registers.define(Value(F32, parts, lanes, "f32"))
 
     def _register(self, key: str, layout: str, lanes: int, first: int, pointer: str) -> str:
         spell, width = self.registers.spell, self.registers.width(layout)

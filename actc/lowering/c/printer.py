@@ -14,7 +14,7 @@ from actc.dialects.base import OpError, yielded
 from actc.dialects.locations import lines_of
 from actc.dialects.symbolic import Call, Expr, Operand
 from actc.dialects.syntax import Number, read_number
-from actc.dialects.types import BOOL, Element, element_of, is_buffer, lanes_of
+from actc.dialects.types import BOOL, F16, F32, Element, element_of, is_buffer, lanes_of
 from actc.lowering.c.access import LaneAccess
 from actc.lowering.c.control import CONTROL_OPS, ControlPrinter
 from actc.lowering.c.libraries import LibraryPrinter
@@ -38,6 +38,11 @@ def c_expression(value: Expr, names: Mapping[str, str]) -> str:
         return f"actc_{atom.kind}({c_expression(atom.left, names)}, {c_expression(atom.right, names)})"
 
     return value.format(spell)
+
+
+def _is_only_widened(value: SSAValue) -> bool:
+    users = (use.operation for use in value.uses)
+    return all(isinstance(op, act.OPERATIONS["cast"]) and element_of(op.result.type) is F32 for op in users)
 
 
 def _user_lines(op: Operation) -> str:
@@ -128,6 +133,8 @@ class BodyPrinter:
                         element, lanes
                     )
                 ]
+            case act.ElementwiseOp() if op.primitive == "cast" and operands[0].element is element:
+                return operands  # Its load has widened it.
             case act.ElementwiseOp():
                 return [registers.apply(op.primitive, operands, element)]
             case vec.IndexOp() if lanes:
@@ -145,7 +152,9 @@ class BodyPrinter:
                 )
                 return [Value(element, [name])]
             case vec.LoadOp():
-                return [self.access(op, operands).load(element, lanes)]
+                access = self.access(op, operands)
+                widens = element is F16 and _is_only_widened(op.result) and access.widens_halves(lanes)
+                return [access.load_halves(lanes) if widens else access.load(element, lanes)]
             case vec.LoadAdjacentOp():
                 return self.access(op, operands).load_adjacent(element, lanes, len(op.results))
             case vec.StoreAdjacentOp():

@@ -12,7 +12,7 @@ from functools import partial
 from actc.dialects import stage
 from actc.dialects.base import yielded
 from actc.dialects.ranges import SIZES
-from actc.dialects.symbolic import ZERO, Expr, Shape, expr
+from actc.dialects.symbolic import ONE, ZERO, Expr, Shape, expr
 from actc.dialects.types import element_of
 from actc.lowering.loops.emitter import Point, State
 from actc.lowering.loops.nests import Span
@@ -33,7 +33,20 @@ class DotLoops(ProductLoops):
 
     def matrix(self, batch: Expr, rows: Span) -> None:
         def some_columns(columns: Span) -> None:
-            self.in_groups(columns, self.plan.panels_for_one_row, partial(self.columns_by_rows, batch, rows))
+            """Those that go together lie far apart, so that each reads one long run of memory."""
+            together = self.plan.panels_for_one_row
+            apart = self.emitter.indices.settled(SIZES.floordiv(columns.count, together))
+
+            def one_group(offset: Expr, _: State) -> None:
+                self.columns_by_rows(batch, rows, apart, Span(columns.begin + offset, expr(together)))
+
+            self.emitter.loop(0, apart, one_group)
+            rest = Span(columns.begin + apart * together, columns.count - apart * together)
+            self.in_groups(
+                rest,
+                max(rest.count.offset, 1) if rest.count.is_constant else 1,
+                partial(self.columns_by_rows, batch, rows, ONE),
+            )
 
         if self.plan.shares_columns and self.share:
             cost = (rows.count + 4) * self.depth[0]
@@ -53,9 +66,9 @@ class DotLoops(ProductLoops):
         self.emitter.loop(0, whole, partial(some, size), step=size)
         self.emitter.loop(whole, span.count, partial(some, last), step=last)
 
-    def columns_by_rows(self, batch: Expr, rows: Span, columns: Span) -> None:
+    def columns_by_rows(self, batch: Expr, rows: Span, apart: Expr, columns: Span) -> None:
         def one_block(terms: Span) -> None:
-            block = Block(batch, rows, columns, terms)
+            block = Block(batch, rows, columns, terms, apart)
             self.in_groups(rows, self.plan.together, lambda some: self.dots(replace(block, rows=some)))
 
         self.pieces_of_terms(Span(ZERO, self.depth[0]), one_block, expr(stage.PRODUCT_BLOCK * self.lanes))
@@ -73,8 +86,6 @@ class DotLoops(ProductLoops):
         def one_lane(lane: Expr) -> State:
             def step(offset: Expr, sums: State, limits: Shape = ()) -> State:
                 point = Point(limits=limits).at({0: block.batch, TERMS: terms.begin + offset + lane})
-                for column in range(block.panels.count.offset):
-                    self.prefetch_right(point.at({COLUMNS: block.panels.begin + block.panels.count + column}))
                 pairs = (self.factors(point, *place) for place in places)
                 updated = [fma(*pair, total) for pair, total in zip(pairs, sums, strict=True)]
                 return [select(emitter.mask(limits), *pair) for pair in zip(updated, sums, strict=True)]

@@ -23,8 +23,9 @@ from actc.lowering.loops.owners import OWNERS, emit_owned_rows
 from actc.lowering.loops.points import NestBody, accumulator_of, first_partial
 from actc.lowering.loops.prefetch import streams
 from actc.lowering.loops.products import ProductLoops
+from actc.lowering.loops.streaming import StreamLoops
 from actc.lowering.loops.sweeps import SweepLoops
-from actc.lowering.schedule.plan import SKIPPED_TOGETHER, Nest, Plan, ProductPlan
+from actc.lowering.schedule.plan import SHARE_ROWS, SKIPPED_TOGETHER, Nest, Plan, ProductPlan
 from actc.lowering.stages.facts import Stage
 from actc.primitives.term import Term, terms, values_of
 
@@ -208,10 +209,15 @@ class KernelLoops:
                 across_loops(emitter, op, where.slot, needed).add_terms(where.matrix, rows)
             elif isinstance(op, stage.ProductOp):
                 self.product_loops(op, self.goes_backwards(nest), needed).emit(rows)
+            elif SHARE_ROWS in nest.schedule:
+                self.share([], rows.count, nest.row_time, 1, partial(self.some_rows, nest, rows, needed))
             else:
                 self.nest_loops(nest, where.chunk).emit(rows, needed)
             if isinstance(op, stage.SweepOp):
                 SweepLoops(emitter, op).emit(rows, len(nest.row_axes))
+
+    def some_rows(self, nest: Nest, tile: Span, needed: Expr | None, part: Span) -> None:
+        self.nest_loops(nest, ZERO).emit(Span(tile.begin + part.begin, part.count), needed)
 
     def needed(self, op: stage.StageOp, last_row: Expr) -> Expr | None:
         """How far a tile must go along the axis that a stage skips."""
@@ -223,9 +229,10 @@ class KernelLoops:
         return self.emitter.indices.settled(Call.of("min", whole, op.domain[min(skipped.positions(Axis))]))
 
     def product_loops(self, op: stage.ProductOp, backwards: Expr, needed: Expr | None) -> ProductLoops:
-        share = partial(self.share, [alloc for alloc in self.allocs if alloc.result in op.operands[1:]])
         plan = ProductPlan(op, self.plan.tile)
-        return (DotLoops if op.in_lanes else ProductLoops)(
+        own = [alloc for alloc in self.allocs if alloc.result in op.operands[1:] and not plan.shares_terms]
+        share = partial(self.share, own)
+        return (DotLoops if op.in_lanes else StreamLoops if plan.shares_terms else ProductLoops)(
             self.emitter, op, plan, share, backwards, self.plan.row_unit, needed, self.plan.size("prefetch")
         )
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from actc.dialects import stage
 from actc.dialects.ranges import SIZES
-from actc.dialects.symbolic import ZERO, Expr, Shape, expr, linearize
+from actc.dialects.symbolic import ZERO, Call, Expr, Shape, expr, linearize
 from actc.lowering.loops.emitter import Emitter, Point, State
 from actc.lowering.loops.nests import Span
 from actc.lowering.schedule.plan import TURNED_COLUMNS, ProductPlan
@@ -32,7 +32,7 @@ def each_panel_width(
 
 @dataclass
 class PackedStrip:
-    """Some rows of one left factor, for some terms. The rows of a term lie side by side."""
+    """Some rows of one left factor, for some terms. Each microkernel's are a *sliver*, which fits in L1."""
 
     emitter: Emitter
     op: stage.ProductOp
@@ -44,25 +44,40 @@ class PackedStrip:
     def __post_init__(self) -> None:
         self.depth = (self.terms.count, *self.op.domain[TERMS + 1 :])
 
-    def address(self, row: Expr, term: Shape) -> Expr:
-        """Both count from the strip's first."""
-        return self.plan.strip_start + linearize(term, self.depth) * self.plan.strip_stride + row
+    def address(self, sliver: Expr, term: Shape, lane: Expr) -> Expr:
+        """`term` counts from the strip's first."""
+        within = linearize(term, self.depth) * self.plan.sliver_lanes + lane
+        return self.plan.strip_start + sliver * self.plan.sliver_count + within
 
     def load(self, row: Expr, term: Shape) -> Term:
-        address = self.address(row - self.rows.begin, (term[0] - self.terms.begin, *term[1:]))
+        row = row - self.rows.begin
+        sliver = Call.of("floordiv", row, expr(self.plan.together))
+        term = (term[0] - self.terms.begin, *term[1:])
+        address = self.address(sliver, term, row - sliver * self.plan.together)
         return self.emitter.load(self.op.scratch, address, steady=False)
 
-    def pack(self, term: Shape = ()) -> None:
-        """Copy the terms whose first indices are `term`."""
-        if len(term) == len(self.depth):
-            self.emitter.vector_loop(self.rows.count, partial(self.copy, term))
-        else:
-            self.emitter.loop(0, self.depth[len(term)], lambda position, _: self.pack((*term, position)))
+    def pack(self, readable: Expr, term: Shape = ()) -> None:
+        """Copy the terms whose first indices are `term`. It takes whole vectors while rows are `readable`."""
+        emitter, together, lanes = self.emitter, self.plan.together, self.plan.sliver_lanes
+        if len(term) < len(self.depth):
+            emitter.loop(0, self.depth[len(term)], lambda position, _: self.pack(readable, (*term, position)))
+            return
 
-    def copy(self, term: Shape, row: Expr) -> None:
-        index = (self.batch, self.rows.begin + row, ZERO, self.terms.begin + term[0], *term[1:])
+        def copy(count: Expr, sliver: Expr) -> None:
+            emitter.vector_loop(count, partial(self.copy, sliver, term), lanes=lanes)
+
+        slivers = SIZES.ceildiv(self.rows.count, together)
+        whole = SIZES.minimum(
+            slivers, SIZES.floordiv(SIZES.maximum(readable - lanes + together, 0), together)
+        )
+        emitter.loop(0, whole, lambda sliver, _: copy(expr(lanes), sliver))
+        emitter.loop(whole, slivers, lambda sliver, _: copy(readable - sliver * together, sliver))
+
+    def copy(self, sliver: Expr, term: Shape, lane: Expr) -> None:
+        row = self.rows.begin + sliver * self.plan.together + lane
+        index = (self.batch, row, ZERO, self.terms.begin + term[0], *term[1:])
         value = self.emitter.value(left_factor(self.op).value, Point().at(dict(enumerate(index))))
-        self.emitter.store(value, self.op.scratch, self.address(row, term))
+        self.emitter.store(value, self.op.scratch, self.address(sliver, term, lane))
 
 
 @dataclass

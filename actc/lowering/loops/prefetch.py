@@ -90,8 +90,12 @@ def prefetch_chosen_rows(
                 emitter.prefetch(buffer, address + offset, tuple(conditions))
 
 
-def prefetch_factor(emitter: Emitter, factor: Factor, point: Point, least_bytes: Expr) -> None:
-    """Ask for a product's factor at a later point. The processor is slow to follow several short rows."""
+def prefetch_factor(
+    emitter: Emitter, factor: Factor, point: Point, least_bytes: Expr, further: Expr = ZERO
+) -> None:
+    """Ask for a product's factor at a later point, or some elements `further`.
+
+    The processor is slow to follow several short rows."""
     for read in factor.reads:
         if _is_large(read.array, least_bytes) and not (read.indices or read.when):
-            emitter.prefetch(read.array, emitter.resolve((read.at,), (), point)[0])
+            emitter.prefetch(read.array, emitter.resolve((read.at,), (), point)[0] + further)

@@ -14,9 +14,10 @@ from typing import NamedTuple
 from actc.dialects import stage
 from actc.dialects.base import yielded
 from actc.dialects.ranges import SIZES
-from actc.dialects.symbolic import ZERO, Call, Expr, Shape, axis, expr, product
+from actc.dialects.symbolic import ONE, ZERO, Call, Expr, Shape, axis, expr, product
 from actc.dialects.types import element_of
 from actc.lowering.loops.emitter import Emitter, Point, State
+from actc.lowering.loops.lookahead import Lookahead
 from actc.lowering.loops.nests import Span
 from actc.lowering.loops.panels import PackedBlock, PackedStrip, each_panel_width
 from actc.lowering.loops.prefetch import prefetch_factor
@@ -33,7 +34,7 @@ Share = Callable[[Expr, Expr, int, Callable[[Span], None]], None]
 """Has threads run an action on parts of a count, given the cost of one and the best multiple."""
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """Rows that one microkernel takes, `together` at a time."""
 
     begin: Expr
@@ -49,8 +50,11 @@ class Block:
     rows: Span
     panels: Span
     terms: Span
+    panel_step: Expr = ONE
+    """From one of a microkernel's panels to the next."""
     packed: PackedBlock | None = None
     strip: PackedStrip | None = None
+    lookahead: Lookahead | None = None
     whole: Block | None = None
     """The block that this is a slice of. Between slices the sums wait in the scratch memory."""
 
@@ -136,6 +140,10 @@ class ProductLoops:
             packed = PackedBlock(self.emitter, self.op, self.plan, block.batch, block.panels, block.terms)
             packed.pack()
             block = replace(block, packed=packed)
+
+        if self.least_prefetched is not None and self.plan.slice_terms is None:
+            where = block.batch, block.rows, block.terms, self.least_prefetched
+            block = replace(block, lookahead=Lookahead(self.emitter, self.op, self.plan, *where))
         if self.plan.packs_strips:
             return self.pieces(block.rows, self.plan.strip_rows, partial(self.strip, block))
         if self.plan.slice_terms is None:
@@ -150,10 +158,10 @@ class ProductLoops:
 
     def strip(self, block: Block, rows: Span) -> None:
         strip = PackedStrip(self.emitter, self.op, self.plan, block.batch, rows, block.terms)
-        strip.pack()
+        strip.pack(readable=block.rows.begin + block.rows.count - rows.begin)
         self.microkernels(replace(block, rows=rows, strip=strip))
 
-    def runs(self, rows: Span) -> tuple[list[_Run], _Run]:
+    def runs(self, rows: Span) -> tuple[list[Run], Run]:
         """The rows that microkernels take at full speed, and the rest."""
         together, begin, count = self.plan.together, rows.begin, rows.count
         if together == 6:  # Any even number of rows from 4 on is sixes and at most two fours.
@@ -165,11 +173,11 @@ class ProductLoops:
             has_fours = together > 4 and self.row_unit % together != 0 and not count.is_constant
             fours = SIZES.floordiv(count - most, 4) * 4 if has_fours else ZERO
         if self.row_unit % together == 0:
-            return [_Run(begin, count, together)], _Run(begin, ZERO, 1)
+            return [Run(begin, count, together)], Run(begin, ZERO, 1)
         leaves_none = together in (6, 8) and self.row_unit % 4 == 0 and not count.is_constant
         rest = ZERO if leaves_none else count - most - fours
-        last = _Run(begin + most + fours, rest, rest.offset if rest.is_constant else 1)
-        return [_Run(begin, most, together), _Run(begin + most, fours, 4)], last
+        last = Run(begin + most + fours, rest, rest.offset if rest.is_constant else 1)
+        return [Run(begin, most, together), Run(begin + most, fours, 4)], last
 
     def microkernels(self, block: Block) -> None:
         full, last = self.runs(block.rows)
@@ -181,7 +189,7 @@ class ProductLoops:
             elif runs:
                 self.each_panel(runs, block)
 
-    def row_of_panels(self, block: Block, rows: _Run) -> None:
+    def row_of_panels(self, block: Block, rows: Run) -> None:
         if self.op.lower:
             block = replace(block, panels=self.panels_left_of(rows.begin + rows.together, block.panels))
         self.each_panel([rows], block)
@@ -190,15 +198,15 @@ class ProductLoops:
         count = Call.of("min", SIZES.ceildiv(column, self.width) - panels.begin, panels.count)
         return Span(panels.begin, self.emitter.indices.settled(Call.of("max", count, ZERO)))
 
-    def each_row(self, run: _Run, action: Callable[[_Run], None]) -> None:
+    def each_row(self, run: Run, action: Callable[[Run], None]) -> None:
         """Act on the rows of each microkernel of a run."""
 
         def one_step(first_row: Expr, _: State) -> None:
-            action(_Run(first_row, expr(run.together), run.together))
+            action(Run(first_row, expr(run.together), run.together))
 
         self.emitter.loop(run.begin, run.begin + run.length, one_step, step=run.together)
 
-    def each_panel(self, runs: list[_Run], block: Block) -> None:
+    def each_panel(self, runs: list[Run], block: Block) -> None:
         together = -(-self.plan.panels_for_one_row // runs[0].together)
         begin, end = block.panels.begin, block.panels.begin + block.panels.count
         full = SIZES.minimum(end, SIZES.floordiv(self.columns, self.width)) - begin
@@ -223,7 +231,10 @@ class ProductLoops:
         """The row and the column of each of a microkernel's sums."""
         for row in range(block.rows.count.offset):
             for panel in range(block.panels.count.offset):
-                yield block.rows.begin + row, (block.panels.begin + panel) * self.width + lane
+                yield (
+                    block.rows.begin + row,
+                    (block.panels.begin + panel * block.panel_step) * self.width + lane,
+                )
 
     def address(self, block: Block, row: Expr, column: Expr) -> Expr:
         return (block.batch * self.height + row) * (self.columns + self.op.gap) + column
@@ -249,8 +260,13 @@ class ProductLoops:
         end = block.rows.begin + block.rows.count
         emitter.loop(block.rows.begin, end, lambda row, _: emitter.vector_loop(count, partial(one_sum, row)))
 
-    def microkernel(self, shape: Block, lanes: Expr, rows: _Run) -> None:
+    def microkernel(self, shape: Block, lanes: Expr, rows: Run) -> None:
         block, emitter = replace(shape, rows=Span(rows.begin, expr(rows.together))), self.emitter
+
+        if rows.together != self.plan.together:
+            block = replace(block, lookahead=None)
+        if block.lookahead:
+            block.lookahead.before_microkernel(rows.begin, block.panels.begin)
 
         def whole_block(lane: Expr) -> None:
             places = list(self.places(block, lane))
@@ -312,6 +328,8 @@ class ProductLoops:
                 return block.strip.load(row, index)
             return self.emitter.value(left, Point(point.axes).at({ROWS: row}))
 
+        if block.lookahead:
+            block.lookahead.with_term(block.rows.begin, block.panels.begin, index)
         rights = [right_at(block.panels.begin + panel) for panel in range(block.panels.count.offset)]
         totals, updated = iter(sums), State()
         for row in range(block.rows.count.offset):

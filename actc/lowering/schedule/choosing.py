@@ -20,8 +20,14 @@ from actc.dialects.stage import PRODUCT_BLOCK, SUM_BLOCK
 from actc.dialects.symbolic import ONE, Expr, expr, product
 from actc.lowering.drivers import DriverPass, kernels_of
 from actc.lowering.machine import Machine, read_machine
-from actc.lowering.schedule.legality import LANES, checked_plan, why_not_join, why_not_owners
-from actc.lowering.schedule.plan import JOINED, LINES_TOGETHER, Nest, Plan
+from actc.lowering.schedule.legality import (
+    LANES,
+    checked_plan,
+    why_not_join,
+    why_not_owners,
+    why_not_share_rows,
+)
+from actc.lowering.schedule.plan import JOINED, LINES_TOGETHER, SHARE_ROWS, Nest, Plan
 from actc.lowering.schedule.products import ProductChoice
 from actc.lowering.schedule.walks import FLOATS_IN_LINE, NEST_COST, Walk, goes_lane_by_lane
 from actc.lowering.stages.factors import TERMS
@@ -183,7 +189,9 @@ class _Chooser:
         """Smaller arrays than a quarter of L2 are taken to stay in it."""
         large, chosen = expr(max(self.machine.l2 // 4, 1)), list[Directive]()
         has_chosen_rows = any(x.indices or any(read.indices for read in x.reads) for x in self.stages)
-        if has_chosen_rows or any(choice.streams_from_memory for choice in self.products.values()):
+        if has_chosen_rows or any(
+            choice.streams_from_memory or choice.looks_ahead for choice in self.products.values()
+        ):
             chosen.append(Directive("prefetch", size=large))
         widest = max(self.nests, key=lambda nest: len(nest.domain))
         row = widest.row_size(self.rows_of(widest))
@@ -192,6 +200,15 @@ class _Chooser:
         if take_turns and next_tile_fits and not self.products:
             chosen.append(Directive("stream", size=large))
         return chosen
+
+    def share_other_nests(self, plan: Plan) -> None:
+        """Where threads share the products' columns, the nests between those would be left to one of them."""
+        for nest in self.nests:
+            is_quick = SIZES.nonnegative(self.machine.thread_cost - plan.row_count * nest.row_time)
+            if not (
+                nest.first.is_product or is_quick or plan.row_count == 1 or why_not_share_rows(nest, plan)
+            ):
+                nest.first.op.set(schedule=(*nest.schedule, SHARE_ROWS))
 
     def choose(self) -> None:
         _move_together(self.nests, self.function)
@@ -213,6 +230,8 @@ class _Chooser:
         tiling = () if tile is None else (Directive("tile", size=tile),)
         tiling += (*self.choose_slots(), *self.choose_padding())
         threads = [] if by_columns else self.choose_threads(Plan(self.function, self.nests, tiling))
+        if by_columns:
+            self.share_other_nests(Plan(self.function, self.nests, tiling))
         kernel.annotate(self.function, schedule=(*tiling, *threads, *self.choose_prefetching()))
 
 

@@ -14,10 +14,10 @@ from xdsl.ir import Operation, SSAValue
 from actc.dialects import kernel, stage
 from actc.dialects.base import OpError
 from actc.dialects.directives import Directive, Schedule, find
-from actc.dialects.ranges import SIZES
+from actc.dialects.ranges import SIZES, divide
 from actc.dialects.stage import SUM_BLOCK
 from actc.dialects.symbolic import Axis, Operand, expr
-from actc.lowering.schedule.plan import PACK_WHOLE, SHARE_COLUMNS, Nest, Plan, ProductPlan
+from actc.lowering.schedule.plan import PACK_WHOLE, SHARE_ROWS, SHARE_TERMS, Nest, Plan, ProductPlan
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS
 from actc.lowering.stages.facts import Access, Stage, axes_behind, ops_behind, run_start
 from actc.lowering.stages.rows import Axes, conflict, right_factor_arrays, stays_in_row
@@ -42,7 +42,7 @@ _PRODUCT_AXES = {
     "for": [(ROWS,)],
     "unroll": [(ROWS,), (COLUMNS,)],
     "pack": [(ROWS,), (COLUMNS,), None],
-    "threads": [(COLUMNS,)],
+    "threads": [(COLUMNS,), (TERMS,)],
 }
 
 Fault = tuple[Operation, str]
@@ -137,7 +137,7 @@ def _misspellings(schedule: Schedule, forms: dict[str, list[str]], plan: Plan) -
 
 def _nest_faults(nest: Nest, plan: Plan) -> Iterator[Fault]:
     first = nest.first
-    forms = _PRODUCT_FORMS if first.is_product else _NEST_FORMS | {"cycle": ["A"]}
+    forms = _PRODUCT_FORMS if first.is_product else _NEST_FORMS | {"cycle": ["A"], "threads": [""]}
     yield from ((first.op, reason) for reason in _misspellings(nest.schedule, forms, plan))
     for directive in nest.schedule:
         if any(at >= len(nest.domain) for at in directive.axes or ()):
@@ -149,6 +149,8 @@ def _nest_faults(nest: Nest, plan: Plan) -> Iterator[Fault]:
             first.op,
             f"it has {nest.extent(nest.row_axes)} rows, but the kernel's first stage has {plan.row_count}",
         )
+    if SHARE_ROWS in nest.schedule and (reason := why_not_share_rows(nest, plan)):
+        yield first.op, reason
     so_far = Nest()
     for member in nest.stages:
         if so_far.stages and (reason := why_not_join(so_far, member)):
@@ -158,6 +160,15 @@ def _nest_faults(nest: Nest, plan: Plan) -> Iterator[Fault]:
         if not first.is_product:
             yield from ((member.op, reason) for reason in _order_reasons(nest, member))
         so_far.add(member)
+
+
+def why_not_share_rows(nest: Nest, plan: Plan) -> str | None:
+    """Whether threads may share each tile's rows for this nest alone."""
+    if plan.size("threads") is not None or plan.has_owners:
+        return "threads may share a kernel's rows or one nest's, but not both"
+    if any(member.is_partials or member.is_sweep or member in plan.colliding for member in nest.stages):
+        return "`threads` on a nest needs rows that are independent, and no sweep"
+    return None if plan.task_rows == plan.row_unit else "`threads` on a nest needs rows that are independent"
 
 
 def why_not_join(nest: Nest, member: Stage) -> str | None:
@@ -196,13 +207,25 @@ def _product_reasons(nest: Nest, plan: Plan) -> Iterator[str]:
         if find(nest.schedule, word, axes) is None:
             yield f"a product needs `{word} {_named(axes)}`"
     yield from _product_loop_reasons(nest, ProductPlan(nest.first.op, plan.tile))
-    if SHARE_COLUMNS in nest.schedule and (plan.size("threads") is not None or plan.has_owners):
+    if SHARE_TERMS in nest.schedule:
+        yield from _shared_terms_reasons(nest)
+    if find(nest.schedule, "threads") and (plan.size("threads") is not None or plan.has_owners):
         yield "threads may share a kernel's rows or a product's columns, but not both"
     if find(nest.schedule, "alternate") and kernel.attribute(plan.function, "step") is None:
         yield "`alternate` needs a kernel that a loop calls"
     written = {member.memory for member in plan.stages}
     if not written.isdisjoint(right_factor_arrays(nest.first)):
         yield "the right factor of a product must be ready before its kernel starts"
+
+
+def _shared_terms_reasons(nest: Nest) -> Iterator[str]:
+    first, terms = nest.first, nest.domain[TERMS]
+    has_whole_blocks = terms != 0 and divide(terms, expr(stage.PRODUCT_BLOCK))[1] == 0
+    if first.in_lanes or len(nest.domain) > TERMS + 1 or not has_whole_blocks:
+        yield f"`{SHARE_TERMS}` needs one axis of terms, in whole blocks of {stage.PRODUCT_BLOCK}, and not in lanes"
+    others = {directive.word for directive in nest.schedule} - {"rows", "vector", "unroll", "threads"}
+    if others or first.is_lower or first.op.skips or first.is_across:
+        yield f"`{SHARE_TERMS}` goes only with `rows`, `vector` and `unroll`, on a plain product"
 
 
 def _product_loop_reasons(nest: Nest, product: ProductPlan) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -25,12 +26,15 @@ PACK_WHOLE = Directive("pack")
 PACK_BLOCKS = Directive("pack", (COLUMNS,))
 PACK_STRIPS = Directive("pack", (ROWS,))
 SHARE_COLUMNS = Directive("threads", (COLUMNS,))
+SHARE_TERMS = Directive("threads", (TERMS,))
+SHARE_ROWS = Directive("threads")
 TURNED_COLUMNS = 16
 ROW_UNIT = 4
 LINES_TOGETHER = 4
 """A running total waits for the one before it, so several lines take turns."""
 SKIPPED_TOGETHER = 64
 """A stage that skips columns takes a multiple of so many, which no panel is wider than."""
+_SLIVERS = 8
 _SMALL_MATRIX = 32
 _FEW_MATRICES = 15
 _MOVING = 4
@@ -83,6 +87,11 @@ class Nest:
         """The points of the domain in one row."""
         return product(size for at, size in enumerate(self.domain) if at not in rows)
 
+    @property
+    def row_time(self) -> Expr:
+        """Roughly, the operations for one row, if it must also be brought through the cache."""
+        return self.row_size(self.row_axes) * (sum(member.work for member in self.stages) + _MOVING)
+
     def forwarder(self, read: stage.ReadOp) -> Stage | None:
         """The stage of this nest that has just computed the very element which is read, if any has."""
         writer = self.writers.get(self.first.memory_of(read.array))
@@ -102,6 +111,11 @@ class Nest:
         ]
 
 
+def block_length(depth: Sequence[Expr]) -> Expr:
+    """How far a block of a product's terms goes along their first axis."""
+    return SIZES.maximum(SIZES.floordiv(expr(stage.PRODUCT_BLOCK), product(depth[1:])), 1)
+
+
 @dataclass
 class ProductPlan:
     """What a product's schedule says, and how its scratch memory is laid out."""
@@ -118,17 +132,17 @@ class ProductPlan:
         self.tile_panels = self.tile_columns and self.tile_columns // self.width
         self.has_rows_outside = find(schedule, "for") is not None
         self.packs_blocks, self.shares_columns = PACK_BLOCKS in schedule, SHARE_COLUMNS in schedule
-        self.block_length = SIZES.maximum(SIZES.floordiv(expr(stage.PRODUCT_BLOCK), product(depth[1:])), 1)
-        """How far a block of terms goes along their first axis."""
+        self.shares_terms, self.block_length = SHARE_TERMS in schedule, block_length(depth)
+        self.block_count = SIZES.ceildiv(depth[0], self.block_length)
         longest = min(depth[0].offset, stage.PRODUCT_BLOCK) if depth[0].is_constant else stage.PRODUCT_BLOCK
         # One more than a multiple of four, so that the panels start in different sets of the cache.
         self.block_terms = -(-longest // 4) * 4 + 1
         self.packed_count = (self.tile_columns or 0) * self.block_terms
         self.staged_stride = -(-longest // 32) * 32 + 16
-        self.sums_stride = (self.tile_columns or 0) + 16
-        self.packs_strips, self.strip_rows = PACK_STRIPS in schedule, 8 * self.together
-        # An odd number of cache lines of floats, so that the terms fall in every set of the cache.
-        self.strip_stride = (-(-self.strip_rows // 16) | 1) * 16
+        self.sums_stride = (self.op.domain[COLUMNS] if self.shares_terms else self.tile_columns or 0) + 16
+        self.packs_strips, self.strip_rows = PACK_STRIPS in schedule, _SLIVERS * self.together
+        self.sliver_lanes = 1 << (self.together - 1).bit_length()
+        """A sliver is one microkernel's rows of a strip. Each term has so many places in it."""
 
     def _number(self, word: str, at: int) -> int | None:
         found = find(self.op.schedule, word, (at,))
@@ -150,14 +164,20 @@ class ProductPlan:
         return rows * self.sums_stride if self.slice_terms else ZERO
 
     @property
+    def sliver_count(self) -> Expr:
+        """With two terms to spare, so that the slivers start in different sets of the cache."""
+        first, *others = self.op.domain[TERMS:]
+        return (SIZES.minimum(first, self.block_length) * product(others) + 2) * self.sliver_lanes
+
+    @property
     def scratch_count(self) -> Expr | None:
         if isinstance(self.op, stage.ProductOp) and self.op.across:
             return self.op.domain[ROWS] * self.op.domain[COLUMNS]
+        if self.shares_terms:
+            return self.block_count * self.op.domain[ROWS] * self.sums_stride
         if not (self.packs_blocks or self.packs_strips or self.slice_terms):
             return None
-        first, *others = self.op.domain[TERMS:]
-        terms = SIZES.minimum(first, self.block_length) * product(others)
-        return self.strip_start + terms * self.strip_stride * int(self.packs_strips)
+        return self.strip_start + self.sliver_count * _SLIVERS * int(self.packs_strips)
 
 
 @dataclass(eq=False)

@@ -13,11 +13,20 @@ from enum import Enum, auto
 from xdsl.ir import SSAValue
 
 from actc.dialects.directives import Directive, Schedule
-from actc.dialects.ranges import SIZES
+from actc.dialects.ranges import SIZES, divide
 from actc.dialects.stage import PRODUCT_BLOCK, TERM_BYTES
 from actc.dialects.symbolic import Expr, expr, is_size, product
+from actc.dialects.types import element_of
 from actc.lowering.machine import Machine
-from actc.lowering.schedule.plan import PACK_BLOCKS, PACK_STRIPS, PACK_WHOLE, SHARE_COLUMNS, SKIPPED_TOGETHER
+from actc.lowering.schedule.plan import (
+    PACK_BLOCKS,
+    PACK_STRIPS,
+    PACK_WHOLE,
+    SHARE_COLUMNS,
+    SHARE_TERMS,
+    SKIPPED_TOGETHER,
+    block_length,
+)
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, left_factor, right_factor
 from actc.lowering.stages.facts import Stage
 from actc.lowering.targets import Target
@@ -35,8 +44,11 @@ _STREAMS = 6
 """So many columns of dots, read side by side, draw the most from memory."""
 _HALF_PAGE = 2048
 """Cache lines that are so many bytes apart all fall in two sets of L1."""
+_PANELS_FOR_A_STRIP = 7
 _FEW_TERMS = 16
 """So many lines fit in two sets."""
+_SHORT_ROW = 4096
+"""Bytes. Memory serves longer runs than this at full speed."""
 _SLICE = 8
 """So many rows of the right factor are read side by side, which the prefetchers can follow."""
 
@@ -118,7 +130,7 @@ class ProductChoice:
         """Whether the right factor is one frozen array, which panels would make no wider."""
         arrays = {read.array for read in self.right.reads}
         is_as_stored = not self.member.element.is_float or self.right.value.owner in self.right.reads
-        is_plain = (self.batches * self.right_bytes).is_constant and len(self.depth) == 1
+        is_plain = (self.batches * self.right_bytes).is_constant
         has_names = any(
             any(map(is_size, value.symbols)) for read in self.right.reads for value in read.expressions
         )
@@ -128,9 +140,15 @@ class ProductChoice:
     def streams_from_memory(self) -> bool:
         """Whether few rows use a large, narrow right factor. Widening it leaves too few loads in flight."""
         is_widened = self.member.element.is_float and self.right.value.owner not in self.right.reads
-        is_read_in_place = self.member.in_lanes or self.source is _Source.IN_SLICES
         is_large = self.step is None and not _at_most(self.right_bytes, self.machine.l2)
-        return is_widened and is_read_in_place and is_large
+        return is_widened and self.source is _Source.IN_SLICES and is_large
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether the right factor is likely to come from memory, a block at a time."""
+        is_plain = any(map(self.right.is_contiguous_along, (COLUMNS, TERMS)))
+        is_read_once = self.source is _Source.KEPT or (self.source is _Source.PACKED_BLOCKS and is_plain)
+        return is_read_once and not self.fits_l2
 
     @property
     def goes_by_blocks(self) -> bool:
@@ -196,8 +214,10 @@ class ProductChoice:
         elif _at_most(self.rows, _FEW_ROWS) and self.right.is_contiguous_along(TERMS):
             most = self.width  # The next block continues the same rows of memory.
         else:  # A block stays in L2.
-            terms = self.depth[0].offset if _at_most(self.depth[0], PRODUCT_BLOCK) else PRODUCT_BLOCK
+            block = SIZES.minimum(self.depth[0], block_length(self.depth)) * product(self.depth[1:])
+            terms = block.offset if block.is_constant else PRODUCT_BLOCK
             most = self.machine.l2 // 2 // (max(terms, 1) * self.size)
+            most //= 2 if self.source is _Source.KEPT else 1  # The next one is fetched beside it.
         most = max(most // self.width, 1) * self.width
         if not self.columns.is_constant or self.columns == 0:
             return most
@@ -205,14 +225,17 @@ class ProductChoice:
 
     @property
     def packs_strips(self) -> bool:
-        """Whether the terms of a transposed left factor would evict one another from the caches.
+        """Whether the left factor is transposed, and so often used that a copy which stays in L1 pays.
 
-        At other strides, fetching them while the microkernel runs is about a tenth faster than a copy."""
+        Read in place, each of its terms takes a cache line. At some strides those evict one another too."""
         left, last = left_factor(self.member.op), len(self.member.domain) - 1
-        collides = left.is_contiguous_along(ROWS) and left.has_stride_multiple(last, _HALF_PAGE)
-        is_reused = not _at_most(self.columns, 2 * self.width) and not _at_most(self.rows, _CACHED_TILE)
+        least_panels = 2 if left.has_stride_multiple(last, _HALF_PAGE) else _PANELS_FOR_A_STRIP
+        is_reused = not _at_most(self.columns, least_panels * self.width) and not _at_most(
+            self.rows, _CACHED_TILE
+        )
         return (
-            collides
+            left.is_contiguous_along(ROWS)
+            and not left.is_contiguous_along(last)
             and is_reused
             and not self.member.is_across
             and not _at_most(product(self.depth), _FEW_TERMS)
@@ -232,6 +255,16 @@ class ProductChoice:
             and self.source is not _Source.PACKED_WHOLE
         )
 
+    @property
+    def has_long_runs_in_blocks(self) -> bool:
+        """Whether one row meets a large right factor whose own rows are too short to be read quickly in slices."""
+        sizes = [element_of(read.result.type).size for read in self.right.reads]
+        has_short_rows = _at_most(self.columns * max(sizes, default=1), _SHORT_ROW)
+        blocks, rest = divide(self.depth[0], expr(PRODUCT_BLOCK))
+        is_large = self.step is None and not _at_most(self.right_bytes, 2 * self.machine.l2)
+        is_one_row = self.source is _Source.IN_SLICES and self.rows == 1 and not self.member.op.skips
+        return is_one_row and has_short_rows and is_large and rest == 0 and not _at_most(blocks, 2)
+
     def dot_loops(self) -> list[Directive]:
         """As many sums as leave registers for a vector of each factor."""
         lanes, rows = TERM_BYTES // self.size, max(self.rows.offset, 1)
@@ -244,22 +277,30 @@ class ProductChoice:
             Directive("unroll", (COLUMNS,), expr(_STREAMS if rows == 1 else min(sums // together, _STREAMS))),
         ]
 
+    def microkernel_loops(self) -> list[Directive]:
+        loops = [
+            Directive("vector", (COLUMNS,), expr(self.width)),
+            Directive("unroll", (ROWS,), expr(self.microkernel_rows())),
+        ]
+        if _at_most(self.rows, 3) or not self.rows.is_constant:
+            loops.append(
+                Directive("unroll", (COLUMNS,), expr(max(_SUMS_IN_FLIGHT // self.panel_registers, 1)))
+            )
+        return loops
+
     def schedule(self, shares_columns: bool) -> Schedule:
         if self.member.in_lanes:
             return (Directive("rows", (0, ROWS)), *self.dot_loops(), *[SHARE_COLUMNS] * shares_columns)
         loops: list[Directive] = []
+        if shares_columns and self.has_long_runs_in_blocks:
+            return (Directive("rows", (0, ROWS)), *self.microkernel_loops(), SHARE_TERMS)
         if self.source in (_Source.IN_WINDOWS, _Source.IN_SLICES) or self.goes_by_blocks:
             loops.append(Directive("tile", (COLUMNS,), expr(self.tile_columns())))
         if self.source is _Source.IN_SLICES:
             loops.append(Directive("tile", (TERMS,), expr(_SLICE if _at_most(self.rows, 8) else 2 * _SLICE)))
         if self.goes_by_blocks or self.member.is_across or self.member.is_lower:
             loops.append(Directive("for", (ROWS,)))
-        loops.append(Directive("vector", (COLUMNS,), expr(self.width)))
-        loops.append(Directive("unroll", (ROWS,), expr(self.microkernel_rows())))
-        if _at_most(self.rows, 3) or not self.rows.is_constant:
-            loops.append(
-                Directive("unroll", (COLUMNS,), expr(max(_SUMS_IN_FLIGHT // self.panel_registers, 1)))
-            )
+        loops += self.microkernel_loops()
         packing = {
             _Source.PACKED_WHOLE: [PACK_WHOLE],
             _Source.KEPT: [PACK_WHOLE],

@@ -55,6 +55,10 @@ class Factor:
                 return True
         return False
 
+    def is_in_panels(self, width: int, last_axis: int) -> bool:
+        """Whether it is one array in which each term's columns of a panel follow the last term's."""
+        return [read.at.stride(Axis.at(last_axis)) for read in self.reads] == [width]
+
     def uses_size(self, name: str) -> bool:
         return any(name in value.symbols for read in self.reads for value in read.expressions)
 

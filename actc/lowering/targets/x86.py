@@ -261,6 +261,7 @@ def _avx2() -> Target:
         "cast.i64.i32": narrow,
         "cast.m64.m32": narrow,
         "cast.f16.f32": f"_mm256_cvtph_ps({halves % ('{0}', '{0}')})",
+        "load_halves.f32": "_mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)({0})))",
         "cast.f32.f16": "_mm256_cvtepu16_epi32(_mm256_cvtps_ph({0}, 8))",
         "load.ui16": f"_mm256_cvtepu16_epi32({load128})",
         "load.i16": f"_mm256_cvtepi16_epi32({load128})",
@@ -345,6 +346,7 @@ def _avx512() -> Target:
         # Not `low | high << 8`: GCC 12 may spill a widened mask's byte, and reload two bytes.
         "cast.m64.m32": "_mm512_kunpackb({1}, {0})",
         "cast.f16.f32": "_mm512_cvtph_ps(_mm512_cvtepi32_epi16({0}))",
+        "load_halves.f32": "_mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)({0})))",
         "cast.f32.f16": "_mm512_cvtepu16_epi32(_mm512_cvtps_ph({0}, 8))",
         "larger.i64": "_mm512_max_epi64({0}, {1})",
         "smaller.i64": "_mm512_min_epi64({0}, {1})",

@@ -29,7 +29,7 @@ def unroll_count(loop: scf.ForOp) -> int | None:
 def _only_accumulates(loop: scf.ForOp) -> bool:
     """Whether it is like the inner loop of a product, whose counter is a tenth of its instructions."""
     ops = body_ops(loop.body.block)
-    is_plain = not any(op.regions or has_effect(op) for op in ops)
+    is_plain = not any(op.regions or has_effect(op) for op in ops if not isinstance(op, vec.PrefetchOp))
     return is_plain and len(loop.results) >= _LEAST_SUMS and len(ops) < _SHORT_BODY
 
 

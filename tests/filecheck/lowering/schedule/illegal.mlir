@@ -197,3 +197,35 @@ func.func @f(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes 
   %y = func.call @kernel(%x) : (!arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]>
   func.return %y : !arr.array<f32[64, 64]>
 }
+
+// -----
+
+// Threads can share only whole blocks of terms.
+func.func private @kernel(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.role = #act.word<kernel>, act.level = #act.word<kernels>, act.schedule = #act.schedule<>} {
+  // expected-error @+1 {{in whole blocks of 256}}
+  %y = stage.product domain(1, 64, 64, 64) schedule(rows [i0, i1], vector [i2] 16, unroll [i1] 4, threads [i3]) : !arr.array<f32[64, 64]> {
+    %0 = stage.read %x at(64 * i1 + i3) : f32
+    act.yield %0, %0
+  }
+  func.return %y : !arr.array<f32[64, 64]>
+}
+func.func @f(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.level = #act.word<kernels>} {
+  %y = func.call @kernel(%x) : (!arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]>
+  func.return %y : !arr.array<f32[64, 64]>
+}
+
+// -----
+
+// Threads cannot share a nest's rows inside their share of the kernel's.
+func.func private @kernel(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.role = #act.word<kernel>, act.level = #act.word<kernels>, act.schedule = #act.schedule<threads 1>} {
+  // expected-error @+1 {{a kernel's rows or one nest's}}
+  %y = stage.map domain(64, 64) schedule(rows [i0], for [i0], vector [i1], threads) : !arr.array<f32[64, 64]> {
+    %0 = stage.read %x at(64 * i0 + i1) : f32
+    act.yield %0
+  }
+  func.return %y : !arr.array<f32[64, 64]>
+}
+func.func @f(%x: !arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]> attributes {act.level = #act.word<kernels>} {
+  %y = func.call @kernel(%x) : (!arr.array<f32[64, 64]>) -> !arr.array<f32[64, 64]>
+  func.return %y : !arr.array<f32[64, 64]>
+}

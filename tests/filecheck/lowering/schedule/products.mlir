@@ -38,10 +38,30 @@ func.func @epilogue(%a: !arr.array<f32[1, m, 64]>, %b: !arr.array<f32[1, 64, 40]
 
 // -----
 
-// The terms of this left factor are a page apart, so they would evict one another. It is copied in strips.
+// This left factor is transposed, and many panels use it. It is copied in strips.
 // CHECK: stage.product {{.*}}, pack [i2], pack [i1])
 func.func @colliding(%a: !arr.array<f32[1, 500, 1024]>, %b: !arr.array<f32[1, 500, 256]>) -> !arr.array<f32[1, 1024, 256]> {
   %t = arr.gather %a map([i0, i2, i1]) : !arr.array<f32[1, 1024, 500]>
   %c = arr.contract %t, %b : !arr.array<f32[1, 1024, 256]>
   func.return %c : !arr.array<f32[1, 1024, 256]>
+}
+
+// -----
+
+// One row meets a long factor with short rows, so each block of its terms is read as one run.
+// CHECK: stage.product {{.*}}, threads [i3])
+func.func @streamed(%a: !arr.array<f32[1, 1, 16384]>, %b: !arr.array<f32[1, 16384, 512]>) -> !arr.array<f32[1, 1, 512]> {
+  %c = arr.contract %a, %b : !arr.array<f32[1, 1, 512]>
+  func.return %c : !arr.array<f32[1, 1, 512]>
+}
+
+// -----
+
+// Threads share this product's columns, and then the rows of what follows it.
+// CHECK: stage.product {{.*}}, threads [i2])
+// CHECK: stage.map {{.*}}, threads)
+func.func @epilogue(%a: !arr.array<f32[1, 64, 512]>, %b: !arr.array<f32[1, 512, 2048]>) -> !arr.array<f32[1, 64, 2048]> {
+  %c = arr.contract %a, %b : !arr.array<f32[1, 64, 2048]>
+  %y = act.tanh %c : !arr.array<f32[1, 64, 2048]>
+  func.return %y : !arr.array<f32[1, 64, 2048]>
 }
