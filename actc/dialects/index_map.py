@@ -88,9 +88,12 @@ class IndexMap:
 
     @staticmethod
     def reshape(domain: Shape, shape: Shape) -> IndexMap:
-        ranges = Ranges.of(domain)
-        position = ranges.simplify(linearize(axes(len(domain)), domain))
-        return IndexMap(ranges.delinearize(position, shape))
+        """First axes that both have go straight through, since no proof may cancel a division by their sizes."""
+        ranges, index, same = Ranges.of(domain), axes(len(domain)), 0
+        while same < min(len(domain), len(shape)) - 1 and domain[same] == shape[same] and domain[same] != 0:
+            same += 1
+        position = ranges.simplify(linearize(index[same:], domain[same:]))
+        return IndexMap((*map(ranges.simplify, index[:same]), *ranges.delinearize(position, shape[same:])))
 
     @property
     def symbols(self) -> frozenset[str]:

@@ -53,6 +53,10 @@ _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "panel": (base.INTEGER, None),  # The width that `form-products` asked for.
     "schedule": (base.SCHEDULE, None),
     "crowded": (base.INTEGER, 0),  # Whether the C compiler should schedule for few registers.
+    "minor": (
+        base.INTEGER,
+        0,
+    ),  # Whether it takes so little of a call that short code matters more than quick.
     "assumes": (base.EXPRS, ()),  # Where all are at least 0, plain sizes would give the same bits.
     "sizes": (base.WORDS, ()),
     "outputs": (base.INTEGER, 0),

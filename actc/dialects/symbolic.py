@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, Self
 
 Monomial = tuple[str, ...]
@@ -95,20 +95,28 @@ class Expr:
     def __add__(self, other: Expr | int) -> Expr:
         if other == 0:
             return self
+        if not self.terms:
+            return expr(other)
         terms = dict(self.terms)
         for monomial, coefficient in expr(other).terms:
             terms[monomial] = terms.get(monomial, 0) + coefficient
         return Expr(terms)
 
     def __mul__(self, other: Expr | int) -> Expr:
-        if other == 1:
-            return self
+        other = expr(other)
+        if self.is_constant and other.is_constant:
+            return expr(self.offset * other.offset)
+        if self.is_constant or other.is_constant:
+            return other._scaled(self.offset) if self.is_constant else self._scaled(other.offset)
         terms: dict[Monomial, int] = {}
         for left, a in self.terms:
-            for right, b in expr(other).terms:
+            for right, b in other.terms:
                 monomial = tuple(sorted(left + right))
                 terms[monomial] = terms.get(monomial, 0) + a * b
         return Expr(terms)
+
+    def _scaled(self, factor: int) -> Expr:
+        return self if factor == 1 else Expr({monomial: a * factor for monomial, a in self.terms})
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -210,7 +218,12 @@ class Expr:
 
 
 def expr(value: Expr | int) -> Expr:
-    return value if isinstance(value, Expr) else Expr({(): int(value)})
+    return value if isinstance(value, Expr) else _number(int(value))
+
+
+@lru_cache(maxsize=4096)
+def _number(value: int) -> Expr:
+    return Expr({(): value})
 
 
 def symbol(name: str) -> Expr:

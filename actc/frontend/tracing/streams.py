@@ -16,6 +16,7 @@ from actc.dialects.symbolic import Expr, Shape, axes, axis, linearize, symbol
 from actc.dialects.types import I64, U64
 from actc.frontend.tracing.trace import current
 from actc.primitives import arrays
+from actc.primitives.arithmetic import stored
 from actc.primitives.scrambling import threefry
 from actc.primitives.term import Term, splat
 
@@ -66,7 +67,7 @@ class Stream:
     def bits(self, shape: Shape) -> Term:
         trace = current()
         trace.draws[self] = trace.draws.get(self, 0) + 1
-        key = threefry(self._seed(), trace.draws[self])
+        key = stored(threefry(self._seed(), trace.draws[self]))  # So that equal layers have equal kernels.
         for step in (step for step in _open_steps() if step not in self._outer):
             number = arrays.iota(trace.builder, (), symbol(step)) if isinstance(step, str) else step.read()
             key = threefry(key, number.cast(U64))

@@ -21,7 +21,7 @@ from actc.dialects.ranges import SIZES, divide
 from actc.dialects.symbolic import ZERO, Expr
 from actc.dialects.types import count_of, element_of
 from actc.lowering.buffers.costs import driver_cost, kernel_cost, step_cost
-from actc.lowering.drivers import DriverPass, callee_of, kernels_of
+from actc.lowering.drivers import DriverPass, callee_of, calls_in, kernels_of
 from actc.lowering.schedule.plan import Plan
 from actc.passes.rewriter import blocks_of, body_ops
 
@@ -30,6 +30,7 @@ _MOST_LOCAL = 16
 _FEW_STEPS = 8
 _WORTH_SHARING = 600_000
 """Operations, as in runtime/pool.c."""
+_LONG_PROGRAM, _MINOR_SHARE = 1 << 28, 4000
 THREAD_GAP = 4096
 """Between two threads' parts, or each core's prefetcher takes lines that the other is writing."""
 
@@ -185,6 +186,17 @@ def _keep_frozen_panels(driver: func.FuncOp, kernels: dict[str, func.FuncOp]) ->
             panels.owner.set(scope="kept")
 
 
+def _mark_minor_kernels(driver: func.FuncOp, kernels: dict[str, func.FuncOp]) -> None:
+    """A network has many kernels on a few numbers for each channel, which would take a quarter of its compile."""
+    whole, shares = kernel.attribute(driver, "cost")[0], dict.fromkeys(kernels, ZERO)
+    for call in calls_in(driver):
+        name, is_repeated = callee_of(call), call.parent is not driver.body.block
+        shares[name] += whole if is_repeated else kernel.attribute(kernels[name], "cost")[0]
+    for name, share in shares.items():
+        if SIZES.nonnegative(whole - _LONG_PROGRAM) and SIZES.nonnegative(whole - share * _MINOR_SHARE):
+            kernel.annotate(kernels[name], minor=1)
+
+
 @dataclass(frozen=True)
 class PlanMemory(DriverPass):
     """Give each temporary buffer an offset in the workspace, and reuse those that are free."""
@@ -210,4 +222,5 @@ class PlanMemory(DriverPass):
         for loop in filter(is_shared, function.walk()):
             each = SIZES.maximum(each, _plan_shared_part(loop.regions[0].block, largest_part))
         kernel.annotate(function, memory=(shared, each), cost=driver_cost(function, kernels))
+        _mark_minor_kernels(function, kernels)
         kernel.set_level(function, Level.PLANNED)

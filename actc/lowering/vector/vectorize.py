@@ -154,10 +154,10 @@ class _Lanes(_Expanding):
         return narrow if is_cast else apply(op.primitive, narrow, 0)
 
     def prefetch(self, op: vec.PrefetchOp) -> None:
-        """One for each cache line of a contiguous run. Tails, and other strides, go without."""
+        """One for each cache line of a contiguous run, or for all lanes. Tails, and other strides, go without."""
         memory, address = self.term(op.operands[0]), self.expression(op.at, op.operands[2:])
-        if self.stride(address) == 1 and self.mask.constant:
-            for lane in range(0, self.lanes, CACHE_LINE // memory.element.size):
+        if (stride := self.stride(address)) in (0, 1) and self.mask.constant:
+            for lane in range(0, self.lanes if stride == 1 else 1, CACHE_LINE // memory.element.size):
                 operands, (at,) = self.indices.operands(address.substitute({_LANE: expr(lane)}))
                 self.builder.add(vec.PrefetchOp, values_of([memory, self.mask, *operands]), at=at)
 
@@ -234,9 +234,9 @@ def _multiple_below(count: Term, step: int) -> Term:
 
 
 class _Vectorizer(_Expanding):
-    def __init__(self, builder: Builder, register: int, longest: int) -> None:
+    def __init__(self, builder: Builder, register: int, longest: int, is_minor: bool) -> None:
         super().__init__(builder)
-        self.register, self.longest = register, longest
+        self.register, self.longest, self.is_minor = register, longest, is_minor
 
     def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
         if not isinstance(op, vec.LoopOp):
@@ -259,6 +259,8 @@ class _Vectorizer(_Expanding):
             main = tail = max(op.lanes, self.register)
             if count:  # No more registers than it fills.
                 main = tail = min(main, -(-count // self.register) * self.register)
+        elif self.is_minor:
+            main = tail = self.register
         else:
             main, tail = self.register * _interleaving(op, count and count // self.register), self.register
         totals = [
@@ -343,5 +345,8 @@ class Vectorize(FunctionPass):
         lanes = _default_lanes(function) if self.lanes is None else self.lanes
         if lanes not in (1, 4, 8, 16):
             raise CompileError(f"lanes must be 1, 4, 8 or 16, not {lanes}")
-        large = sum(1 for _ in function.walk()) > _LARGE_FUNCTION
-        rebuild(function, _Vectorizer, lanes, 12 if large else _LONG_BODY)
+        is_minor = bool(kernel.attribute(function, "minor"))
+        is_large = sum(1 for _ in function.walk()) > _LARGE_FUNCTION
+        rebuild(
+            function, _Vectorizer, lanes, 0 if is_minor else _SHORT_BODY if is_large else _LONG_BODY, is_minor
+        )

@@ -28,3 +28,14 @@ func.func @named(%x: !arr.array<f32[n]>) -> !arr.array<f32[n]> {
   %y = act.add %a, %flipped : !arr.array<f32[n]>
   func.return %y : !arr.array<f32[n]>
 }
+
+// -----
+
+// Beside a large product, a kernel on a few numbers is minor. The product's is not.
+// CHECK:     func.func private @kernel0{{.*}} act.minor
+// CHECK-NOT: act.minor
+func.func @minor(%a: !arr.array<f32[1, 1024, 1024]>, %x: !arr.array<f32[100]>) -> (!arr.array<f32[100]>, !arr.array<f32[1, 1024, 1024]>) {
+  %roots = act.sqrt %x : !arr.array<f32[100]>
+  %c = arr.contract %a, %a : !arr.array<f32[1, 1024, 1024]>
+  func.return %roots, %c : !arr.array<f32[100]>, !arr.array<f32[1, 1024, 1024]>
+}
