@@ -174,8 +174,12 @@ def wrapped():
     )
     t = torch.nn
     blocks = t.Sequential(*(t.Sequential(t.Linear(128, 128), t.LayerNorm(128), t.GELU()) for _ in range(4)))
+    small = t.Sequential(*(t.Sequential(t.Linear(32, 32), t.ReLU()) for _ in range(4)))
+    wide = t.Sequential(t.Linear(64, 1024), t.Mish(), t.RMSNorm(1024), t.Linear(1024, 64))
     return [
         table,
+        *compare_patched("Four tiny blocks of Linear and ReLU (8, 32)", small, torch.randn(1, 8, 32)),
+        *compare_patched("Linear, Mish, RMSNorm and Linear (128, 1024)", wide, torch.randn(1, 128, 64)),
         *compare_patched("GRU (50, 8, 128)", torch.nn.GRU(128, 128), torch.randn(50, 8, 128)),
         *compare_patched("LSTM (50, 8, 128)", torch.nn.LSTM(128, 128), torch.randn(50, 8, 128)),
         *compare_patched(

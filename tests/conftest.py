@@ -39,6 +39,14 @@ def quick_compiles(monkeypatch):
 
 
 @pytest.fixture
+def every_call_gains(monkeypatch):
+    """Patched modules run actc's kernels, however small their inputs."""
+    monkeypatch.setattr("actc.torch.patching.FEWEST_ELEMENTS", 0)
+    monkeypatch.setattr("actc.torch.gains.by_elements", lambda *_: True)
+    monkeypatch.setattr("actc.torch.gains.by_steps", lambda *_: True)
+
+
+@pytest.fixture
 def three_threads():
     import actc  # Not before the environment is set.
 

@@ -51,7 +51,10 @@ def as_array(tensor: Tensor) -> np.ndarray:
         bits = tensor.detach().resolve_neg().view(torch.int16).numpy(force=True)
         array = bits.view(numpy_dtype(tensor.dtype))
     else:
-        array = tensor.numpy(force=True)
+        try:
+            array = tensor.numpy()
+        except (RuntimeError, TypeError):  # It needs to be detached, or resolved. That takes twice as long.
+            array = tensor.numpy(force=True)
     # A kernel may write to an argument with no axes, which autograd would not know of.
     return array if array.ndim else array.copy()
 
@@ -96,15 +99,19 @@ class Call:
         if len(arrays) == len(self.layout):
             return arrays
         args = self._literals.copy()
-        for at, array in zip(self.places, arrays, strict=True):
-            args[at] = array
-        for (at, kind), number in zip(self.numbers, numbers, strict=True):
-            args[at] = kind(number)
+        for count, at in enumerate(self.places):
+            args[at] = arrays[count]
+        for count, (at, kind) in enumerate(self.numbers):
+            args[at] = kind(numbers[count])
         return args
 
     def run(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
         arrays = list(map(as_array, tensors))
-        leaves, self.structure = trees.flatten(as_guest(self.kernel, *self.arguments(arrays, numbers)))
+        result = as_guest(self.kernel, *self.arguments(arrays, numbers))
+        if type(result) is np.ndarray:
+            self.structure = None
+            return [as_tensor(result)]
+        leaves, self.structure = trees.flatten(result)
         return list(map(as_tensor, leaves))
 
     def _specs(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> Sequence[Any]:

@@ -18,15 +18,14 @@ from actc.frontend.kernel import jit
 from actc.rnn.cells import CELLS
 from actc.rnn.conversion import CELL_OF_MODE, convert_weights
 from actc.rnn.layers import Layout, run_layers
+from actc.torch import gains
 from actc.torch.autograd import in_forward_mode
+from actc.torch.gains import FEWEST_ELEMENTS, WRITTEN_OUT
 from actc.torch.operator import wrap
 
 Tensor = torch.Tensor
 Forward = Callable[..., Any]
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_EXACT_IN_PYTORCH = ("relu", "relu6", "leaky_relu", "hard_tanh")
-"""Both sides give the same numbers and wait for memory, so actc gains only by reusing large results' pages."""
-_LEAST_WORTH_SWAPPING = 1 << 20
 
 
 def _softplus(x: Any, beta: Any, threshold: Any) -> Any:
@@ -39,6 +38,10 @@ def _hard_tanh(x: Any, low: Any, high: Any) -> Any:
 
 def _offset_rms_norm(x: Any, weight: Any, eps: Any) -> Any:
     return nn.rms_norm(x, 1 + weight, eps)
+
+
+def _prelu_by_channel(x: Any, weight: Any) -> Any:
+    return nn.prelu(x, weight.reshape(-1, *[1] * (x.ndim - 2)))
 
 
 def _quick_gelu(x: Any) -> Any:
@@ -62,6 +65,7 @@ _KERNELS = {
     **{name: wrap(getattr(nn, name)) for name in nn.__all__},
     "softplus": wrap(elementwise(_softplus)),
     "hard_tanh": wrap(elementwise(_hard_tanh)),
+    "prelu": wrap(_prelu_by_channel),
     "quick_gelu": wrap(elementwise(_quick_gelu)),
     "offset_rms_norm": wrap(_offset_rms_norm),
     "recurrent": wrap(jit(_recurrent, static_argnums=(1,))),
@@ -112,25 +116,39 @@ def _suits(x: Any, *others: Any) -> bool:
 
 
 def _activation(module: Any, input: Any) -> Any:
-    if not _suits(input):
+    kind = type(module)
+    if type(input) is Tensor and input.numel() < FEWEST_ELEMENTS and kind.__name__ not in WRITTEN_OUT:
+        # Skipping `torch.nn.functional` pays for this test, where the operator is quick enough to show it.
+        return input.relu() if kind is torch.nn.ReLU and not module.inplace else kind.forward(module, input)
+    name, *options = _ACTIVATIONS[kind.__name__](module)
+    if not (isinstance(input, Tensor) and gains.by_elements(name, module, input) and _suits(input)):
         return type(module).forward(module, input)
-    name, *options = _ACTIVATIONS[type(module).__name__](module)
-    inplace = vars(module).get("inplace", False)
-    if name in _EXACT_IN_PYTORCH and (inplace or input.numel() < _LEAST_WORTH_SWAPPING):
-        return type(module).forward(module, input)
-    if not inplace:
+    if not vars(module).get("inplace"):
         return _KERNELS[name](input, *options)
     return input.copy_(_KERNELS[name](input.clone() if input.requires_grad else input, *options))
 
 
 def _prelu(module: Any, input: Any) -> Any:
-    if not _suits(input, module.weight) or input.ndim < 2 or module.weight.numel() not in (1, input.shape[1]):
+    is_ours = (
+        isinstance(input, Tensor)
+        and gains.by_elements("prelu", module, input)
+        and _suits(input, module.weight)
+    )
+    if not is_ours or input.ndim < 2 or module.weight.numel() not in (1, input.shape[1]):
         return type(module).forward(module, input)
-    return _KERNELS["prelu"](input, module.weight.view(-1, *[1] * (input.ndim - 2)))
+    return _KERNELS["prelu"](input, module.weight)
 
 
 def _norm(name: str, module: Any, *args: Any, **kwargs: Any) -> Any:
-    (input,) = (*args, *kwargs.values())  # Each class has its own name for it.
+    (input,) = args or kwargs.values()  # Each class has its own name for it.
+    if not (
+        isinstance(input, Tensor)
+        and input.numel() >= FEWEST_ELEMENTS
+        and gains.by_elements(name, module, input)
+    ):
+        if name == "layer_norm" and type(input) is Tensor:  # As for `ReLU`.
+            return torch.layer_norm(input, module.normalized_shape, module.weight, module.bias, module.eps)
+        return type(module).forward(module, input)
     weights = (module.weight, module.bias) if name == "layer_norm" else (module.weight,)
     own = vars(module)  # A module is slow to say that it lacks an attribute.
     shape = own.get("normalized_shape") or weights[0].shape
@@ -145,9 +163,11 @@ def _norm(name: str, module: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _rnn(module: Any, input: Any, hx: Any = None) -> Any:
+    if not (isinstance(input, Tensor) and input.ndim == 3 and gains.by_steps(module, input)):
+        return type(module).forward(module, input, hx)
     weights = [weight for direction in module.all_weights for weight in direction]
     states = hx if isinstance(hx, tuple | list) else (hx, None)
-    if not _suits(input, *weights, *states) or input.ndim != 3 or (module.training and module.dropout):
+    if not _suits(input, *weights, *states) or (module.training and module.dropout):
         return type(module).forward(module, input, hx)
     module.check_input(input, None)
     if hx is not None:

@@ -76,7 +76,7 @@ class Model(torch.nn.Module):
         return self.rnn(self.layers(x))[0]
 
 
-def test_patch():
+def test_patch(every_call_gains):
     torch.manual_seed(0)
     plain, x = Model(), torch.randn(4, 3, 6)
     patched = copy.deepcopy(plain)
@@ -115,7 +115,7 @@ def test_a_forked_data_loader_worker():
         ("distilbert/distilbert-base-uncased", "AutoModelForMaskedLM"),
     ],
 )
-def test_real_models(name, kind):
+def test_real_models(name, kind, every_call_gains):
     import transformers
 
     plain = getattr(transformers, kind).from_pretrained(name).eval()
@@ -134,6 +134,31 @@ def test_real_models(name, kind):
         assert torch.equal(
             *(model.generate(**inputs, max_new_tokens=20, do_sample=False) for model in (plain, patched))
         )
+
+
+@pytest.mark.parametrize(
+    "module, shape, trains, is_swapped",
+    [
+        (torch.nn.Mish(), (64, 64), False, False),
+        (torch.nn.Mish(), (128, 64), False, True),
+        (torch.nn.Mish(), (128, 64), True, False),
+        (torch.nn.Mish(inplace=True), (256, 64), False, False),
+        (torch.nn.ReLU(), (4, 4), True, False),
+        (torch.nn.LayerNorm(4), (4, 4), True, False),
+        (torch.nn.LayerNorm(64), (4096, 64), False, True),
+        (torch.nn.LayerNorm(128), (4096, 128), False, False),
+        (torch.nn.GRU(2, 2), (1, 8, 2), False, False),
+        (torch.nn.GRU(2, 2, batch_first=True), (1, 8, 2), False, True),
+    ],
+)
+def test_a_patched_module_leaves_to_pytorch_what_cannot_gain(module, shape, trains, is_swapped, monkeypatch):
+    calls, run = [], actc.torch.calls.Call.run
+    monkeypatch.setattr(actc.torch.calls.Call, "run", lambda *args: calls.append(1) or run(*args))
+    patched, x = copy.deepcopy(module), torch.randn(shape, requires_grad=trains)
+    actc.torch.patch(patched)
+    with torch.set_grad_enabled(trains):
+        torch.testing.assert_close(patched(x.clone()), module(x.clone()))
+    assert bool(calls) == is_swapped
 
 
 def test_unpatch():
@@ -169,7 +194,7 @@ def test_jax_results_keep_their_keys_and_get_jax_types():
     assert both(jnp.ones(2))["i"].dtype == jnp.int32
 
 
-def test_a_patched_rms_norm_keeps_pytorchs_default_eps():
+def test_a_patched_rms_norm_keeps_pytorchs_default_eps(every_call_gains):
     norm, x = torch.nn.RMSNorm(3).half(), torch.full((3,), 0.05).half()
     expected = norm(x)
     actc.torch.patch(norm)

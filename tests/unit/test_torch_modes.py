@@ -19,6 +19,7 @@ import actc
 import actc.torch
 from actc import nn
 
+pytestmark = pytest.mark.usefixtures("every_call_gains")
 F = torch.nn.functional
 DATA = Path(__file__).parents[1] / "data"
 X = torch.linspace(-2, 2, 24).view(2, 3, 4)
