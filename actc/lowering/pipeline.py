@@ -28,6 +28,7 @@ from actc.lowering.vector.adjacent import JoinAccesses
 from actc.lowering.vector.expand import ExpandMath
 from actc.lowering.vector.hints import AdviseCompiler
 from actc.lowering.vector.vectorize import Vectorize
+from actc.passes.channels import KeepChannelsLast
 from actc.passes.cleanup import Cse, Dce, Inline
 from actc.passes.contractions import FormContractions, FormProducts
 from actc.passes.differentiate import Differentiate, InlineSuffixPasses
@@ -150,6 +151,7 @@ class Compile(Pipeline):
             SinkFromScans(),
             ExpandRoutines(),
             WriteThrough(),
+            KeepChannelsLast(),
             FuseGatherScatter(),
             LowerToVector(self.target),
         ]
@@ -176,6 +178,7 @@ PASSES: dict[str, type[ModulePass]] = {
             FormLanes,
             ExpandRoutines,
             WriteThrough,
+            KeepChannelsLast,
             FuseGatherScatter,
             FormContractions,
             FormProducts,

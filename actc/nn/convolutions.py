@@ -17,12 +17,9 @@ from actc.frontend.numpy.creation import full
 from actc.frontend.tracing.operands import floating, lift
 from actc.frontend.tracing.trace import current, located
 from actc.frontend.transforms import custom_vjp, vjp
-from actc.nn.windows import Windows, as_integers, as_pair
+from actc.nn.windows import MOST_DEPTHWISE_TAPS, Windows, as_integers, as_pair
 from actc.primitives import arrays
 from actc.primitives.arithmetic import scale
-
-_MOST_TAPS = 49
-"""A depthwise convolution with no more is written out, tap by tap."""
 
 
 def _windows(size: Any, stride: Any, padding: Any, dilation: Any) -> Windows:
@@ -45,7 +42,7 @@ def _windows(size: Any, stride: Any, padding: Any, dilation: Any) -> Windows:
 
 def _is_depthwise(w: Any, windows: Windows) -> bool:
     """Whether each of several groups has one channel, so that there is no product of matrices in it."""
-    return w.shape[0] > 1 and w.shape[2] == 1 and windows.size[0] * windows.size[1] <= _MOST_TAPS
+    return w.shape[0] > 1 and w.shape[2] == 1 and windows.size[0] * windows.size[1] <= MOST_DEPTHWISE_TAPS
 
 
 def _correlate(x: Any, w: Any, windows: Windows) -> Any:

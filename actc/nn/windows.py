@@ -17,6 +17,8 @@ from actc.primitives import arrays
 from actc.primitives.term import Term, splat
 
 Pair = tuple[int, int]
+MOST_DEPTHWISE_TAPS = 49
+"""A depthwise convolution with no more is written out, tap by tap."""
 _SHORTEST_LINE = 64
 _LONGEST_STRIDE = 4
 """With a longer one, parting the phases would cost more than turning the result."""

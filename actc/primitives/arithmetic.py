@@ -207,6 +207,12 @@ def stored(x: Term) -> Term:
     return x
 
 
+@primitive(pullbacks=[_passed], signature="any", cost=0)
+def channels_last(x: Term) -> Term:
+    """x, with a hint for `keep-channels-last`: its second axis is the one that is contiguous in memory."""
+    return x
+
+
 def unsigned(x: Term) -> Element:
     return U32 if x.element.bits == 32 else U64
 

@@ -55,11 +55,13 @@ def check(name, dtype=torch.float32, most=6, backward=True):
         results = tree_leaves([info.op(first, *args, **kwargs) for first, args, kwargs in calls])
         return [y for y in results if isinstance(y, torch.Tensor)]
 
-    expected = function(*tensors)
-    compiled = compile_graph(make_fx(function)(*tensors), tensors, {"fallback": False})
-    found = compiled(*tensors)
-    if backward:
-        found, expected = ([*results, *gradients(results, tensors)] for results in (found, expected))
+    def outcome(run):
+        given = copy.deepcopy(tensors)  # A batch norm writes to some.
+        results = run(*given)
+        return [*results, *(gradients(results, given) if backward else ())]
+
+    compiled = compile_graph(make_fx(function)(*copy.deepcopy(tensors)), tensors, {"fallback": False})
+    found, expected = outcome(compiled), outcome(function)
     tolerance = TOLERANCES.get(dtype, 1e-6)
     torch.testing.assert_close(list(found), expected, rtol=tolerance, atol=tolerance, equal_nan=True)
 

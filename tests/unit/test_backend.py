@@ -6,6 +6,7 @@ import os
 import warnings
 
 import mpmath
+import numpy as np
 import opinfo
 import pytest
 import torch
@@ -13,6 +14,7 @@ import torch.nn.functional as F
 
 import actc
 from actc.frontend.calls.program import Program
+from actc.nn.pixels import fills_lanes
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +97,23 @@ def test_dropout_follows_the_seed(quick_compiles):
     agree(torch.autograd.grad(first.sum(), x)[0], first)
 
 
+def test_layers_with_dropout_share_their_kernels():
+    def layers(count):
+        def function(x, w, rng):
+            for _ in range(count):
+                x = x + actc.nn.dropout(x @ w, 0.1, rng)
+            return x
+
+        text = (
+            actc.jit(function)
+            .lower(*np.ones((2, 64, 64), "f"), np.random.default_rng())
+            .mlir(after="merge-kernels")
+        )
+        return text.count("stage.product")
+
+    assert layers(6) == layers(3)
+
+
 def test_autocast(quick_compiles):
     model, x = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Softmax(-1)), torch.randn(3, 8)
     with torch.autocast("cpu"), torch.no_grad():
@@ -135,6 +154,61 @@ def test_freezing_sees_new_weights(quick_compiles):
             model.load_state_dict(torch.nn.Linear(128, 128).state_dict())
             agree(ours(x), model(x))
             model.weight.data += 1  # As a fused optimiser does, this leaves the version alone.
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_frozen_convolutions_keep_their_channels_last(dynamic, quick_compiles):
+    nn = torch.nn
+    first, depthwise = nn.Conv2d(3, 17, (3, 2), 2, 1), nn.Conv2d(17, 17, 3, padding=2, dilation=2, groups=17)
+    grouped, norm = nn.Conv2d(34, 32, 3, (1, 2), groups=2), nn.BatchNorm2d(17).eval()
+    narrow = nn.Conv2d(17, 2, 3, padding=1)
+
+    def function(x):
+        y = norm(first(x)).relu()
+        z = torch.cat([y, depthwise(y) * y.mean((2, 3), keepdim=True)], 1)
+        return grouped(F.max_pool2d(z, 2, 1)), z[:, ::2], narrow(y)
+
+    x = torch.randn(2, 3, 11, 13)
+    with torch.no_grad():
+        found, expected = compiled(function, dynamic, freeze=True)(x), function(x)
+    torch.testing.assert_close(found, expected, check_stride=True)
+
+
+def test_few_filters_are_not_made_lanes():
+    shapes = {(64, 4, 3, 3): 16, (3, 64, 3, 3): 1, (128, 1, 3, 3): 64, (64, 1, 3, 3): 64, (64, 8, 3, 3): 4}
+    assert [fills_lanes(np.empty(shape), groups) for shape, groups in shapes.items()] == [False] * 3 + [
+        True
+    ] * 2
+
+
+def test_a_bags_offsets_are_checked(quick_compiles):
+    bags = compiled(lambda offsets: F.embedding_bag(torch.arange(6), torch.ones(6, 1), offsets, mode="sum"))
+    assert bags(torch.tensor([0, 2])).tolist() == [[2], [4]]
+    for offsets in ([1, 3], [0, 20]):
+        with pytest.raises(RuntimeError, match="offsets must rise"):
+            bags(torch.tensor(offsets))
+
+
+def test_a_training_step_reuses_the_memory_of_the_last(python):
+    source = """
+        import resource, torch
+        def faults():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        def megabytes():
+            return int(open("/proc/self/statm").read().split()[1]) // 256
+        step = torch.compile(lambda *xs: [x + 1 for x in xs], backend="actc")
+        xs = [torch.ones(3 << 18) for _ in range(120)]
+        step(*xs)
+        before, held = faults(), megabytes()
+        step(*xs)
+        assert faults() - before < 3000, faults() - before
+        del step
+        torch._dynamo.reset()
+        import ctypes, gc
+        gc.collect(), ctypes.CDLL(None).malloc_trim(0)
+        assert megabytes() < held - 100, (held, megabytes())
+    """
+    python(source, CC="cc -O0")
 
 
 def test_an_operand_that_eager_mode_does_not_save_may_be_written(quick_compiles):
@@ -196,7 +270,8 @@ def test_errors(quick_compiles):
 OPERATORS = """
     addmm cat clamp cumsum div.floor_rounding gather index_add masked_scatter max.reduction_with_dim
     nn.functional.adaptive_avg_pool2d nn.functional.cross_entropy nn.functional.group_norm nn.functional.pad.constant
-    pow repeat scatter_reduce.amax slice_scatter topk var_mean
+    pow repeat scatter_reduce.amax slice_scatter topk var_mean cdist cummax kthvalue median native_batch_norm
+    nn.functional.embedding_bag nn.functional.grid_sample nn.functional.pdist
 """
 
 

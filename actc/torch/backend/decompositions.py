@@ -14,7 +14,7 @@ from actc.torch.backend.pullbacks import REPLACED
 
 _FURTHER = """
     _fused_rms_norm _upsample_bicubic2d_aa _upsample_bilinear2d_aa adaptive_max_pool2d addmv
-    as_strided_copy dist grid_sampler_2d linalg_vector_norm narrow_copy permute_copy tril_indices
+    as_strided_copy dist linalg_vector_norm narrow_copy permute_copy tril_indices
     triu_indices unbind_copy upsample_bicubic2d view_copy
 """
 

@@ -40,8 +40,8 @@ def frame_of(node: Node) -> tuple[str, int, str] | None:
 
 
 class Interpreter:
-    def __init__(self, values: dict[Node, Any], symbols: dict[Any, Any], seed: Any) -> None:
-        self.values, self._symbols, self._seed = values, symbols, seed
+    def __init__(self, values: dict[Node, Any], symbols: dict[Any, Any], seed: Any, freezes: bool) -> None:
+        self.values, self._symbols, self._seed, self._freezes = values, symbols, seed, freezes
         self.lacking: dict[Node, str] = {}
         """The nodes whose rules have failed, and why. Zeros stand in for them, so that one trace finds all."""
 
@@ -76,7 +76,7 @@ class Interpreter:
         examples: Any = map_arg(node.args, example_of)
         if node.target is pullback:
             return self._pullback(examples[1], node.meta[FORWARD], *args)
-        out = Out(example_of(node), examples, self.size_of, self._seed)
+        out = Out(example_of(node), examples, self.size_of, self._seed, self._freezes)
         arguments = all_arguments(node.target, args, dict(map_arg(node.kwargs, self._value)))
         return RULES.find(node.target)(out, *map(_as_list, arguments))  # pyright: ignore[reportOptionalCall]
 

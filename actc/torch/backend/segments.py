@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.fx import Node
-from torch.utils.weak import WeakIdKeyDictionary
 
 from actc.dialects.symbolic import Expr, expr, symbol
 from actc.frontend.calls.arguments import Arguments
 from actc.frontend.calls.program import Program
 from actc.frontend.kernel import Kernel
 from actc.frontend.numpy.libraries.generators import default_rng
-from actc.runtime.frozen import frozen_view
+from actc.runtime import shim
+from actc.runtime.frozen import frozen_view, is_worth_keeping
 from actc.torch.backend import sizes
 from actc.torch.backend.aten import drawing
 from actc.torch.backend.interpreting import Interpreter, example_of
@@ -33,7 +34,9 @@ class _Frozen(NamedTuple):
     sampled: bytes
 
 
-_frozen: Any = WeakIdKeyDictionary()
+_frozen: dict[int, _Frozen] = {}
+"""By the identity of the parameter, for as long as that lives."""
+_SAMPLES_A_SIDE = 3
 
 
 class RulesFailed(Exception):
@@ -66,14 +69,25 @@ def _in_order(x: Any, order: list[int] | None) -> Any:
     return x if order is None else x.transpose(order)
 
 
+def _samples(array: np.ndarray) -> np.ndarray:
+    """A view of a few elements along the two longest axes, or of none if nothing is packed from the array."""
+    if not is_worth_keeping(array):
+        return np.empty(0)
+    longest = np.argsort(array.shape)[-2:]
+    steps = (size // _SAMPLES_A_SIDE + 1 if at in longest else size for at, size in enumerate(array.shape))
+    return array[tuple(slice(None, None, step) for step in steps)]
+
+
 def _frozen_array(parameter: torch.Tensor, order: list[int] | None) -> np.ndarray:
     """Fused optimisers and inference mode leave the version alone, so some elements are compared too."""
     state = parameter.data_ptr(), parameter.shape, order, parameter.is_inference() or parameter._version
-    known = _frozen.get(parameter)
+    known = _frozen.get(id(parameter))
+    if known is None:
+        weakref.finalize(parameter, _frozen.pop, id(parameter), None).atexit = False
     if known is None or known.state != state or known.samples.tobytes() != known.sampled:
         array = frozen_view(_in_order(as_array(parameter), order))
-        samples = array[tuple(slice(None, None, size // 3 + 1) for size in array.shape) or ...]
-        known = _frozen[parameter] = _Frozen(array, state, samples, samples.tobytes())
+        samples = _samples(array)
+        known = _frozen[id(parameter)] = _Frozen(array, state, samples, samples.tobytes())
     return known.array
 
 
@@ -126,6 +140,7 @@ class Segment:
             return self._trace(arguments)
 
         self.kernel = _SymbolicKernel(graph, plan.symbols, shapes)
+        weakref.finalize(self, shim.forget_guests).atexit = False
 
     def _trace(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         plan, count = self._plan, len(self._plan.symbols)
@@ -135,6 +150,7 @@ class Segment:
             {node: _in_order(x, order and _inverse(order)) for node, x, order in given},
             dict(zip(plan.symbols, lengths, strict=True)),
             default_rng(arguments[-1]) if self._draws else None,
+            self._freezes,
         )
         self._lacking = interpreter.lacking
         for node in plan.nodes:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.numpy.checks import require
+from actc.frontend.numpy.table import numpy
 from actc.torch.backend.aten.table import Lacking, Out, Table, wide
 
 rules = Table()
@@ -53,9 +54,20 @@ def randn(out: Out, _: Any) -> Any:
     return out.seed.standard_normal(out.shape, wide(out.dtype))
 
 
-@rules("normal_functional")
-def normal(out: Out, x: Any, mean: Any, deviation: Any, generator: Any) -> Any:
+@rules("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor")
+def normal(out: Out, mean: Any, deviation: Any, generator: Any) -> Any:
+    require(numpy.asarray(deviation) >= 0, "normal's standard deviation must not be negative", RuntimeError)
     return mean + deviation * _source(out, generator).standard_normal(out.shape, wide(out.dtype))
+
+
+@rules("normal_functional")
+def normal_like(out: Out, x: Any, *options: Any) -> Any:
+    return normal(out, *options)
+
+
+@rules("normal.float_float")
+def normal_of_size(out: Out, mean: Any, deviation: Any, size: Any, generator: Any) -> Any:
+    return normal(out, mean, deviation, generator)
 
 
 @rules("bernoulli.p bernoulli.Tensor")

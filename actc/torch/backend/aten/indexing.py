@@ -25,7 +25,7 @@ _COMBINERS: dict[str, Any] = {
 }
 
 
-def _from_start(index: Any, x: Any, dim: int) -> Any:
+def from_start(index: Any, x: Any, dim: int) -> Any:
     """Only Python's own indexing counts from the end in PyTorch."""
     checked(lift(index), x.dims[dim], dim % x.ndim, wraps=False)
     return index
@@ -44,7 +44,7 @@ def _combined(x: Any, index: Any, values: Any, combiner: Any) -> Any:
 def _places(x: Any, dim: int, index: Any) -> tuple[Any, ...]:
     """The subscripts of x that `gather` reads and `scatter` writes."""
     places = [numpy.arange(n).reshape(n, *[1] * (index.ndim - 1 - at)) for at, n in enumerate(index.shape)]
-    places[dim] = _from_start(index, x, dim)
+    places[dim] = from_start(index, x, dim)
     return tuple(places)
 
 
@@ -66,13 +66,13 @@ def index_put(out: Out, x: Any, indices: list[Any], values: Any, accumulate: boo
 
 @rules("embedding")
 def embedding(out: Out, table: Any, index: Any, *_: Any) -> Any:
-    return table[_from_start(index, table, 0)]
+    return table[from_start(index, table, 0)]
 
 
 @rules("index_select")
 def index_select(out: Out, x: Any, dim: int, index: Any) -> Any:
     x = np.atleast_1d(x)
-    return x[along(x, dim, _from_start(index.ravel(), x, dim))].reshape(out.shape)
+    return x[along(x, dim, from_start(index.ravel(), x, dim))].reshape(out.shape)
 
 
 @rules("gather")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.numpy.table import numpy
-from actc.torch.backend.aten.table import Lacking, Out, Rule, Table, converted, wide
+from actc.torch.backend.aten.table import Lacking, Out, Rule, Table, converted, cotangents, wide
 from actc.torch.backend.aten.views import along
 
 rules = Table()
@@ -101,6 +101,45 @@ def topk(out: Out, x: Any, count: Any, dim: int, largest: bool, is_sorted: bool)
     return np.take_along_axis(x, order, dim).reshape(out.shape), order.reshape(out.shape)
 
 
+@rules("kthvalue")
+def kth_value(out: Out, x: Any, count: Any, dim: int, keepdim: bool) -> Any:
+    x = np.atleast_1d(x)
+    place = _order(x, dim, False)[along(x, dim, slice(count - 1, count))]
+    return np.take_along_axis(x, place, dim).reshape(out.shape), place.reshape(out.shape)
+
+
+@rules("median.dim")
+def median(out: Out, x: Any, dim: int, keepdim: bool) -> Any:
+    """The lower of two middle elements, or the first NaN."""
+    x = np.atleast_1d(x)
+    middle = kth_value(out, x, (x.shape[dim] + 1) // 2, dim, keepdim)
+    has_nan, first_nan = (function(x != x, dim).reshape(out.shape) for function in (np.any, np.argmax))
+    value = np.where(has_nan, math.nan, middle[0]) if x.dtype.kind in "fV" else middle[0]
+    return value, np.where(has_nan, first_nan, middle[1])
+
+
+@rules("median.default")
+def median_of_all(out: Out, x: Any) -> Any:
+    return median(out, x.ravel(), 0, False)[0] if x.size else np.float32(math.nan)
+
+
+def _running_best(function: np.ufunc) -> Rule:
+    def rule(out: Out, x: Any, dim: int) -> Any:
+        """The last of equals wins."""
+        x = np.atleast_1d(out.widened(x))
+        best, steps = function.accumulate(x, dim), numpy.arange(x.shape[dim])
+        is_new = (x == best) | (x != x)
+        places = np.maximum.accumulate(
+            np.where(is_new, steps.reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim)), 0), dim
+        )
+        return best.reshape(out.shape), places.reshape(out.shape)
+
+    return rule
+
+
+rules.update(cummax=_running_best(np.maximum), cummin=_running_best(np.minimum))
+
+
 @rules("mm bmm")
 def product(out: Out, a: Any, b: Any) -> Any:
     return out.widened(a) @ out.widened(b)
@@ -147,6 +186,17 @@ def all_distances(out: Out, a: Any, b: Any, power: float, mode: Any) -> Any:
 def pair_distances(out: Out, x: Any, power: float) -> Any:
     first, second = np.triu_indices(int(x.shape[0]), 1)
     return _distances(x[first] - x[second], power)
+
+
+@rules("_cdist_backward")
+def all_distances_backward(out: Out, dy: Any, a: Any, b: Any, power: float, _: Any) -> Any:
+    a = numpy.broadcast_to(a, out.shape)
+    return cotangents(lambda a: all_distances(out, a, out.widened(b), power, None), dy, a)[0]
+
+
+@rules("_pdist_backward")
+def pair_distances_backward(out: Out, dy: Any, x: Any, power: float, _: Any) -> Any:
+    return cotangents(lambda x: pair_distances(out, x, power), dy, x)[0]
 
 
 def _norm(divisions: int, is_forward: bool) -> Any:

@@ -38,6 +38,8 @@ class Out:
     size_of: Callable[[Any], Any]
     """One of PyTorch's sizes, as the trace has it."""
     seed: Any
+    freezes: bool = False
+    """Whether the parameters are packed once, so that how they lie does not matter."""
 
     @property
     def first(self) -> torch.Tensor:

@@ -11,7 +11,10 @@ import numpy as np
 
 from actc import nn
 from actc.frontend.numpy.table import numpy
-from actc.torch.backend.aten.table import Out, Rule, Table, cotangents
+from actc.nn.pixels import correlate_by_pixels, fills_lanes
+from actc.nn.windows import Windows, as_pair
+from actc.primitives.arithmetic import stored
+from actc.torch.backend.aten.table import Out, Rule, Table, cotangents, wide
 
 rules = Table()
 
@@ -44,9 +47,20 @@ def _convolve(x: Any, w: Any, shape: Any, options: Any) -> Any:
     return cotangents(lambda y: _correlate(y, w, *steps, groups)[inside], x, numpy.zeros(shape, x.dtype))[0]
 
 
+def _convolve_frozen(x: Any, w: Any, shape: Any, options: Any) -> Any:
+    *steps, _, _, groups = options
+    if not fills_lanes(w, groups):
+        return _convolve(x.like(stored(x.term)), w, shape, options)  # Its lines need the channels first.
+    stride, padding, dilation = (as_pair(_for_each_axis(option, 2), "an option", 0) for option in steps)
+    windows = Windows(as_pair(w.shape[2:], "the window", 1), stride, padding, padding, dilation)
+    return correlate_by_pixels(x, w, windows, groups)
+
+
 @rules("convolution")
 def convolution(out: Out, x: Any, w: Any, bias: Any, *options: Any) -> Any:
-    y = _convolve(out.widened(x), out.widened(w), out.shape, options)
+    is_transposed = options[3]
+    convolve = _convolve_frozen if out.freezes and x.ndim == 4 and not is_transposed else _convolve
+    y = convolve(out.widened(x), out.widened(w), out.shape, options)
     return y if bias is None else y + out.widened(bias).reshape(-1, *[1] * (x.ndim - 2))
 
 
@@ -162,6 +176,14 @@ def interpolate_backward(
 
 def _add_poolings(rank: int) -> None:
     rules[f"max_pool{rank}d_with_indices"] = _max_pool(rank)
+
+    @rules(f"adaptive_max_pool{rank}d_backward")
+    def adaptive_max_backward(out: Out, dy: Any, x: Any, chosen: Any) -> Any:
+        channels = math.prod(x.shape[:-rank])
+        found = numpy.zeros((channels, math.prod(x.shape[-rank:])), wide(out.dtype))
+        places = chosen.reshape(channels, math.prod(chosen.shape[-rank:]))
+        np.add.at(found, (numpy.arange(channels)[:, None], places), out.widened(dy).reshape(places.shape))
+        return found.reshape(out.shape)
 
     @rules(f"avg_pool{rank}d")
     def mean(out: Out, x: Any, *options: Any) -> Any:
