@@ -10,8 +10,8 @@
 #define SET_MODE(mode) __builtin_ia32_ldmxcsr(mode)
 #define FLUSH_TO_ZERO 0x8040u
 #else
-#define GET_MODE() __builtin_aarch64_get_fpcr()
-#define SET_MODE(mode) __builtin_aarch64_set_fpcr(mode)
+#define GET_MODE() ({ uint64_t fpcr; __asm__ volatile("mrs %0, fpcr" : "=r"(fpcr)); fpcr; })
+#define SET_MODE(mode) __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)(mode)) : "memory")
 #define FLUSH_TO_ZERO 0x1000000u
 #endif
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
 
+from actc import system
 from actc.errors import CompileError
 from actc.lowering.targets import Target
 
-_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 @dataclass(frozen=True)
 class Machine:
-    """The defaults serve where Linux does not describe the caches."""
+    """The defaults serve where the system does not describe the caches."""
 
     l1: int = 32 << 10
     """Bytes of one core's first cache for data."""
@@ -28,25 +28,8 @@ class Machine:
     """1 if bytes are multiplied four at a time, as the target's dot instruction does."""
 
 
-@cache
-def _cache_sizes() -> dict[str, int]:
-    sizes: dict[str, int] = {}
-    for size_file in _CACHES.glob("index*/size"):
-        level, kind = (size_file.with_name(name).read_text().strip() for name in ("level", "type"))
-        if level in ("1", "2") and kind != "Instruction":
-            sizes[f"l{level}"] = int(size_file.read_text().strip().removesuffix("K")) << 10
-    return sizes
-
-
-@cache
-def _features() -> frozenset[str]:
-    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
-        return frozenset(next((line for line in lines if line.startswith(("flags", "Features"))), "").split())
-    return frozenset()
-
-
 def _has_dots(target: Target) -> bool:
-    return target.dots is not None and target.dots.feature in _features()
+    return target.dots is not None and system.cpu_has(target.dots.feature)
 
 
 def compiler_flags(target: Target) -> tuple[str, ...]:
@@ -65,4 +48,4 @@ def read_machine(target: Target) -> Machine:
                 f"ACTC_MACHINE has {setting!r}; write NAME=NUMBER, where NAME is one of {', '.join(names)}"
             )
         chosen[found[1]] = int(found[2])
-    return Machine(**(_cache_sizes() | {"dots": int(_has_dots(target))} | chosen))
+    return Machine(**(system.cache_sizes() | {"dots": int(_has_dots(target))} | chosen))

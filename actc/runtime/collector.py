@@ -11,6 +11,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from actc import system
 _is_paused_here = False
 
 
@@ -36,4 +37,4 @@ def collector_paused() -> Iterator[None]:
         _resume()
 
 
-os.register_at_fork(after_in_child=_resume)
+system.at_fork(after_in_child=_resume)

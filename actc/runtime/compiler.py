@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from actc import system
 from actc.errors import CompileError
 from actc.runtime import fast_math
 from actc.runtime.forking import fork_must_wait
@@ -71,7 +72,7 @@ class Workshop:
     def __init__(self, compiler: Compiler, flags: Sequence[str], folder: Path) -> None:
         optimisation = [] if any(word.startswith("-O") for word in compiler.command) else ["-O2"]
         self._command = [*compiler.command, *optimisation, *FLAGS, *flags]
-        self._libraries = ["-nostdlib"] if compiler.is_zig else ["-lm"]
+        self._libraries = system.library_flags(compiler.is_zig)
         self._compiler, self._folder, self._count = compiler, folder, 0
         self.jobs: list[Job] = []
 
@@ -88,7 +89,7 @@ class Workshop:
 
     def link(self, objects: Sequence[Path]) -> bytes:
         """A library of them, without the functions that its entry points do not need."""
-        arguments = ["-shared", "-Wl,--gc-sections", *map(str, objects), *self._libraries]
+        arguments = ["-shared", *map(str, objects), *self._libraries]
         return self._start(arguments, "so").result().read_bytes()
 
     def _new_file(self, suffix: str) -> Path:
@@ -163,6 +164,7 @@ class Compiler:
 
 
 def find_compiler() -> Compiler:
+    system.require_support()
     if named := os.environ.get("CC", "").strip():
         try:
             words = [named] if shutil.which(named) else shlex.split(named)

@@ -13,6 +13,7 @@ import threading
 from contextlib import AbstractContextManager
 from functools import cached_property
 
+from actc import system
 _short_section = threading.RLock()
 
 
@@ -31,10 +32,10 @@ def _unlock_cached_properties() -> None:
                 vars(member)["lock"] = threading.RLock()
 
 
-os.register_at_fork(
+system.at_fork(
     before=_short_section.acquire,
     after_in_parent=_short_section.release,
     after_in_child=_short_section.release,
 )
 if sys.version_info < (3, 12):
-    os.register_at_fork(after_in_child=_unlock_cached_properties)
+    system.at_fork(after_in_child=_unlock_cached_properties)

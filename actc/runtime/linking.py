@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from actc import system
 from actc.runtime import cache
 from actc.runtime.compiler import Job, Workshop
 from actc.runtime.reporting import Progress, log
@@ -95,7 +96,7 @@ class Linker:
         return [path for path in objects.values() if path], missing
 
     def _compile(self, names: list[str]) -> list[_Batch]:
-        cores = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2, _MOST_JOBS)
+        cores = min(system.usable_cores(), _MOST_JOBS)
         batches: list[_Batch] = []
         waiting: dict[str, str] = {}
 

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from actc import system
 from actc.errors import CompileError
 from actc.runtime import library, threads
 from actc.runtime.frozen import Owner
@@ -67,7 +68,7 @@ def _forget_loader() -> None:
     _loading = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_forget_loader)
+system.at_fork(after_in_child=_forget_loader)
 
 
 @contextmanager
@@ -109,7 +110,7 @@ def _load() -> Any:
         ctypes.py_object(Owner),
         ctypes.byref(threads.settings),
     )
-    os.register_at_fork(after_in_child=handle.actc_after_fork)
+    system.at_fork(after_in_child=handle.actc_after_fork)
     return handle
 
 

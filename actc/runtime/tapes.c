@@ -1,6 +1,11 @@
 /* Memory for a kernel's stacks, which it asks for without the GIL. Fresh pages would cost a gradient as
    much as its work, so a few large blocks are kept. All are the C library's, and may go to its `free`. */
+#ifdef __APPLE__
+#include <malloc/malloc.h>
+#define malloc_usable_size malloc_size
+#else
 #include <malloc.h>
+#endif
 
 enum { SPARE_BLOCKS = 16, SPARE_BYTES = 1 << 27 };
 static _Atomic(void *) spare[SPARE_BLOCKS];

@@ -7,6 +7,7 @@ import math
 import operator
 import os
 
+from actc import system
 from actc.runtime import quota
 
 MOST = 256
@@ -30,8 +31,7 @@ def _default() -> int:
     text = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if text.isdigit() and int(text) > 0:
         return int(text)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(cores, quota.allowed_cores()))
+    return math.ceil(min(system.usable_cores(), quota.allowed_cores()))
 
 
 def set_num_threads(n: int) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 import actc
+from actc import system
 from actc import sweep
 from actc.dialects.types import ELEMENTS
 from actc.frontend.calls.program import choose_target
@@ -62,9 +63,7 @@ def _demo(options: argparse.Namespace) -> None:
 
 
 def _info(options: argparse.Namespace) -> None:
-    cpu = platform.machine()
-    with suppress(OSError, IndexError):
-        cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0] + f" ({cpu})"
+    cpu = f"{system.cpu_name()} ({platform.machine()})".strip()
     try:
         compiler = str(find_compiler())
     except actc.CompileError as error:

@@ -30,6 +30,7 @@ TOOLCHAINS = {
     "scalar": ("scalar", ["gcc"], []),
     "sse4": ("sse4", ["gcc"], []),
     "neon": ("neon", ["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"]),
+    "neon, clang": ("neon", ["clang", "--target=aarch64-linux-gnu", "-static"], ["qemu-aarch64"]),
     "avx512": ("avx512", ["gcc"], []),
 }
 
@@ -159,6 +160,22 @@ def test_an_integer_microkernel_keeps_its_sums_in_registers(target):
     microkernels = [body for body in loops if "vpmaddwd" in body]
     assert microkernels, "with no flags but -O2, its helper must still be inlined"
     assert not any(re.search(r"mm\d+, -?\d*\(%r[sb]p\)", body) for body in microkernels)
+
+
+@pytest.mark.parametrize("compiler", [["aarch64-linux-gnu-gcc"], ["clang", "--target=aarch64-linux-gnu"]])
+def test_neon_fills_its_registers_and_widens_whole_ones(compiler):
+    if not shutil.which(compiler[0]):
+        pytest.skip(f"needs {compiler[0]}")
+
+    def assembly(function, *specs):
+        source = actc.jit(function).lower(*specs, target="neon").c_source
+        return subprocess.check_output([*compiler, "-O2", "-S", "-xc", "-", "-o", "-"], input=source, text=True)
+
+    product = assembly(lambda a, b: a @ b, actc.Spec((96, 96), "f"), actc.Spec((96, 64), "f"))
+    sums = max((set(re.findall(r"fmla\s+(v\d+)", block)) for block in re.split(r"\n\.L\w+:", product)), key=len)
+    assert len(sums) >= 24
+    narrow = assembly(lambda x, n: x.astype("f") * n, actc.Spec("n", "e"), actc.Spec("n", "b"))
+    assert re.search(r"fcvtl\s+v\d+\.4s", narrow) and re.search(r"(sxtl|sshll)\s+v\d+\.8h", narrow)
 
 
 @pytest.mark.parametrize(

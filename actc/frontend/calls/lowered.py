@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from actc import system
 from actc.dialects import kernel
 from actc.dialects.symbolic import Expr
 from actc.frontend.calls.arguments import Arguments, Static
@@ -153,7 +154,7 @@ class Lowered:
             raise ValueError(
                 f"{name!r} cannot name a C function; use ASCII letters, digits and _, and no keyword"
             )
-        if hasattr(ctypes.CDLL("libm.so.6"), name):
+        if system.is_in_c_library(name):
             raise ValueError(f"{name!r} is already a name in the C library; choose another")
         program = self._program
         program.require_known_shapes("the caller of exported C")

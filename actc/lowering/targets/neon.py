@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from actc.lowering.targets.scalar import C_TYPES
 from actc.lowering.targets.table import Dots, Target, Template, either_sign, shuffles
 
 _COMPARISONS = {"less": "clt", "less_equal": "cle", "equal": "ceq"}
@@ -88,6 +89,61 @@ _TABLE: dict[str, Template] = {
 }
 
 
+_BYTES = "actc_load_bytes({0})"
+_NARROW: dict[str, Template] = {
+    "load.ui16": "vreinterpretq_s32_u32(vmovl_u16(vld1_u16({0})))",
+    "load.i16": "vmovl_s16(vld1_s16({0}))",
+    "load.ui8": f"vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8({_BYTES}))))",
+    "load.i8": f"vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u8({_BYTES}))))",
+    **dict.fromkeys(("store.ui16", "store.i16"), "vst1_s16((int16_t *)({0}), vmovn_s32({1}))"),
+    **dict.fromkeys(("store.ui8", "store.i8"), "actc_store_bytes({0}, {1})"),
+    "load_halves.f32": "vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16({0})))",
+    "cast.f16.f32": "vcvt_f32_f16(vreinterpret_f16_s16(vmovn_s32({0})))",
+    "cast.f32.f16": "vreinterpretq_s32_u32(vmovl_u16(vreinterpret_u16_f16(vcvt_f16_f32({0}))))",
+}
+_BYTE_HELPERS = {
+    "actc_load_bytes": """\
+static inline uint8x8_t actc_load_bytes(const void *from) {
+    uint32_t four;
+    __builtin_memcpy(&four, from, sizeof four);
+    return vreinterpret_u8_u32(vdup_n_u32(four));
+}""",
+    "actc_store_bytes": """\
+static inline void actc_store_bytes(void *to, int32x4_t x) {
+    const int32_t four = vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(vmovn_s32(x), vdup_n_s16(0)))), 0);
+    __builtin_memcpy(to, &four, sizeof four);
+}""",
+}
+_MASKABLE = ("f32", "f64", *(f"{u}i{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+
+
+def _masked_helpers(name: str) -> dict[str, str]:
+    """There are no instructions for these. But all registers of a row are whole, except perhaps its last."""
+    bits, table = 64 if name.endswith("64") else 32, _TABLE | _NARROW
+    type, vector, mask = C_TYPES[name], _REGISTERS[f"{name.lstrip('u')[0]}{bits}"], _REGISTERS[f"m{bits}"]
+    is_whole = "vminvq_u32(on)" if bits == 32 else "vminvq_u32(vreinterpretq_u32_u64(on))"
+    load, store = str(table[f"load.{name}"]).format("p"), str(table[f"store.{name}"]).format("p", "x")
+    loads = "".join(f"    if (on[{lane}]) x[{lane}] = p[{lane}];\n" for lane in range(128 // bits))
+    stores = "".join(f"    if (on[{lane}]) p[{lane}] = ({type})x[{lane}];\n" for lane in range(128 // bits))
+    return {
+        f"actc_load_masked_{name}": (
+            f"static inline {vector} actc_load_masked_{name}(const {type} *p, {mask} on) {{\n"
+            f"    if ({is_whole}) return {load};\n    {vector} x = {{0}};\n{loads}    return x;\n}}"
+        ),
+        f"actc_store_masked_{name}": (
+            f"static inline void actc_store_masked_{name}({type} *p, {mask} on, {vector} x) {{\n"
+            f"    if ({is_whole}) {{\n        {store};\n        return;\n    }}\n{stores}}}"
+        ),
+    }
+
+
+_MASKED: dict[str, Template] = {
+    **{f"load_masked.{name}": f"actc_load_masked_{name}({{0}}, {{1}})" for name in _MASKABLE},
+    **{f"store_masked.{name}": f"actc_store_masked_{name}({{0}}, {{1}}, {{2}})" for name in _MASKABLE},
+}
+_MASKED_HELPERS = {helper: text for name in _MASKABLE for helper, text in _masked_helpers(name).items()}
+
+
 def _dot(sign: str) -> str:
     """For `s` or `u`."""
     return f"""\
@@ -107,8 +163,8 @@ NEON = Target(
     "neon",
     4,
     _REGISTERS,
-    _TABLE | {f"dot_{sign}{sign}.i32": f"actc_dot_{sign}{sign}({{0}}, {{1}}, {{2}})" for sign in "su"},
-    shuffles(16) | {f"actc_dot_{sign}{sign}": _dot(sign) for sign in "su"},
+    _TABLE | _NARROW | _MASKED | {f"dot_{sign}{sign}.i32": f"actc_dot_{sign}{sign}({{0}}, {{1}}, {{2}})" for sign in "su"},
+    shuffles(16) | _BYTE_HELPERS | _MASKED_HELPERS | {f"actc_dot_{sign}{sign}": _dot(sign) for sign in "su"},
     header="arm_neon.h",
     features=("ASIMD",),
     register_count=32,
