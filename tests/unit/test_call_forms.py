@@ -170,3 +170,16 @@ def test_a_lowered_kernel_sees_changes_to_what_it_captures():
             settings["shift"] = shift
             weights += 1
             np.testing.assert_array_equal(compiled(np.ones(3)), function(np.ones(3)))
+
+
+def test_a_short_count_that_orders_a_sum_does_not_leave_the_shim(monkeypatch, quick_compiles):
+    def function(x, end):
+        return np.sum(x[:end] @ x[:end].T)
+
+    kernel, x, slow_calls = actc.jit(function), np.linspace(0, 1, 64 * 40).reshape(64, 40), []
+    for end in range(14, 20):
+        kernel(x, end)
+    monkeypatch.setattr(kernel, "_call", lambda *call, slow=kernel._call: slow_calls.append(1) or slow(*call))
+    for end in range(20, 30):
+        assert kernel(x, end) == pytest.approx(function(x, end))
+    assert not slow_calls

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import takewhile
 
 from actc.dialects.symbolic import Expr, expr, symbol
 from actc.frontend.numpy.numbers import LARGEST_COUNT
 
+_NEIGHBOURS = 32
 _LARGEST_FACTOR = 1 << 28
 """So that the shim's sum of products with counts fits in 64 bits."""
 
@@ -24,15 +26,28 @@ def _as_now(values: Iterable[Expr], sizes: dict[str, int]) -> Iterator[Expr]:
         yield from (symbol(name) - sizes[name], sizes[name] - symbol(name))
 
 
+def _near_now(claim: Expr, sizes: dict[str, int]) -> Iterator[Expr]:
+    """Linear claims that imply one that is not. With one count, they allow the neighbours for which it holds."""
+    if len(claim.symbols) != 1 or not claim.symbols <= sizes.keys():
+        yield from _as_now([claim], sizes)
+        return
+    (name,) = claim.symbols
+    for way in (1, -1):
+        tried = (sizes[name] + way * distance for distance in range(1, _NEIGHBOURS + 1))
+        reach = sum(1 for _ in takewhile(lambda value: claim.evaluate({name: value}) >= 0, tried))
+        yield reach - way * (symbol(name) - sizes[name])
+
+
 def limits(
     counts: Collection[str], claims: Iterable[Expr], lengths: Iterable[Expr], sizes: dict[str, int]
 ) -> list[list[int]]:
     """For each claim on the counts, its constant and its factor for each count, in their order.
 
-    A count must keep its value if it is in the `lengths` of a result, or in a claim that is not linear."""
+    A count must keep its value if it is in the `lengths` of a result."""
     names, now = list(counts), {name: sizes[name] for name in counts}
     others = {name: expr(size) for name, size in sizes.items() if name not in counts}
     on_counts = [claim.substitute(others) for claim in claims if not claim.symbols.isdisjoint(counts)]
     on_counts += [claim for name in names for claim in (symbol(name), LARGEST_COUNT - 1 - symbol(name))]
-    on_counts += _as_now([*lengths, *(claim for claim in on_counts if not _as_row(claim, names))], now)
+    curved = [claim for claim in dict.fromkeys(on_counts) if not _as_row(claim, names)]
+    on_counts += [*_as_now(lengths, now), *(bound for claim in curved for bound in _near_now(claim, now))]
     return [row for claim in dict.fromkeys(on_counts) if (row := _as_row(claim, names))]
