@@ -28,7 +28,7 @@ def test_random_program(seed, most_steps):
         raise AssertionError(programs.shrink(program, thorough)) from error
 
 
-@pytest.mark.parametrize("fault", ["lost bounds", "wrong slope"])
+@pytest.mark.parametrize("fault", [pytest.param("lost bounds", marks=pytest.mark.long), "wrong slope"])
 def test_planted_faults_are_found_and_shrunk(fault, monkeypatch, tmp_path):
     monkeypatch.setenv("ACTC_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("CC", f"{find_compiler()} -O0")

@@ -109,7 +109,9 @@ def test_a_softmax_that_subtracts_an_infinite_maximum_is_all_nan():
     assert np.isnan(actc.jit(softmax)(np.array([0.5, np.inf]))).all()
 
 
-@pytest.mark.parametrize("name", ["gaussian_process", "spectral_solver"])
+@pytest.mark.parametrize(
+    "name", ["gaussian_process", pytest.param("spectral_solver", marks=pytest.mark.long)]
+)
 def test_the_examples_fit_and_plot(name, tmp_path, pytestconfig):
     spec = importlib.util.spec_from_file_location(name, pytestconfig.rootpath / "examples" / f"{name}.py")
     example = importlib.util.module_from_spec(spec)

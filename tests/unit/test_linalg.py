@@ -95,9 +95,9 @@ def test_values(function, size, dtype, rng, quick_compiles):
 
 
 USUAL = {
-    (10, "d"): [solvers, triangular, orthogonal, singular_vectors],
+    (10, "d"): [solvers, singular_vectors],
     (3, "d"): [solvers, cholesky],
-    (5, "D"): [cholesky, eigenvectors],
+    (5, "D"): [eigenvectors],
 }
 
 

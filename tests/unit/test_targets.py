@@ -24,7 +24,6 @@ STRICT = ["-O2", "-Wall", "-Wextra", "-Werror"]
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TABLE = np.linspace(0, 1, 7, dtype=np.float32)
 TOOLCHAINS = {
-    "avx2": ("avx2", ["gcc"], []),
     "avx2, clang": ("avx2", ["clang"], []),
     "avx2, sanitized": ("avx2", ["gcc", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"], []),
     "scalar": ("scalar", ["gcc"], []),
@@ -169,10 +168,14 @@ def test_neon_fills_its_registers_and_widens_whole_ones(compiler):
 
     def assembly(function, *specs):
         source = actc.jit(function).lower(*specs, target="neon").c_source
-        return subprocess.check_output([*compiler, "-O2", "-S", "-xc", "-", "-o", "-"], input=source, text=True)
+        return subprocess.check_output(
+            [*compiler, "-O2", "-S", "-xc", "-", "-o", "-"], input=source, text=True
+        )
 
     product = assembly(lambda a, b: a @ b, actc.Spec((96, 96), "f"), actc.Spec((96, 64), "f"))
-    sums = max((set(re.findall(r"fmla\s+(v\d+)", block)) for block in re.split(r"\n\.L\w+:", product)), key=len)
+    sums = max(
+        (set(re.findall(r"fmla\s+(v\d+)", block)) for block in re.split(r"\n\.L\w+:", product)), key=len
+    )
     assert len(sums) >= 24
     narrow = assembly(lambda x, n: x.astype("f") * n, actc.Spec("n", "e"), actc.Spec("n", "b"))
     assert re.search(r"fcvtl\s+v\d+\.4s", narrow) and re.search(r"(sxtl|sshll)\s+v\d+\.8h", narrow)

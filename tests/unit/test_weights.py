@@ -82,5 +82,7 @@ def test_a_tied_and_narrow_weight_is_streamed(rng):
     assert "arr.contract" in actc.jit(tied).lower(table.astype("f"), ids).mlir("form-contractions")
     narrow, x = table.astype("e"), rng.standard_normal(5000, "f")
     for function, operand in ((tied, ids), (lambda table, x: x @ table.astype("f"), x)):
-        assert "vec.prefetch" in actc.jit(function).lower(narrow, operand, target="avx2").mlir("vectorize")
+        source = actc.jit(function).lower(narrow, operand, target="avx2").c_source
+        assert "_mm256_cvtph_ps(_mm_loadu_si128" in source
+        assert ("prefetch" in source) == (function is not tied)  # Dots read long runs, which need none.
         np.testing.assert_allclose(actc.jit(function)(narrow, operand), function(narrow, operand), atol=2e-3)
