@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-long test-models test-install lint bench sweep fuzz docs
+.PHONY: demo test test-long test-models test-gpu test-install lint bench sweep fuzz docs
 
 demo: $(VENV)/.actc
 	$(BIN)/actc demo
@@ -17,6 +17,10 @@ test-long: $(VENV)/.test
 
 test-models: $(VENV)/.models
 	ACTC_TEST_MODELS=1 $(BIN)/pytest -q -k real_models
+
+test-gpu: $(VENV)/.test
+	ACTC_TEST_GPU=1 $(BIN)/pytest -q -m '' tests/gpu
+	$(BIN)/python benchmarks/gpu.py
 
 test-install:
 	PYTHON=$(PYTHON) scripts/check_install.sh
@@ -49,7 +53,7 @@ $(VENV)/.actc: pyproject.toml
 	touch $@
 
 $(VENV)/.test: $(VENV)/.actc
-	$(BIN)/pip install -q -e '.[test]'
+	$(BIN)/pip install -q --no-compile -e '.[test]'
 	touch $@
 
 $(VENV)/.models: $(VENV)/.test

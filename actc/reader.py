@@ -16,7 +16,7 @@ from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import ParseError, VerifyException
 
 import actc.primitives  # noqa: F401  (It defines the ops of `act`.)
-from actc.dialects import act, ad, arr, bounds, flow, kernel, stage, vec
+from actc.dialects import act, ad, arr, bounds, flow, grid, kernel, stage, vec
 from actc.dialects.base import yielded
 
 
@@ -42,6 +42,7 @@ def new_context() -> Context:
         flow.dialect(),
         stage.dialect(),
         vec.dialect(),
+        grid.dialect(),
     ):
         context.load_dialect(dialect)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import actc
-from actc.dialects import act, ad, arr, flow, stage, vec
+from actc.dialects import act, ad, arr, flow, grid, stage, vec
 from actc.frontend.numpy.libraries.generators import TracedGenerator, TracedRandomState
 from actc.frontend.numpy.table import RULES
 from actc.frontend.numpy.ufuncs import SCIPY_UFUNCS
@@ -79,7 +79,7 @@ def dialects():
     lines = [
         f"# Dialects and passes\n\n{NOTE} Every op is written `%result = dialect.op %a, %b clause(value) : type`."
     ]
-    for module in (act, arr, ad, flow, stage, vec):
+    for module in (act, arr, ad, flow, stage, vec, grid):
         lines += [
             f"\n## {module.dialect().name}\n\n{inspect.getdoc(module)}\n",
             "| Op | Clauses | Meaning |\n|---|---|---|",

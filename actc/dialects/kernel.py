@@ -52,6 +52,7 @@ _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "step": (base.WORD, None),  # Of the innermost loop that calls a kernel with a product.
     "panel": (base.INTEGER, None),  # The width that `form-products` asked for.
     "schedule": (base.SCHEDULE, None),
+    "grid": (base.EXPRS, None),  # From `choose-grid`: the blocks of a launch, and the threads of each.
     "crowded": (base.INTEGER, 0),  # Whether the C compiler should schedule for few registers.
     "minor": (
         base.INTEGER,

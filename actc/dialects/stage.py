@@ -488,7 +488,8 @@ class AllocOp(Op):
     `whole`, every element, for all threads; `tile`, the rows that one thread is at;
     `thread`, every element, for one thread; `registers`, nothing, since no loop needs it in memory;
     `kept`, a frozen argument's panels, which the runtime holds from call to call;
-    `local`, a few numbers that no kernel sees; `heap`, every element, where a local size counts them.
+    `local`, a few numbers that no kernel sees; `heap`, every element, where a local size counts them;
+    `shared`, the rows of one block of a GPU's threads.
     `offset` is in bytes, into the shared workspace or into a thread's part of it.
     """
 
@@ -500,7 +501,7 @@ class AllocOp(Op):
 
     def check(self) -> None:
         require(is_storage(self.result.type), "stage.alloc makes a buffer")
-        scopes = ("whole", "tile", "thread", "registers", "kept", "local", "heap")
+        scopes = ("whole", "tile", "thread", "registers", "kept", "local", "heap", "shared")
         require(self.scope in scopes, f"{self.scope} is not a scope")
 
 

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import cache
-from pathlib import Path
 
 from actc import system
 from actc.errors import CompileError
 from actc.lowering.targets import Target
-
 
 
 @dataclass(frozen=True)

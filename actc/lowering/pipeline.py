@@ -13,6 +13,10 @@ from actc.dialects import arr, kernel
 from actc.lowering.buffers.bufferizing import Bufferize
 from actc.lowering.buffers.merging import MergeKernels
 from actc.lowering.buffers.planning import PlanMemory
+from actc.lowering.cuda.choosing import ChooseGrid
+from actc.lowering.cuda.coverage import CheckCoverage
+from actc.lowering.cuda.loops import ApplyGrid
+from actc.lowering.cuda.spreading import SpreadOverGrid
 from actc.lowering.loops.applying import ApplySchedule
 from actc.lowering.machine import read_machine
 from actc.lowering.schedule.choosing import ChooseSchedule
@@ -23,7 +27,7 @@ from actc.lowering.stages.fusion import FuseStages
 from actc.lowering.stages.outlining import OutlineKernels
 from actc.lowering.stages.recomputing import RecomputeScores
 from actc.lowering.stages.skipping import SkipMasked
-from actc.lowering.targets import Target, find_target
+from actc.lowering.targets import CUDA, Target, find_target
 from actc.lowering.vector.adjacent import JoinAccesses
 from actc.lowering.vector.expand import ExpandMath
 from actc.lowering.vector.hints import AdviseCompiler
@@ -86,6 +90,16 @@ class MakeLoops(Pipeline):
     name = "make-loops"
 
     def passes(self) -> list[ModulePass]:
+        if self.target == CUDA.name:
+            stages = [
+                CheckCoverage(),
+                SpreadOverGrid(),
+                FormStages(partials=False),
+                InsertCopies(),
+                FuseStages(),
+            ]
+            kernels = [OutlineKernels(), ChooseGrid(), Bufferize(), MergeKernels(), PlanMemory()]
+            return [*stages, *kernels, ApplyGrid()]
         return [
             FormStages(),
             RecomputeScores(),
@@ -104,12 +118,19 @@ class MakeLoops(Pipeline):
 
 
 def _vector_passes(target: Target) -> list[FunctionPass]:
+    if target is CUDA:
+        return [ExpandMath(), Vectorize(1)]  # With no `vec.loop`, that only ends the expansions.
     return [ExpandMath(), JoinAccesses(), Vectorize(target.lanes), AdviseCompiler()]
 
 
 def loop_passes(target: Target) -> list[FunctionPass]:
     """Those that follow `plan-memory`. They take each function by itself."""
     return [ApplySchedule(), *_vector_passes(target)]
+
+
+def thread_passes() -> list[FunctionPass]:
+    """The same, for a GPU's kernels."""
+    return [ApplyGrid(), *_vector_passes(CUDA)]
 
 
 @dataclass(frozen=True)
@@ -186,6 +207,7 @@ PASSES: dict[str, type[ModulePass]] = {
         *(FormStages, RecomputeScores, InsertCopies, FuseStages, SkipMasked, OutlineKernels),
         *(ChooseSchedule, PackOperands, Bufferize, MergeKernels, PlanMemory, ApplySchedule),
         *(ExpandMath, JoinAccesses, Vectorize, AdviseCompiler),
+        *(CheckCoverage, SpreadOverGrid, ChooseGrid, ApplyGrid),
         *(MakeLoops, LowerToVector, Compile, Cse, Dce),
     )
 }

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
-from actc.dialects import act, arr, flow, kernel, stage, vec
+from actc.dialects import act, arr, flow, grid, kernel, stage, vec
 from actc.dialects.base import Hoisting, OpError, yielded
 from actc.dialects.builder import Builder, block_of
 from actc.dialects.kernel import Level
@@ -119,6 +119,7 @@ def ancestors(roots: Sequence[SSAValue], stop: object = ()) -> list[Operation]:
 
 
 _EFFECTS = (
+    *(grid.StoreOp, grid.BarrierOp),
     *(arr.CheckOp, func.CallOp, stage.ExitOp, stage.PushOp, stage.PopOp),
     *(vec.WriteOp, vec.PrefetchOp, vec.SortOp, vec.ExternOp, vec.LeaveOp, vec.PollOp, vec.PushOp, vec.PopOp),
 )

@@ -16,9 +16,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-LIBRARY, OBJECT, REFERENCE = "so", "o", "ref"
-"""The kinds of entry: a program, a batch of kernels, and the key of the batch that holds a kernel."""
-_ENTRY = re.compile(r"[0-9a-f]{64}\.(so|o|ref)(\.[0-9a-f]+\.partial)?")
+LIBRARY, OBJECT, REFERENCE, CUBIN = "so", "o", "ref", "cubin"
+"""The kinds of entry: a program, a batch of kernels, the key of the batch that holds a kernel, and a GPU's code."""
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(so|o|ref|cubin)(\.[0-9a-f]+\.partial)?")
 _DEFAULT_MEGABYTES = 512
 _ABANDONED_SECONDS = 3600
 _TRIMS_IN_A_FILLING = 100

@@ -7,11 +7,11 @@ the time in the passes, and more in a process that has PyTorch or JAX loaded.
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from actc import system
+
 _is_paused_here = False
 
 

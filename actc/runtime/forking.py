@@ -7,13 +7,13 @@ are replaced in the child instead, so `fork` never waits for a lowering or for t
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from contextlib import AbstractContextManager
 from functools import cached_property
 
 from actc import system
+
 _short_section = threading.RLock()
 
 

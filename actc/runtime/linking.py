@@ -6,7 +6,6 @@ parts go in batches. The cache holds each batch's object file once, and for each
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -9,15 +9,13 @@ import re
 import runpy
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import actc
-from actc import system
-from actc import sweep
+from actc import sweep, system
 from actc.dialects.types import ELEMENTS
 from actc.frontend.calls.program import choose_target
 from actc.frontend.kernel import Kernel

@@ -18,7 +18,9 @@ from actc.dialects import kernel
 from actc.dialects.base import OpError
 from actc.errors import ActcError
 from actc.lowering.c.files import WholeProgram
+from actc.lowering.cuda.host import CudaProgram
 from actc.lowering.pipeline import PASSES, preparations, run_passes
+from actc.lowering.targets import CUDA
 from actc.passes.rewriter import functions
 from actc.reader import Diagnostic, first_line, parse, verify
 
@@ -69,7 +71,8 @@ def process(text: str, passes: Sequence[ModulePass], options: argparse.Namespace
         public = list(filter(kernel.is_public, functions(module)))
         if len(public) != 1:
             raise Diagnostic(f"C is printed for one public function, but there are {len(public)}", start)
-        return WholeProgram(public[0]).source()
+        is_for_gpu = kernel.attribute(public[0], "target") == CUDA.name
+        return (CudaProgram if is_for_gpu else WholeProgram)(public[0]).source()
     except Diagnostic as error:
         raise Diagnostic(error.message, error.position or start) from None
     except OpError as error:

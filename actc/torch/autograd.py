@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from actc.frontend.wrapping.bridge import run_as_traced
 from actc.frontend.wrapping.tape import Taped
+from actc.torch import gpu
 from actc.torch.calls import Call, Tensor, as_array, as_guest, as_tensor, resolve
 from actc.torch.numbers import as_floats, from_floats
 
@@ -64,7 +65,9 @@ def _gradients(ctx: Any, cotangents: Sequence[Tensor]) -> list[Tensor | None]:
     saved, count = ctx.saved_tensors, len(wanted)
     given = [*saved[:count], *cotangents]
     for at, (shape, dtype) in unread.items():
-        given[at] = torch.empty(shape, dtype=dtype, device="cpu")  # Its pages are never touched.
+        given[at] = torch.empty(
+            shape, dtype=dtype, device=cotangents[0].device
+        )  # Its pages are never touched.
     # A tape cannot be differentiated, so a second derivative recomputes from the inputs.
     is_last = (
         not torch.is_grad_enabled()
@@ -79,10 +82,10 @@ def _gradients(ctx: Any, cotangents: Sequence[Tensor]) -> list[Tensor | None]:
         found = map(as_tensor, as_guest(taped.reverse, args, arrays[count:]))
     elif program is None or program.is_current():
         found = iter(_dispatch_legacy_batches(reverse, given, numbers))
-    elif not is_last:
+    elif not is_last or any(map(gpu.holds, given)):
         raise RuntimeError(
             f"a variable that {reverse.family.kernel!r} captures has been rebound since the forward pass, "
-            "so the backward pass cannot be differentiated or batched; pass the value as an argument"
+            "so the backward pass cannot be differentiated, batched or run on a GPU; pass the value as an argument"
         )
     else:
         args = reverse.arguments(list(map(as_array, given)), numbers)
@@ -214,6 +217,7 @@ def _autograd_operator(keyset: Any, key: str, tensors: list[Tensor], floats: lis
 _library = torch.library.Library("actc", "DEF")
 _library.define("call(str key, Tensor[] tensors, float[] numbers) -> Tensor[]")
 _library.impl("call", _operator, "CPU")
+_library.impl("call", _operator, "CUDA")
 _library.impl("call", _autograd_operator, "Autograd", with_keyset=True)
 torch.library.register_fake("actc::call", _fake_operator, lib=_library)
 operator: Any = torch.ops.actc.call

@@ -31,6 +31,7 @@ from actc.frontend.transforms import vmap
 from actc.frontend.wrapping.bridge import find_program, reverse_kernel, symbolic_results
 from actc.frontend.wrapping.tape import Taped
 from actc.runtime import shim, threads
+from actc.torch import gpu
 
 Tensor = torch.Tensor
 _KEPT = 256
@@ -106,6 +107,9 @@ class Call:
         return args
 
     def run(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
+        if any(map(gpu.holds, tensors)):
+            leaves, self.structure = trees.flatten(gpu.call(self.kernel, self.arguments(tensors, numbers)))
+            return leaves
         arrays = list(map(as_array, tensors))
         result = as_guest(self.kernel, *self.arguments(arrays, numbers))
         if type(result) is np.ndarray:
@@ -147,7 +151,7 @@ class Call:
         self, tensors: Sequence[Tensor], numbers: Sequence[float], wanted: tuple[bool, ...]
     ) -> Taped | None:
         """The two passes with a tape between them, if that is quicker than recomputing."""
-        if self.is_elementwise:
+        if self.is_elementwise or any(map(gpu.holds, tensors)):
             return None
         pays = max(map(Tensor.numel, tensors)) >= _LEAST_TAPED and all(map(Tensor.is_contiguous, tensors))
 
@@ -169,8 +173,9 @@ class Call:
             whole = torch.broadcast_shapes(*shapes.values()) if self.is_elementwise else None
             found = program, [spec.shape if whole is None else whole for spec in specs]
         self.structure = found[0].structure
+        like = next(filter(gpu.holds, tensors), tensors[0])
         return [
-            tensors[0].new_empty(shape, dtype=getattr(torch, dtype.name))
+            like.new_empty(shape, dtype=getattr(torch, dtype.name))
             for shape, (dtype, _) in zip(found[1], found[0].outputs, strict=True)
         ]
 

@@ -20,9 +20,9 @@ _TOLD_BY_TYPE = PLAIN_TENSORS | {float, int, type(None)}
 
 def _letter(x: Any) -> str:
     if isinstance(x, Tensor):
-        if not x.is_cpu:
+        if not (x.is_cpu or x.is_cuda):
             raise ValueError(
-                f"actc runs on the CPU, but a tensor is on the device {x.device}; move it with .cpu()"
+                f"actc runs on the CPU and on CUDA, but a tensor is on the device {x.device}; move it with .cpu()"
             )
         return "t"
     if isinstance(x, bool | str) or x is None:
@@ -66,7 +66,7 @@ def _arranged(words: Any, outputs: list[Tensor]) -> Any:
 
 
 class Wrapped:
-    """A kernel as a function of CPU tensors."""
+    """A kernel as a function of CPU or CUDA tensors."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.kernel = as_kernel(fn)
@@ -84,7 +84,7 @@ class Wrapped:
             and (call := self._by_types.get(tuple(map(type, args))))
         ):
             tensors = [args[at] for at in call.places]
-            if all([x.is_cpu for x in tensors]):
+            if all([x.is_cpu or x.is_cuda for x in tensors]):
                 outputs = dispatch(call, tensors, [args[at] for at, _ in call.numbers])
                 return outputs[0] if call.structure is None else trees.unflatten(call.structure, outputs)
         given = [x.item() if isinstance(x, np.generic) else x for x in positional(self.kernel, args, kwargs)]
@@ -109,5 +109,5 @@ class Wrapped:
 
 
 def wrap(fn: Callable[..., Any]) -> Wrapped:
-    """A kernel, or a function of arrays, as a function of CPU tensors with autograd."""
+    """A kernel, or a function of arrays, as a function of CPU or CUDA tensors with autograd."""
     return Wrapped(fn)

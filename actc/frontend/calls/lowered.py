@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,19 +14,21 @@ import numpy as np
 from actc import system
 from actc.dialects import kernel
 from actc.dialects.symbolic import Expr
+from actc.errors import CompileError
 from actc.frontend.calls.arguments import Arguments, Static
 from actc.frontend.calls.forms import Forms
 from actc.frontend.calls.program import Program
 from actc.frontend.calls.timed import TimedCall
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.tracebacks import with_short_tracebacks
-from actc.lowering.targets import Target
+from actc.lowering.targets import CUDA, Target
 from actc.passes.rewriter import main_function
 from actc.runtime.forking import fork_must_wait
 
 if TYPE_CHECKING:
     from actc.frontend.calls.reports import Profile
     from actc.lowering.c.files import WholeProgram
+    from actc.lowering.cuda.host import CudaProgram
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Lowered:
         with fork_must_wait():
             from actc.frontend.calls.schedules import rescheduled
 
+        if self._target is CUDA:
+            raise CompileError("a schedule for the target cuda cannot be edited")
         text = Path(path).read_text(encoding="utf-8-sig")
 
         def trace(arguments: Arguments) -> Program:
@@ -79,11 +82,12 @@ class Lowered:
 
         return Lowered(trace, self._arguments, self._read, self._target, self._function)
 
-    def _whole_program(self) -> WholeProgram:
+    def _whole_program(self) -> WholeProgram | CudaProgram:
         with fork_must_wait():
             from actc.lowering.c.files import WholeProgram
+            from actc.lowering.cuda.host import CudaProgram
 
-        return WholeProgram(self._program.lower(self._target))
+        return (CudaProgram if self._target is CUDA else WholeProgram)(self._program.lower(self._target))
 
     @cached_property
     def c_source(self) -> str:
@@ -145,9 +149,10 @@ class Lowered:
 
     @with_short_tracebacks
     def export(self, folder: str | os.PathLike[str], name: str) -> None:
-        """Write `name.c` and `name.h`, which need only a C compiler and libm."""
+        """Write `name.c` and `name.h`, which need only a C compiler and libm. For CUDA it is `name.cu`."""
         with fork_must_wait():
             from actc.lowering.c.export import exported_files
+            from actc.lowering.c.files import WholeProgram
             from actc.lowering.c.names import is_free_name
 
         if not is_free_name(name):
@@ -173,9 +178,12 @@ class Lowered:
             for at, array in enumerate(program.captured_arrays())
             if at not in program.seeds
         }
-        texts = exported_files(self._whole_program(), name, notes, embedded)
+        if isinstance(whole := self._whole_program(), WholeProgram):
+            suffixes, texts = ("c", "h"), exported_files(whole, name, notes, embedded)
+        else:
+            suffixes, texts = ("cu", "h"), whole.exported_files(name, notes, embedded)
         Path(folder).mkdir(parents=True, exist_ok=True)
-        for suffix, text in zip("ch", texts, strict=True):
+        for suffix, text in zip(suffixes, texts, strict=True):
             Path(folder, f"{name}.{suffix}").write_text(text, encoding="ascii")
 
 

@@ -35,7 +35,7 @@ from actc.frontend.tracing.layouts import as_memory, steps_of
 from actc.frontend.tracing.trace import located, refuse
 from actc.frontend.tracing.traced import Traced
 from actc.lowering.machine import compiler_flags, read_machine
-from actc.lowering.targets import TARGETS, Target, find_target
+from actc.lowering.targets import CUDA, TARGETS, Target, find_target
 from actc.passes.rewriter import main_function, remove_unused
 from actc.runtime import library, shim
 from actc.runtime.forking import fork_must_wait
@@ -117,7 +117,7 @@ class Program:
         """The captured arrays that are seeds, each with its generator, or that one's place among the arguments."""
         self.structure = results.structure
         self.constants = [leaf if type(leaf) is str else shim.MISSING for leaf in results.leaves]
-        self._returned = [
+        self.returned = [
             leaf if type(leaf) is shim.Argument else None for leaf in results.leaves if type(leaf) is not str
         ]
 
@@ -238,7 +238,7 @@ class Program:
         stored = [*known, *(np.dtype(element_of(type).dtype) for type in types[len(known) :])]
         made.outputs = list(zip(stored, map(shape_of, types), strict=True))
         made.structure, made.constants = (tuple, None, (None,) * len(types)), [shim.MISSING] * len(types)
-        made._returned, made.counts = [None] * len(types), {}  # It is bound for one value of each count.
+        made.returned, made.counts = [None] * len(types), {}  # It is bound for one value of each count.
         made.size_names = kernel.size_names(function)
         return made
 
@@ -255,6 +255,11 @@ class Program:
         return Parts(self.lower(target, "plan-memory"), target, is_timed)
 
     def code(self, target: Target, is_timed: bool = False) -> library.Library:
+        if target is CUDA:
+            raise CompileError(
+                "NumPy's arrays are not on a GPU. For the target cuda, export the kernel, or call it on CUDA "
+                "tensors through actc.torch.wrap."
+            )
         if not _cpu_has(target):
             best = next(filter(_cpu_has, TARGETS.values()))
             raise CompileError(
@@ -296,7 +301,7 @@ class Program:
 
     def finish(self, outputs: Sequence[Any]) -> Any:
         if self.released:
-            places = [place for place, argument in enumerate(self._returned) if argument is None]
+            places = [place for place, argument in enumerate(self.returned) if argument is None]
             types = {places[at]: dtype for at, dtype in self.released.items()}
             outputs = [collected(x, types[at]) if at in types else x for at, x in enumerate(outputs)]
         rest = iter(outputs)
@@ -339,14 +344,14 @@ class Program:
             for at in self.written.keys() & copies.values():
                 if not np.may_share_memory(given[at], passed[at]):
                     given[at][...] = passed[at]
-        if copies and any(self._returned):
+        if copies and any(self.returned):
             result = trees.map_leaves(lambda x: given[copies[id(x)]] if id(x) in copies else x, result)
         return result, bound if are_far and self.binds_for_good else None
 
     @property
     def passes_arrays_on(self) -> bool:
         """Whether it matters that a bound kernel is given the caller's own arrays, and not copies."""
-        return bool(self.written) or any(self._returned)
+        return bool(self.written) or any(self.returned)
 
     def _is_viewed(self, captured: np.ndarray) -> bool:
         return not self._copies_captures and bool(steps_of(captured))
@@ -430,7 +435,7 @@ class Program:
         others = [leaf for leaf, traced in statics if leaf.may_change and leaf.value is not traced]
         guards = [*self.guards, *([shim.PREDICATE, Static.is_unchanged, leaf, True] for leaf in others)]
         plain = not self.released and all(leaf is shim.MISSING for leaf in self.constants)
-        flat = plain and self.structure == (tuple, None, (None,) * len(self._returned))
+        flat = plain and self.structure == (tuple, None, (None,) * len(self.returned))
         outputs = iter((dtype, evaluated(dims)) for dtype, dims in self.outputs)
         claims = (
             [*self.requires, *self._claims_for_plain_bits(sizes), volume.claim(self._volume)]
@@ -443,7 +448,7 @@ class Program:
             arguments=[expected(*pair) for pair in enumerate(leaves)],
             captured=self.captured_arrays() if captured is None else captured,
             kept=self._kept(self.code(target, is_timed), leaves),
-            outputs=[argument or next(outputs) for argument in self._returned],
+            outputs=[argument or next(outputs) for argument in self.returned],
             sizes=[sizes[name] for name in self.size_names],
             guards=guards,
             finish=None if plain and self.structure is None else tuple if flat else self.finish,

@@ -28,6 +28,7 @@ from actc.passes.rewriter import blocks_of, body_ops
 ALIGNMENT = 64
 _MOST_LOCAL = 16
 _FEW_STEPS = 8
+_OUTSIDE_WORKSPACE = ("registers", "shared")
 _WORTH_SHARING = 600_000
 """Operations, as in runtime/pool.c."""
 _LONG_PROGRAM, _MINOR_SHARE = 1 << 28, 4000
@@ -55,7 +56,7 @@ def _plan_thread_part(plan: Plan) -> Expr:
             uses[memory].append(at)
     top, places = ZERO, defaultdict[object, list[tuple[int, Expr]]](list)
     for op in plan.function.body.block.ops:
-        if not isinstance(op, stage.AllocOp) or op.scope == "registers":
+        if not isinstance(op, stage.AllocOp) or op.scope in _OUTSIDE_WORKSPACE:
             continue
         count = count_of(op.result.type)
         if op.scope == "tile" and plan.tile is not None:
@@ -210,7 +211,7 @@ class PlanMemory(DriverPass):
             plan = Plan.of(outlined)
             part = _plan_thread_part(plan)
             allocs = (op for op in outlined.body.block.ops if isinstance(op, stage.AllocOp))
-            has_part = any(op.scope != "registers" for op in allocs)
+            has_part = any(op.scope not in _OUTSIDE_WORKSPACE for op in allocs)
             kernel.annotate(outlined, memory=(ZERO, part) if has_part else (ZERO,), cost=kernel_cost(plan))
             kernel.set_level(outlined, Level.PLANNED)
             if has_planned_scratch(outlined, function):

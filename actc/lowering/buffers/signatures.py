@@ -10,7 +10,8 @@ from xdsl.ir import Attribute, Block, SSAValue
 from actc.dialects import kernel, stage
 from actc.dialects.base import yielded
 from actc.dialects.kernel import Level
-from actc.dialects.symbolic import expr
+from actc.dialects.ranges import divide
+from actc.dialects.symbolic import Expr, expr
 from actc.dialects.types import I64, count_of, element_of, storage_type
 from actc.lowering.buffers.padding import padded_tile
 from actc.lowering.schedule.legality import checked_plan
@@ -38,8 +39,7 @@ def storage_for(type: Attribute) -> Attribute:
     return storage_type(element_of(type), count_of(type))
 
 
-def _scope_of_temporary(memory: SSAValue, plan: Plan) -> str:
-    writers = [(nest, member) for nest in plan.nests for member in nest.stages if member.memory is memory]
+def stays_in_registers(memory: SSAValue, plan: Plan) -> bool:
     is_forwarded = all(
         nest.forwarder(read)
         for nest in plan.nests
@@ -47,11 +47,23 @@ def _scope_of_temporary(memory: SSAValue, plan: Plan) -> str:
         for read in member.reads
         if member.memory_of(read.array) is memory
     )
-    if is_forwarded and all(member.is_map for _, member in writers):
+    return is_forwarded and all(member.is_map for member in plan.stages if member.memory is memory)
+
+
+def row_bytes(memory: SSAValue, plan: Plan) -> Expr:
+    return divide(count_of(memory.type), plan.row_count)[0] * element_of(memory.type).size
+
+
+def _scope_of_temporary(memory: SSAValue, plan: Plan) -> str:
+    if stays_in_registers(memory, plan):
         return "registers"
-    if plan.tile is not None and all(stays_in_row(member.write, nest.row_axes) for nest, member in writers):
+    writers = [(nest, member) for nest in plan.nests for member in nest.stages if member.memory is memory]
+    if plan.tile is None or not all(stays_in_row(member.write, nest.row_axes) for nest, member in writers):
+        return "whole"
+    if kernel.attribute(plan.function, "grid") is None:
         return "tile"
-    return "whole"
+    row, longest = row_bytes(memory, plan), plan.size("shared")
+    return "shared" if longest is not None and row.is_constant and row.offset <= longest.offset else "whole"
 
 
 def _scratch_type(member: Stage, plan: Plan) -> Attribute | None:
@@ -68,7 +80,8 @@ def _scratch_type(member: Stage, plan: Plan) -> Attribute | None:
 
 
 def bufferize_kernel(function: func.FuncOp) -> Signature:
-    plan, old = checked_plan(function), function.body.block
+    plan = checked_plan(function) if kernel.attribute(function, "grid") is None else Plan.of(function)
+    old = function.body.block
     stages = plan.stages
     written = list(dict.fromkeys(member.memory for member in stages))
     returned = [stages[0].memory_of(value) for value in yielded(old)]

@@ -34,12 +34,12 @@ _FALSE_WARNINGS = [
 ]
 
 
-def _helpers_for(code: str, target: Target) -> list[str]:
+def helpers_for(code: str, target: Target, qualifiers: str = _ALWAYS_INLINE) -> list[str]:
     """Each helper may use those before it."""
     helpers: list[str] = []
     for name, source in reversed((SCALAR.helpers | target.helpers | _SIZE_HELPERS).items()):
         if any(f"{name}(" in text for text in (code, *helpers)):
-            helpers.insert(0, source.replace("static inline", _ALWAYS_INLINE))
+            helpers.insert(0, source.replace("static inline", qualifiers))
     return helpers
 
 
@@ -51,6 +51,8 @@ def _pragmas(target: Target, has_crowded: bool) -> tuple[list[str], list[str]]:
         options += ",no-tree-ter,no-schedule-insns2"
         # These would find nothing, slowly. Turning off its other passes costs up to 15% at run time.
         options += ",no-tree-loop-vectorize,no-tree-loop-distribute-patterns"
+    elif target.lanes > 1:  # On Arm, GCC would load a product's factors so early that a sum is spilt.
+        options += ",no-schedule-insns"
     clang, gcc, ending = ["#pragma STDC FP_CONTRACT OFF"], [f'#pragma GCC optimize("{options}")'], list[str]()
     if has_crowded:
         crowded = f' __attribute__((optimize("{options},schedule-insns,sched-pressure")))'
@@ -78,7 +80,7 @@ def file_text(title: str, target: Target, functions: Sequence[str], includes: Se
         "",
         *pragmas,
     ]
-    body = "\n\n".join(["\n".join(top), *_helpers_for(code, target), code])
+    body = "\n\n".join(["\n".join(top), *helpers_for(code, target), code])
     return "\n".join([body, *ending, ""])
 
 

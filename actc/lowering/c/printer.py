@@ -51,6 +51,8 @@ def _user_lines(op: Operation) -> str:
 
 
 class BodyPrinter:
+    table_qualifiers = "static const"
+
     def __init__(self, target: Target, symbol: str, callees: Mapping[str, str], qualifiers: str = "") -> None:
         """The names of its `definitions` start with `symbol`, and its functions get the `qualifiers`.
         `callees` has the C name of each function that it calls."""
@@ -223,7 +225,9 @@ class BodyPrinter:
         if (element, entries) not in self.tables:
             name = self.tables[element, entries] = f"{self.symbol}_table{len(self.tables)}"
             rows = "".join(f"    {', '.join(entries[at : at + 4])},\n" for at in range(0, len(entries), 4))
-            self.definitions.append(f"static const {C_TYPES[element.name]} {name}[] = {{\n{rows}}};")
+            self.definitions.append(
+                f"{self.table_qualifiers} {C_TYPES[element.name]} {name}[] = {{\n{rows}}};"
+            )
         return self.tables[element, entries]
 
     def sort(self, element: Element) -> str:

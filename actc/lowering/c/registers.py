@@ -62,6 +62,8 @@ def layout_of(element: Element) -> str:
 class Registers:
     def __init__(self, target: Target, write: Callable[[str], None]) -> None:
         self.target, self.write = target, write
+        self.is_scalar = target.lanes == 1
+        self.scalar_table = (target if self.is_scalar else SCALAR).table
         self.count = 0
         self.scope: object = None
         """Stands for the C block being written; other forms of a value are reused only there."""
@@ -86,9 +88,9 @@ class Registers:
 
     def vector(self, value: Value, lanes: int, layout: str = "") -> Value:
         """The value in registers: a scalar in every lane, or a mask at another width."""
-        if not lanes or (self.target is SCALAR and value.lanes):
+        if not lanes or (self.is_scalar and value.lanes):
             return value
-        if self.target is SCALAR:
+        if self.is_scalar:
             return Value(value.element, value.parts * lanes, lanes)
         layout = layout or value.layout or layout_of(value.element)
         if not value.lanes:
@@ -133,7 +135,7 @@ class Registers:
         return value.forms[self.scope, "scalars"]
 
     def from_scalars(self, scalars: Sequence[str], element: Element, lanes: int) -> Value:
-        if not lanes or self.target is SCALAR:
+        if not lanes or self.is_scalar:
             return self.define(Value(element, list(scalars), lanes))
         if element is BOOL:
             return self.apply("not_equal", [self.from_scalars(scalars, I32, lanes), literal(0, I32)], BOOL)
@@ -152,15 +154,15 @@ class Registers:
         suffix = f"{last.name}.{element.name}" if name in ("cast", "bitcast") else last.name
         if (
             lanes
-            and self.target is not SCALAR
+            and not self.is_scalar
             and (found := self._in_registers(name, suffix, list(operands), element, lanes))
         ):
             return found
-        if f"{name}.{suffix}" not in SCALAR.table:
+        if f"{name}.{suffix}" not in self.scalar_table:
             raise CompileError(f"act.{name} on {last} has no C spelling; run expand-math first")
         columns = zip(*(self.scalars(operand, lanes) for operand in operands), strict=True)
         return self.from_scalars(
-            [str(SCALAR.table[f"{name}.{suffix}"]).format(*c) for c in columns], element, lanes
+            [str(self.scalar_table[f"{name}.{suffix}"]).format(*c) for c in columns], element, lanes
         )
 
     def _in_registers(

@@ -25,15 +25,6 @@ from actc.lowering.schedule.legality import checked_plan
 from actc.passes.rewriter import FunctionPass, replace_body
 
 
-def _kernel_loops(function: func.FuncOp) -> Block:
-    plan = checked_plan(function)
-    block, emitter, scratch = start_body(
-        function, [buffer_type(U8), I64.type] if needs_scratch(function) else []
-    )
-    KernelLoops(emitter, plan, scratch).emit()
-    return block
-
-
 @dataclass(frozen=True)
 class ApplySchedule(FunctionPass):
     """Make each kernel into the loops that its schedule describes, and the driver into calls."""
@@ -41,9 +32,15 @@ class ApplySchedule(FunctionPass):
     name = "apply-schedule"
     levels = (Level.PLANNED,)
 
+    def kernel_body(self, function: func.FuncOp) -> Block:
+        plan, last_types = checked_plan(function), [buffer_type(U8), I64.type] * needs_scratch(function)
+        block, emitter, scratch = start_body(function, last_types)
+        KernelLoops(emitter, plan, scratch).emit()
+        return block
+
     def run(self, function: func.FuncOp) -> None:
         if kernel.is_outlined(function):
-            block = _kernel_loops(function)
+            block = self.kernel_body(function)
         else:
             loops = DriverLoops(function)
             loops.block(function.body.block)

@@ -52,7 +52,7 @@ def _gains_from_joining(nest: Nest, member: Stage) -> bool:
     return not (member.reduced or nest.reduced) or nest.cost + member.cost <= REDUCING_NEST_COST
 
 
-def _form_nests(stages: list[Stage]) -> list[Nest]:
+def form_nests(stages: list[Stage]) -> list[Nest]:
     """Each stage joins the first nest that it can, among those that it need not wait for."""
     nests: list[Nest] = []
     for member in stages:
@@ -71,7 +71,7 @@ def _form_nests(stages: list[Stage]) -> list[Nest]:
     return nests
 
 
-def _move_together(nests: list[Nest], function: func.FuncOp) -> None:
+def move_together(nests: list[Nest], function: func.FuncOp) -> None:
     body = function.body.block
     terminator = body.last_op
     assert terminator
@@ -89,7 +89,7 @@ class _Chooser:
 
     def __post_init__(self) -> None:
         self.on_scores = {op for family in families_in(self.function.body.block) for op in family.uses}
-        self.nests = _form_nests(stages_of(self.function.body.block))
+        self.nests = form_nests(stages_of(self.function.body.block))
         self.walks = [
             Walk(nest, any(member.op in self.on_scores for member in nest.stages)) for nest in self.nests
         ]
@@ -211,7 +211,7 @@ class _Chooser:
                 nest.first.op.set(schedule=(*nest.schedule, SHARE_ROWS))
 
     def choose(self) -> None:
-        _move_together(self.nests, self.function)
+        move_together(self.nests, self.function)
         tile = self.choose_tile()
         has_few_rows = tile is not None and not (tile.is_constant and tile.offset >= kernel.SHORT_AXIS)
         by_columns = [

@@ -56,6 +56,8 @@ class Arrays:
     sizes: set[str] = field(default_factory=set[str])
     """All that the function has."""
     local_sizes: set[str] = field(default_factory=set[str])
+    has_partials: bool = True
+    """Whether a reduction across rows may be cut into chunks, each with partial results."""
     stored: dict[SSAValue, SSAValue] = field(default_factory=dict[SSAValue, SSAValue])
     slices: dict[SSAValue, tuple[SSAValue, Expr]] = field(
         default_factory=dict[SSAValue, tuple[SSAValue, Expr]]

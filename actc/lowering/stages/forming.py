@@ -75,13 +75,13 @@ def _run_within_last_axis(domain: Shape, body: Region) -> int | None:
 
 
 class _StageFormer:
-    def __init__(self, builder: Builder, function: func.FuncOp) -> None:
+    def __init__(self, builder: Builder, function: func.FuncOp, has_partials: bool) -> None:
         self.builder = builder
         local_sizes = flow.local_sizes(function)
         sizes = {*kernel.size_names(function), *flow.sizes_used(function), *local_sizes}
         self.has_numbers = contains(function, flow.LoopOp, flow.SizeOp, flow.StackOp, scf.IfOp)
         self.keeps_in_place = updates_in_place(function)
-        self.arrays, self.storing = Arrays(builder, sizes, local_sizes), Storing()
+        self.arrays, self.storing = Arrays(builder, sizes, local_sizes, has_partials), Storing()
         self.filling: set[Operation] = set()
         self.in_pieces: set[Operation] = set()
         self.assumed: list[Expr] = []
@@ -368,11 +368,13 @@ class FormStages(FunctionPass):
     """Choose which arrays to store, and make each a stage that recomputes all the rest."""
 
     name = "form-stages"
+    partials: bool = True
+    """False for a GPU, whose long reductions `spread-over-grid` has cut."""
 
     def run(self, function: func.FuncOp) -> None:
         old, sizes = function.body.block, kernel.size_names(function)
         block = Block(arg_types=old.arg_types)
-        former = _StageFormer(Builder(block), function)
+        former = _StageFormer(Builder(block), function, self.partials)
         for argument, new in zip(old.args, block.args, strict=True):
             new.name_hint = argument.name_hint
             former.note_stored(argument, new)

@@ -138,7 +138,8 @@ class _Reduction:
             return _Strategy.TREE  # The lanes go to the results, and the terms are written out.
         if has_short_rows:
             return _Strategy.ALONG_ROWS  # The results would not fill a vector, so the terms do.
-        if self.order[0] in self.reduced and not self.has_few_terms() and not self.is_one_step_of_many():
+        has_chunks = self.arrays.has_partials and not self.has_few_terms() and not self.is_one_step_of_many()
+        if self.order[0] in self.reduced and has_chunks:
             return _Strategy.ACROSS_ROWS  # Threads can share the rows only if each has its own totals.
         if reduces_last_axis:
             return _Strategy.ALONG_ROWS  # Reads are contiguous, and the lanes are combined once a row.
@@ -222,7 +223,7 @@ class _Reduction:
 
     def down_columns(self) -> SSAValue:
         domain, body = self.terms_in(self.kept + self.reduced)
-        over, widens = domain[len(self.kept) :], not self.sums_columns
+        over, widens = domain[len(self.kept) :], not (self.sums_columns and self.has_few_terms())
         return self.add(stage.FoldOp, body, domain=self.kept_sizes, over=over, kind=self.kind, widens=widens)
 
     def across_rows(self) -> SSAValue:

@@ -163,7 +163,10 @@ NEON = Target(
     "neon",
     4,
     _REGISTERS,
-    _TABLE | _NARROW | _MASKED | {f"dot_{sign}{sign}.i32": f"actc_dot_{sign}{sign}({{0}}, {{1}}, {{2}})" for sign in "su"},
+    _TABLE
+    | _NARROW
+    | _MASKED
+    | {f"dot_{sign}{sign}.i32": f"actc_dot_{sign}{sign}({{0}}, {{1}}, {{2}})" for sign in "su"},
     shuffles(16) | _BYTE_HELPERS | _MASKED_HELPERS | {f"actc_dot_{sign}{sign}": _dot(sign) for sign in "su"},
     header="arm_neon.h",
     features=("ASIMD",),

@@ -44,7 +44,7 @@ def _define_float(name: str, suffix: str) -> None:
         body = f"return x >= -0x1p{width - 1} && x < 0x1p{width - 1} ? (int{width}_t)x : INT{width}_MIN;"
         if width == 64:  # One instruction does just that.
             on_x86 = "return __builtin_ia32_cvttsd2si64((double __attribute__((vector_size(16)))){x, 0});"
-            body = f"#ifdef __x86_64__\n{on_x86}\n#else\n{body}\n#endif"
+            body = f"#if defined(__x86_64__) && !defined(__CUDACC__)\n{on_x86}\n#else\n{body}\n#endif"
         _table[f"cast.{name}.i{width}"] = _helper(f"to_int{width}", f"int{width}_t", "double x", body)
     body = "return x >= 0x1p63 && x < 0x1p64 ? (uint64_t)x : (uint64_t)actc_to_int64(x);"
     _table[f"cast.{name}.ui64"] = _helper("to_uint64", "uint64_t", "double x", body)

@@ -13,10 +13,9 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import tree_leaves
 
 from actc.torch.backend import sizes
-from actc.torch.backend.interpreting import example_of, has_rule
+from actc.torch.backend.interpreting import example_of, has_rule, tensors_of
 from actc.torch.backend.segments import Plan, Segment
 from actc.torch.calls import numpy_dtype
 
@@ -24,10 +23,6 @@ _MOST_NODES = 2000
 """In one kernel, so that its trace stays within the limit on operations."""
 _DROPPED = ("aten._assert_tensor_metadata.default",)
 _ABOUT_SIZES = ("aten._assert_scalar", "aten.sym_constrain_range")
-
-
-def _tensors(nodes: Iterable[Node]) -> list[torch.Tensor]:
-    return [x for node in nodes for x in tree_leaves(example_of(node)) if isinstance(x, torch.Tensor)]
 
 
 def _is_for_python(node: Node) -> bool:
@@ -38,7 +33,7 @@ def _is_for_python(node: Node) -> bool:
 
 
 def _objection(tensor: torch.Tensor) -> str | None:
-    if not tensor.is_cpu:
+    if not (tensor.is_cpu or tensor.is_cuda):
         return f"on {tensor.device.type}"
     if tensor.layout is not torch.strided or tensor.is_nested:
         return "of a tensor that is not strided"
@@ -49,11 +44,23 @@ def _objection(tensor: torch.Tensor) -> str | None:
     return None
 
 
+def _device(node: Node) -> torch.device | None:
+    return next((x.device for x in tensors_of([node])), None)
+
+
+def _crossing(node: Node) -> str | None:
+    """A kernel on a GPU can take single numbers from the CPU."""
+    sources = {x.device for x in tensors_of(node.all_input_nodes) if x.ndim or not x.is_cpu}
+    return "between devices" if sources - {_device(node)} and _device(node) is not None else None
+
+
 def plainly_lacking(graph: Graph) -> dict[Node, str]:
     """The nodes that PyTorch must run, as far as shows without tracing. Each has a reason, or ''."""
     found: dict[Node, str] = {}
     for node in (node for node in graph.nodes if not _is_for_python(node)):
-        objections = filter(None, map(_objection, _tensors([node, *node.all_input_nodes])))
+        objections = filter(
+            None, [*map(_objection, tensors_of([node, *node.all_input_nodes])), _crossing(node)]
+        )
         if (reason := next(objections, None) if has_rule(node) else "") is not None:
             found[node] = reason
     return found
@@ -110,6 +117,8 @@ class _Cutter:
                     group = self._close(group)
                 self._steps.append(node)
             else:
+                if group.nodes and _device(node) != _device(next(iter(group.nodes))):
+                    group = self._close(group)
                 self._join(node, group)
                 if new_symbols or len(group.nodes) >= _MOST_NODES:  # The data decide its size.
                     group = self._close(group)

@@ -59,6 +59,18 @@ def _name(node: Node) -> str:
     return f"the reverse of {node.args[0]}" if node.target is pullback else str(node.target)
 
 
+def _generators_now() -> Callable[[], None]:
+    """A function that puts PyTorch's generators back as they are."""
+    on_cpu = torch.get_rng_state()
+    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+
+    def rewind() -> None:
+        torch.set_rng_state(on_cpu)
+        torch.cuda.set_rng_state_all(on_gpus)
+
+    return rewind
+
+
 class _Compiled:
     """One graph. A kernel is traced when it first runs, and the graph is cut again if a rule fails then."""
 
@@ -77,15 +89,15 @@ class _Compiled:
         self._run = cut(self._module, self._lacking, self._freezes).forward
 
     def __call__(self, arguments: list[Any]) -> Any:
-        generator = None if self._has_run else torch.get_rng_state()  # So that a second try draws the same.
+        rewind = None if self._has_run else _generators_now()  # So that a second try draws the same.
         while True:
             self._reporter.refuse()
             try:
                 results = self._run(*arguments)
             except RulesFailed as failure:
                 self._leave_to_pytorch(failure.lacking)
-                if generator is not None:
-                    torch.set_rng_state(generator)
+                if rewind:
+                    rewind()
             else:
                 self._has_run = True
                 self._reporter.warn()

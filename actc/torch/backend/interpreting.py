@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node, map_arg
+from torch.utils._pytree import tree_leaves
 
+from actc.dialects import act
 from actc.dialects.locations import Line, location_of
 from actc.frontend.numpy.table import numpy
 from actc.frontend.tracing.operands import lift
 from actc.frontend.tracing.trace import current, place
 from actc.frontend.tracing.traced import Traced
+from actc.lowering.cuda.coverage import uncovered
+from actc.passes.rewriter import ancestors
+from actc.torch import gpu
 from actc.torch.backend import sizes
 from actc.torch.backend.aten import RULES
 from actc.torch.backend.aten.table import Lacking, Out, all_arguments, converted, cotangents
@@ -26,6 +31,10 @@ _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
 
 def example_of(node: Node) -> Any:
     return node.meta.get("val")
+
+
+def tensors_of(nodes: Iterable[Node]) -> list[torch.Tensor]:
+    return [x for node in nodes for x in tree_leaves(example_of(node)) if isinstance(x, torch.Tensor)]
 
 
 def has_rule(node: Node) -> bool:
@@ -42,6 +51,7 @@ def frame_of(node: Node) -> tuple[str, int, str] | None:
 class Interpreter:
     def __init__(self, values: dict[Node, Any], symbols: dict[Any, Any], seed: Any, freezes: bool) -> None:
         self.values, self._symbols, self._seed, self._freezes = values, symbols, seed, freezes
+        self._covered: set[object] = set()
         self.lacking: dict[Node, str] = {}
         """The nodes whose rules have failed, and why. Zeros stand in for them, so that one trace finds all."""
 
@@ -55,6 +65,8 @@ class Interpreter:
             trace.builder.location = location_of(Line(*frame[:2]))
         try:
             self.values[node] = self._conformed(self._result(node), example_of(node))
+            if any(map(gpu.holds, tensors_of([node]))):
+                self._require_coverage(self.values[node])
         except Exception as error:
             self.lacking[node] = str(error).partition("\n")[0]
             self.values[node] = self._zeros(example_of(node))
@@ -63,6 +75,17 @@ class Interpreter:
         for at, failure in enumerate(trace.failures[checks:], checks):
             text = failure.text + place(*frame)
             trace.failures[at] = failure._replace(arguments=(text,), needs_callers_line=False)
+
+    def _require_coverage(self, result: Any) -> None:
+        """A GPU's products are PyTorch's, even those that actc would make plain sums of."""
+        roots = [
+            x.term.value for x in (result if isinstance(result, list) else [result]) if type(x) is Traced
+        ]
+        new = ancestors(roots, stop=self._covered)
+        for op in (inner for outer in new for inner in outer.walk()):
+            if what := "a matrix product" if isinstance(op, act.OPERATIONS["product"]) else uncovered(op):
+                raise Lacking(f"on a GPU, as {what}")
+        self._covered.update(value for op in new for value in op.results)
 
     def _value(self, node: Node) -> Any:
         return self.values[node] if node in self.values else self.size_of(example_of(node))

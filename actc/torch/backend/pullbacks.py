@@ -77,7 +77,12 @@ def _is_reverse_of(node: Node, forward: Node) -> bool:
     is_broadcast = example.ndim != result.ndim or not statically_known_true(
         sym_eq(example.shape, result.shape)
     )
-    return stem in name_of(forward) and example.is_cpu and example.is_floating_point() and not is_broadcast
+    return (
+        stem in name_of(forward)
+        and (example.is_cpu or example.is_cuda)
+        and example.is_floating_point()
+        and not is_broadcast
+    )
 
 
 def _base(node: Any) -> Any:

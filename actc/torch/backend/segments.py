@@ -17,11 +17,13 @@ from actc.frontend.calls.arguments import Arguments
 from actc.frontend.calls.program import Program
 from actc.frontend.kernel import Kernel
 from actc.frontend.numpy.libraries.generators import default_rng
+from actc.lowering.cuda.coverage import NotCovered
 from actc.runtime import shim
 from actc.runtime.frozen import frozen_view, is_worth_keeping
+from actc.torch import gpu
 from actc.torch.backend import sizes
 from actc.torch.backend.aten import drawing
-from actc.torch.backend.interpreting import Interpreter, example_of
+from actc.torch.backend.interpreting import Interpreter, example_of, tensors_of
 from actc.torch.calls import as_array, as_guest, as_tensor
 
 
@@ -118,7 +120,8 @@ class Segment:
     """Takes the values of the plan's symbols, and then those of its inputs."""
 
     def __init__(self, plan: Plan, freezes: bool) -> None:
-        self.__name__, self._plan, self._freezes = "actc_kernel", plan, freezes
+        self._gpu = next((x.device for x in tensors_of(plan.nodes) if gpu.holds(x)), None)
+        self.__name__, self._plan, self._freezes = "actc_kernel", plan, freezes and self._gpu is None
         self._input_orders, self._output_orders = (
             list(map(_order, plan.inputs)),
             list(map(_order, plan.outputs)),
@@ -162,6 +165,8 @@ class Segment:
     def _passed(self, value: Any, order: list[int] | None) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
+        if self._gpu is not None:
+            return (value if order is None else value.permute(order)).contiguous()
         if self._freezes and isinstance(value, torch.nn.Parameter):
             return _frozen_array(value, order)
         return _in_order(as_array(value), order)
@@ -171,9 +176,15 @@ class Segment:
         arguments = [np.empty((0, size), bool) if size >= 0 else size for size in given[:count]]
         arguments += map(self._passed, given[count:], self._input_orders)
         if self._draws:
-            arguments.append(torch.empty((), dtype=torch.int64, device="cpu").random_().numpy())
+            seed = torch.empty((), dtype=torch.int64, device=self._gpu or "cpu").random_()
+            arguments.append(self._passed(seed, None))
         try:
+            if self._gpu is not None:
+                pairs = zip(gpu.call(self.kernel, arguments, self._gpu), self._output_inverses, strict=True)
+                return [y if order is None else y.permute(order) for y, order in pairs]
             results = as_guest(self.kernel, *arguments)
+        except NotCovered as error:  # Only a reverse pass has shown it, so its node is not known.
+            raise RulesFailed(dict.fromkeys(self._plan.nodes, str(error).partition("\n")[0])) from None
         except Exception:
             if self._lacking:
                 raise RulesFailed(self._lacking) from None

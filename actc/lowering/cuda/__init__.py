@@ -1,0 +1,1 @@
+"""The target `cuda`: another schedule and another printer for the same stages."""

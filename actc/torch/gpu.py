@@ -1,0 +1,125 @@
+"""Calls a kernel on CUDA tensors, on PyTorch's current stream and in memory from PyTorch's allocator."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from actc.dialects.index_map import IndexMap
+from actc.dialects.symbolic import ZERO, axes, expr
+from actc.frontend.calls.arguments import Spec, Static
+from actc.frontend.elementwise import Elementwise
+from actc.frontend.kernel import Kernel
+from actc.frontend.tracing import dtypes
+from actc.frontend.tracing.traced import Traced
+from actc.frontend.wrapping.bridge import find_program
+from actc.primitives import arrays
+from actc.runtime.forking import fork_must_wait
+
+Tensor = torch.Tensor
+_Layout = tuple[tuple[int, ...], tuple[int, ...]] | None
+"""The shape and the strides of a tensor that is not row-major."""
+_MOST_LAYOUTS = 4
+"""Each compiles a module that stays loaded, so tensors with any further strides and shapes are copied."""
+_viewers: weakref.WeakKeyDictionary[Kernel, dict[tuple[_Layout, ...], Kernel]] = weakref.WeakKeyDictionary()
+
+
+def holds(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def _stream_of(device: torch.device) -> int:
+    return torch.cuda.current_stream(device).cuda_stream
+
+
+def _device_of(args: Sequence[Any]) -> torch.device:
+    """As in PyTorch's own operators, a tensor with no axes may be on the CPU."""
+    devices = {x.device for x in args if isinstance(x, Tensor) and (holds(x) or x.ndim)}
+    if len(devices) > 1:
+        raise ValueError(
+            f"the tensors must be on one device, not on {' and '.join(sorted(map(str, devices)))}"
+        )
+    return devices.pop()
+
+
+def _view(memory: Traced, layout: _Layout) -> Traced:
+    if layout is None:
+        return memory
+    shape, strides = layout
+    place = sum((axis * stride for axis, stride in zip(axes(len(shape)), strides, strict=True)), ZERO)
+    return memory.like(arrays.gather(memory.term, tuple(map(expr, shape)), IndexMap((place,))))
+
+
+def _viewer(kernel: Kernel, layouts: tuple[_Layout, ...]) -> Kernel:
+    """The kernel as one of whole arrays, in which a strided tensor is the memory that it spans."""
+    known, inner = _viewers.setdefault(kernel, {}), weakref.proxy(kernel)
+    if layouts not in known:
+        known[layouts] = Kernel(
+            lambda *given: inner._inline([*map(_view, given, layouts)], {}), kernel._static
+        )
+    return known[layouts]
+
+
+def _span(x: Tensor) -> Tensor:
+    length = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return x.as_strided((length,), (1,))
+
+
+def _layout(x: Any) -> _Layout:
+    return (tuple(x.shape), x.stride()) if isinstance(x, Tensor) and not x.is_contiguous() else None
+
+
+def _for_whole_arrays(kernel: Kernel, args: list[Any]) -> tuple[Kernel, list[Any]]:
+    layouts, known = tuple(map(_layout, args)), _viewers.get(kernel, {})
+    if layouts not in known and len(known) >= _MOST_LAYOUTS:
+        args, layouts = [x.contiguous() if _layout(x) else x for x in args], (None,) * len(args)
+    broadcasts = isinstance(kernel, Elementwise) and len({x.shape for x in args if isinstance(x, Tensor)}) > 1
+    if not broadcasts and not any(layouts):
+        return kernel, args
+    return _viewer(kernel, layouts), [_span(x) if _layout(x) else x for x in args]
+
+
+def _described(x: Any) -> Any:
+    return (
+        Spec(tuple(x.shape), dtypes.as_dtype(str(x.dtype).removeprefix("torch.")))
+        if isinstance(x, Tensor)
+        else x
+    )
+
+
+def _on(device: torch.device, x: Any) -> Tensor:
+    if isinstance(x, Tensor):
+        return x.to(device)
+    if type(x) in (int, float):  # Filling it does not wait for the stream, as a copy would.
+        return torch.full((), x, dtype=torch.int64 if type(x) is int else torch.float64, device=device)
+    return torch.from_numpy(np.array(x, order="C").reshape(-1).view(np.uint8)).to(device)
+
+
+def call(kernel: Kernel, args: Sequence[Any], device: torch.device | None = None) -> Any:
+    """The arguments are tensors, arrays and Python values. The results are row-major tensors."""
+    with fork_must_wait():
+        from actc.frontend.calls.on_device import for_device
+
+    device = device or _device_of(args)
+    args = [x.detach().resolve_conj().resolve_neg() if isinstance(x, Tensor) else x for x in args]
+    kernel, args = _for_whole_arrays(kernel, args)
+    described = list(map(_described, args))
+    program, sizes, specs = find_program(kernel, described)
+    code, leaves = for_device(program), kernel._read(described, {}).leaves
+    passed = (x for x, leaf in zip(args, leaves, strict=True) if type(leaf) is not Static)
+    inputs = [_on(device, x) for x in (*passed, *program.captured_arrays())]
+    shapes: list[Any] = [spec.shape for spec in specs]
+    types = [getattr(torch, spec.dtype.name) for spec in specs]
+    outputs = [
+        torch.empty(shape, dtype=dtype, device=device) for shape, dtype in zip(shapes, types, strict=True)
+    ]
+    workspace = torch.empty(code.workspace_bytes(sizes), dtype=torch.uint8, device=device)
+    pointers = [x.data_ptr() for x in (*inputs, *outputs, workspace)]
+    if status := code.run(device.index or 0, _stream_of(device), pointers, sizes):
+        program.fail(status, [sizes[name] for name in program.size_names])
+    made = iter(outputs)
+    return program.finish([args[same.at].clone() if same else next(made) for same in program.returned])

@@ -1,0 +1,3 @@
+/* The little of CUDA's host interface that an exported header needs. */
+#pragma once
+typedef struct emulated_stream *cudaStream_t;
