@@ -83,6 +83,10 @@ def _simplify(value: Expr, ranges: Ranges) -> Expr:
     return value.substitute(fixed, ranges.call)
 
 
+def at_most(size: Expr, limit: int) -> bool:
+    return size.is_constant and size.offset <= limit
+
+
 def divide(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """`(quotient, rest)`, where the quotient takes every term that divides exactly."""
     leading, scale = next(iter(divisor.terms))

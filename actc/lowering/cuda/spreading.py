@@ -17,7 +17,7 @@ from xdsl.ir import Operation
 
 from actc.dialects import arr
 from actc.dialects.index_map import IndexMap
-from actc.dialects.ranges import SIZES, Ranges
+from actc.dialects.ranges import SIZES, Ranges, at_most
 from actc.dialects.symbolic import Expr, axes, expr, linearize, operand, product
 from actc.dialects.types import BOOL, I64
 from actc.passes.rewriter import FunctionPass, Rewriter, rebuild
@@ -33,17 +33,13 @@ _ENOUGH_COLUMNS = 1 << 17
 _LEAST_PIECE_OF_COLUMN, _MOST_PIECES_OF_COLUMN = 32, 256
 
 
-def _at_most(size: Expr, limit: int) -> bool:
-    return size.is_constant and size.offset <= limit
-
-
 def _piece_length(x: Term, reduced: Sequence[int], is_along_rows: bool) -> Expr | None:
     terms = product(x.shape[at] for at in reduced)
     results = product(size for at, size in enumerate(x.shape) if at not in reduced)
     if is_along_rows:
-        has_few_rows = _at_most(results, _ENOUGH_ROWS - 1)
-        return expr(_PIECE_OF_ROW) if has_few_rows and not _at_most(terms, 2 * _PIECE_OF_ROW) else None
-    if _at_most(terms, 2 * _LEAST_PIECE_OF_COLUMN) or SIZES.nonnegative(results - _ENOUGH_COLUMNS):
+        has_few_rows = at_most(results, _ENOUGH_ROWS - 1)
+        return expr(_PIECE_OF_ROW) if has_few_rows and not at_most(terms, 2 * _PIECE_OF_ROW) else None
+    if at_most(terms, 2 * _LEAST_PIECE_OF_COLUMN) or SIZES.nonnegative(results - _ENOUGH_COLUMNS):
         return None
     return SIZES.maximum(SIZES.ceildiv(terms, _MOST_PIECES_OF_COLUMN), _LEAST_PIECE_OF_COLUMN)
 
@@ -71,11 +67,12 @@ def _reduce_in_pieces(x: Term, kind: str, reduced: Sequence[int]) -> Term:
 
 def _set_by_last(index_map: IndexMap, base: Term, updates: Term, *indices: Term) -> Term:
     domain, builder = updates.shape, base.builder
-    order = arrays.iota(builder, domain, linearize(axes(len(domain)), domain))
+    position = linearize(axes(len(domain)), domain)
+    order = arrays.iota(builder, domain, position)
     last = arrays.scatter(arrays.full(builder, base.shape, -1, I64), order, index_map, indices, "maximum")
     winner = operand(index_map.operand_count)
     found = arrays.gather(last, domain, index_map, indices)
-    is_last = (winner - linearize(axes(len(domain)), domain), linearize(axes(len(domain)), domain) - winner)
+    is_last = (winner - position, position - winner)
     only_last = IndexMap(index_map.results, (*index_map.conditions, *is_last))
     return arrays.scatter(base, updates, only_last, [*indices[: index_map.operand_count], found], "set")
 

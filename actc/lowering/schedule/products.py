@@ -13,9 +13,9 @@ from enum import Enum, auto
 from xdsl.ir import SSAValue
 
 from actc.dialects.directives import Directive, Schedule
-from actc.dialects.ranges import SIZES, divide
+from actc.dialects.ranges import SIZES, at_most, divide
 from actc.dialects.stage import PRODUCT_BLOCK, TERM_BYTES
-from actc.dialects.symbolic import Expr, expr, is_size, product
+from actc.dialects.symbolic import expr, is_size, product
 from actc.dialects.types import element_of
 from actc.lowering.machine import Machine
 from actc.lowering.schedule.plan import (
@@ -63,10 +63,6 @@ class _Source(Enum):
     PACKED_BLOCKS = auto()
 
 
-def _at_most(size: Expr, limit: int) -> bool:
-    return size.is_constant and size.offset <= limit
-
-
 def _round_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
@@ -101,21 +97,21 @@ class ProductChoice:
         """Three quarters of the registers hold six rows of sums. The rest hold the factors."""
         registers = self.target.register_count // 8
         width = max(registers * self.target.lanes * 4 // self.size, self.target.lanes, 4)
-        while width > max(self.target.lanes, 4) and _at_most(self.columns, width // 2):
+        while width > max(self.target.lanes, 4) and at_most(self.columns, width // 2):
             width //= 2
         return width
 
     @property
     def panel_registers(self) -> int:
-        return self.registers_for(self.columns.offset if _at_most(self.columns, self.width) else self.width)
+        return self.registers_for(self.columns.offset if at_most(self.columns, self.width) else self.width)
 
     def microkernel_rows(self) -> int:
         most = 8 if 8 * self.panel_registers <= self.target.register_count * 3 // 4 else 6
-        return self.rows.offset if _at_most(self.rows, most) and self.rows != 0 else most
+        return self.rows.offset if at_most(self.rows, most) and self.rows != 0 else most
 
     @property
     def fits_l2(self) -> bool:
-        return _at_most(self.right_bytes, self.machine.l2 // 2)
+        return at_most(self.right_bytes, self.machine.l2 // 2)
 
     @property
     def cached_rows(self) -> int:
@@ -140,7 +136,7 @@ class ProductChoice:
     def streams_from_memory(self) -> bool:
         """Whether few rows use a large, narrow right factor. Widening it leaves too few loads in flight."""
         is_widened = self.member.element.is_float and self.right.value.owner not in self.right.reads
-        is_large = self.step is None and not _at_most(self.right_bytes, self.machine.l2)
+        is_large = self.step is None and not at_most(self.right_bytes, self.machine.l2)
         return is_widened and self.source is _Source.IN_SLICES and is_large
 
     @property
@@ -154,7 +150,7 @@ class ProductChoice:
     def goes_by_blocks(self) -> bool:
         """Whether each block of the right factor stays in L2 while many rows pass it."""
         is_kept_for_many = (
-            self.source is _Source.KEPT and not _at_most(self.rows, _CACHED_TILE) and not self.fits_l2
+            self.source is _Source.KEPT and not at_most(self.rows, _CACHED_TILE) and not self.fits_l2
         )
         return self.source is _Source.PACKED_BLOCKS or is_kept_for_many
 
@@ -168,16 +164,16 @@ class ProductChoice:
         if self.step is not None and not self.right.uses_size(self.step):
             return _Source.PACKED_WHOLE  # Once, for all steps of the loop.
         if self.right.is_contiguous_along(COLUMNS):
-            if _at_most(self.right_bytes, self.machine.l1 // 2) and _at_most(self.rows, 4 * _FEW_ROWS):
+            if at_most(self.right_bytes, self.machine.l1 // 2) and at_most(self.rows, 4 * _FEW_ROWS):
                 return _Source.IN_PLACE
-            if _at_most(self.rows, _FEW_ROWS):  # Too few to pay for a copy.
-                is_near = _at_most(self.columns, 2 * self.width) or len(self.depth) > 1
+            if at_most(self.rows, _FEW_ROWS):  # Too few to pay for a copy.
+                is_near = at_most(self.columns, 2 * self.width) or len(self.depth) > 1
                 return _Source.IN_PLACE if is_near else _Source.IN_SLICES
         if self.can_be_kept:
             return _Source.KEPT
         if len(self.depth) > 1:
             return _Source.PACKED_WHOLE
-        has_short_tiles = self.has_chunks or not (self.is_alone or _at_most(self.rows, self.cached_rows))
+        has_short_tiles = self.has_chunks or not (self.is_alone or at_most(self.rows, self.cached_rows))
         if self.has_chunks or (has_short_tiles and self.fits_l2):
             return _Source.PACKED_WHOLE  # Each of many tiles would pack the same again.
         return _Source.PACKED_BLOCKS
@@ -211,7 +207,7 @@ class ProductChoice:
             most = max(most, 2048 // self.size)
         elif self.source is _Source.IN_WINDOWS:  # The sums stay in L2 from one block of terms to the next.
             most = self.machine.l2 // 4 // (_CACHED_TILE * self.size)
-        elif _at_most(self.rows, _FEW_ROWS) and self.right.is_contiguous_along(TERMS):
+        elif at_most(self.rows, _FEW_ROWS) and self.right.is_contiguous_along(TERMS):
             most = self.width  # The next block continues the same rows of memory.
         else:  # A block stays in L2.
             block = SIZES.minimum(self.depth[0], block_length(self.depth)) * product(self.depth[1:])
@@ -230,7 +226,7 @@ class ProductChoice:
         Read in place, each of its terms takes a cache line. At some strides those evict one another too."""
         left, last = left_factor(self.member.op), len(self.member.domain) - 1
         least_panels = 2 if left.has_stride_multiple(last, _HALF_PAGE) else _PANELS_FOR_A_STRIP
-        is_reused = not _at_most(self.columns, least_panels * self.width) and not _at_most(
+        is_reused = not at_most(self.columns, least_panels * self.width) and not at_most(
             self.rows, _CACHED_TILE
         )
         return (
@@ -238,15 +234,15 @@ class ProductChoice:
             and not left.is_contiguous_along(last)
             and is_reused
             and not self.member.is_across
-            and not _at_most(product(self.depth), _FEW_TERMS)
+            and not at_most(product(self.depth), _FEW_TERMS)
         )
 
     @property
     def is_better_shared_by_columns(self) -> bool:
         """Threads that shared these few rows would each bring the whole right factor through the cache."""
         is_quick = SIZES.nonnegative(self.machine.thread_cost - self.right_bytes)
-        has_columns = not _at_most(self.columns, 4 * self.width - 1)
-        has_few_rows = _at_most(self.batches * self.rows, _ROWS_FOR_A_PACK // 2) and self.batches == 1
+        has_columns = not at_most(self.columns, 4 * self.width - 1)
+        has_few_rows = at_most(self.batches * self.rows, _ROWS_FOR_A_PACK // 2) and self.batches == 1
         return (
             has_few_rows
             and has_columns
@@ -259,11 +255,11 @@ class ProductChoice:
     def has_long_runs_in_blocks(self) -> bool:
         """Whether one row meets a large right factor whose own rows are too short to be read quickly in slices."""
         sizes = [element_of(read.result.type).size for read in self.right.reads]
-        has_short_rows = _at_most(self.columns * max(sizes, default=1), _SHORT_ROW)
+        has_short_rows = at_most(self.columns * max(sizes, default=1), _SHORT_ROW)
         blocks, rest = divide(self.depth[0], expr(PRODUCT_BLOCK))
-        is_large = self.step is None and not _at_most(self.right_bytes, 2 * self.machine.l2)
+        is_large = self.step is None and not at_most(self.right_bytes, 2 * self.machine.l2)
         is_one_row = self.source is _Source.IN_SLICES and self.rows == 1 and not self.member.op.skips
-        return is_one_row and has_short_rows and is_large and rest == 0 and not _at_most(blocks, 2)
+        return is_one_row and has_short_rows and is_large and rest == 0 and not at_most(blocks, 2)
 
     def dot_loops(self) -> list[Directive]:
         """As many sums as leave registers for a vector of each factor."""
@@ -282,7 +278,7 @@ class ProductChoice:
             Directive("vector", (COLUMNS,), expr(self.width)),
             Directive("unroll", (ROWS,), expr(self.microkernel_rows())),
         ]
-        if _at_most(self.rows, 3) or not self.rows.is_constant:
+        if at_most(self.rows, 3) or not self.rows.is_constant:
             loops.append(
                 Directive("unroll", (COLUMNS,), expr(max(_SUMS_IN_FLIGHT // self.panel_registers, 1)))
             )
@@ -297,7 +293,7 @@ class ProductChoice:
         if self.source in (_Source.IN_WINDOWS, _Source.IN_SLICES) or self.goes_by_blocks:
             loops.append(Directive("tile", (COLUMNS,), expr(self.tile_columns())))
         if self.source is _Source.IN_SLICES:
-            loops.append(Directive("tile", (TERMS,), expr(_SLICE if _at_most(self.rows, 8) else 2 * _SLICE)))
+            loops.append(Directive("tile", (TERMS,), expr(_SLICE if at_most(self.rows, 8) else 2 * _SLICE)))
         if self.goes_by_blocks or self.member.is_across or self.member.is_lower:
             loops.append(Directive("for", (ROWS,)))
         loops += self.microkernel_loops()
