@@ -37,7 +37,7 @@ _KEPT = 64
 """Programs for one signature, signatures, and bound calls."""
 
 
-def _remember(table: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> Any:
+def remember(table: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> Any:
     table[key] = value
     while len(table) > _KEPT:
         table.popitem(last=False)
@@ -182,7 +182,7 @@ class Kernel:
             if bound is None:
                 return result
             self._passes_arrays_on |= program.passes_arrays_on
-            _remember(self._bound, key, bound)
+            remember(self._bound, key, bound)
         if bound and not self._needs_own_arrays(arguments, values):
             self._forms.add(arguments.structure, arguments.given, values, bound)
         return result
@@ -195,7 +195,7 @@ class Kernel:
         self, arguments: Arguments, signature: Hashable, shapes: dict[int, tuple[int, ...]]
     ) -> tuple[Program, dict[str, int]]:
         signature = signature, arguments.placement
-        family = self._families.get(signature) or _remember(
+        family = self._families.get(signature) or remember(
             self._families, signature, Family(shapes, arguments.integers)
         )
         stale = [program for program in family.programs if not program.is_current()]

@@ -11,8 +11,9 @@ from torch.autograd import forward_ad
 from actc.frontend.wrapping.bridge import run_as_traced
 from actc.frontend.wrapping.tape import Taped
 from actc.torch import gpu
-from actc.torch.calls import Call, Tensor, as_array, as_guest, as_tensor, resolve
+from actc.torch.calls import Call, as_guest, resolve
 from actc.torch.numbers import as_floats, from_floats
+from actc.torch.tensors import Tensor, as_array, as_tensor
 
 PLAIN_TENSORS = frozenset((Tensor, torch.nn.Parameter))
 _internals: Any = torch._C
@@ -64,10 +65,8 @@ def _gradients(ctx: Any, cotangents: Sequence[Tensor]) -> list[Tensor | None]:
     reverse, program, numbers, wanted, unread, taped = ctx.reverse
     saved, count = ctx.saved_tensors, len(wanted)
     given = [*saved[:count], *cotangents]
-    for at, (shape, dtype) in unread.items():
-        given[at] = torch.empty(
-            shape, dtype=dtype, device=cotangents[0].device
-        )  # Its pages are never touched.
+    for at, (shape, dtype) in unread.items():  # These stand-ins are never touched.
+        given[at] = torch.empty(shape, dtype=dtype, device=cotangents[0].device)
     # A tape cannot be differentiated, so a second derivative recomputes from the inputs.
     is_last = (
         not torch.is_grad_enabled()

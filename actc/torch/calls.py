@@ -26,44 +26,20 @@ from actc.frontend.calls.arguments import Spec
 from actc.frontend.calls.program import Program
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.kernel import Kernel
-from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing import trees
 from actc.frontend.transforms import vmap
 from actc.frontend.wrapping.bridge import find_program, reverse_kernel, symbolic_results
 from actc.frontend.wrapping.tape import Taped
 from actc.runtime import shim, threads
 from actc.torch import gpu
+from actc.torch.tensors import Tensor, as_array, as_tensor, numpy_dtype
 
-Tensor = torch.Tensor
 _KEPT = 256
 _LEAST_TAPED = 1 << 15
 _families: weakref.WeakValueDictionary[str, Calls] = weakref.WeakValueDictionary()
 _unpickled: list[Calls] = []
 """Nothing but a key holds these, so they are kept."""
 _process = os.getpid()
-
-
-@cache
-def numpy_dtype(dtype: torch.dtype) -> np.dtype:
-    return dtypes.as_dtype(str(dtype).removeprefix("torch."))
-
-
-def as_array(tensor: Tensor) -> np.ndarray:
-    if tensor.dtype is torch.bfloat16:
-        bits = tensor.detach().resolve_neg().view(torch.int16).numpy(force=True)
-        array = bits.view(numpy_dtype(tensor.dtype))
-    else:
-        try:
-            array = tensor.numpy()
-        except (RuntimeError, TypeError):  # It needs to be detached, or resolved. That takes twice as long.
-            array = tensor.numpy(force=True)
-    # A kernel may write to an argument with no axes, which autograd would not know of.
-    return array if array.ndim else array.copy()
-
-
-def as_tensor(array: np.ndarray) -> Tensor:
-    if array.dtype.kind == "V":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
 
 
 @cache

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,13 @@ from actc.dialects.index_map import IndexMap
 from actc.dialects.symbolic import ZERO, axes, expr
 from actc.frontend.calls.arguments import Spec, Static
 from actc.frontend.elementwise import Elementwise
-from actc.frontend.kernel import Kernel
-from actc.frontend.tracing import dtypes
+from actc.frontend.kernel import Kernel, remember
 from actc.frontend.tracing.traced import Traced
 from actc.frontend.wrapping.bridge import find_program
 from actc.primitives import arrays
 from actc.runtime.forking import fork_must_wait
+from actc.torch.tensors import Tensor, numpy_dtype
 
-Tensor = torch.Tensor
 _Layout = tuple[tuple[int, ...], tuple[int, ...]] | None
 """The shape and the strides of a tensor that is not row-major."""
 _MOST_LAYOUTS = 4
@@ -84,11 +84,14 @@ def _for_whole_arrays(kernel: Kernel, args: list[Any]) -> tuple[Kernel, list[Any
 
 
 def _described(x: Any) -> Any:
-    return (
-        Spec(tuple(x.shape), dtypes.as_dtype(str(x.dtype).removeprefix("torch.")))
-        if isinstance(x, Tensor)
-        else x
-    )
+    return Spec(tuple(x.shape), numpy_dtype(x.dtype)) if isinstance(x, Tensor) else x
+
+
+def _form(x: Any) -> Hashable:
+    """Equal for two arguments that certainly run the same program, with the same sizes."""
+    if isinstance(x, Tensor | np.ndarray):
+        return x.shape, x.dtype
+    return repr(x) if type(x) in (bool, int, float, str, NoneType) else object()
 
 
 def _on(device: torch.device, x: Any) -> Tensor:
@@ -99,27 +102,40 @@ def _on(device: torch.device, x: Any) -> Tensor:
     return torch.from_numpy(np.array(x, order="C").reshape(-1).view(np.uint8)).to(device)
 
 
+class _Bound:
+    """A kernel's program for arguments of one form."""
+
+    def __init__(self, kernel: Kernel, args: Sequence[Any]) -> None:
+        with fork_must_wait():
+            from actc.frontend.calls.on_device import SizedProgram, for_device
+
+        described = list(map(_described, args))
+        self.program, sizes, specs = find_program(kernel, described)
+        self._code = SizedProgram(for_device(self.program), sizes)
+        self._sizes = [sizes[name] for name in self.program.size_names]
+        leaves = kernel._read(described, {}).leaves
+        self._passed = [at for at, leaf in enumerate(leaves) if type(leaf) is not Static]
+        self._results: list[Any] = [(spec.shape, getattr(torch, spec.dtype.name)) for spec in specs]
+
+    def __call__(self, args: Sequence[Any], device: torch.device) -> Any:
+        program = self.program
+        inputs = [_on(device, x) for x in (*(args[at] for at in self._passed), *program.captured_arrays())]
+        outputs = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in self._results]
+        workspace = torch.empty(self._code.workspace_bytes, dtype=torch.uint8, device=device)
+        pointers = [x.data_ptr() for x in (*inputs, *outputs, workspace)]
+        if status := self._code.run(device.index or 0, _stream_of(device), pointers):
+            program.fail(status, self._sizes)
+        made = iter(outputs)
+        return program.finish([args[same.at].clone() if same else next(made) for same in program.returned])
+
+
 def call(kernel: Kernel, args: Sequence[Any], device: torch.device | None = None) -> Any:
     """The arguments are tensors, arrays and Python values. The results are row-major tensors."""
-    with fork_must_wait():
-        from actc.frontend.calls.on_device import for_device
-
     device = device or _device_of(args)
     args = [x.detach().resolve_conj().resolve_neg() if isinstance(x, Tensor) else x for x in args]
     kernel, args = _for_whole_arrays(kernel, args)
-    described = list(map(_described, args))
-    program, sizes, specs = find_program(kernel, described)
-    code, leaves = for_device(program), kernel._read(described, {}).leaves
-    passed = (x for x, leaf in zip(args, leaves, strict=True) if type(leaf) is not Static)
-    inputs = [_on(device, x) for x in (*passed, *program.captured_arrays())]
-    shapes: list[Any] = [spec.shape for spec in specs]
-    types = [getattr(torch, spec.dtype.name) for spec in specs]
-    outputs = [
-        torch.empty(shape, dtype=dtype, device=device) for shape, dtype in zip(shapes, types, strict=True)
-    ]
-    workspace = torch.empty(code.workspace_bytes(sizes), dtype=torch.uint8, device=device)
-    pointers = [x.data_ptr() for x in (*inputs, *outputs, workspace)]
-    if status := code.run(device.index or 0, _stream_of(device), pointers, sizes):
-        program.fail(status, [sizes[name] for name in program.size_names])
-    made = iter(outputs)
-    return program.finish([args[same.at].clone() if same else next(made) for same in program.returned])
+    key = (_Bound, *map(_form, args))
+    bound = kernel._bound.get(key)
+    if not isinstance(bound, _Bound) or not bound.program.is_current():
+        bound = remember(kernel._bound, key, _Bound(kernel, args))
+    return bound(args, device)

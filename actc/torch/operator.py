@@ -12,8 +12,9 @@ import torch
 from actc.frontend.tracing import trees
 from actc.frontend.wrapping.bridge import as_kernel, positional
 from actc.torch.autograd import PLAIN_TENSORS, dispatch, operator
-from actc.torch.calls import Call, Calls, Tensor, portable, resolve
+from actc.torch.calls import Call, Calls, portable, resolve
 from actc.torch.numbers import as_floats
+from actc.torch.tensors import Tensor
 
 _TOLD_BY_TYPE = PLAIN_TENSORS | {float, int, type(None)}
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import subprocess
+import sys
 
 import emulated_driver
 import numpy as np
@@ -16,13 +17,16 @@ from compare import close, floats, same_bits, widen
 import actc
 import actc.torch
 from actc import nn
+from actc.dialects.symbolic import expr
 from actc.frontend.calls.on_device import for_device
 from actc.frontend.tracing import trees
 from actc.lowering.cuda.coverage import NotCovered
+from actc.lowering.cuda.patches import Patches
 from actc.primitives.record import PRIMITIVES
 from actc.runtime import cuda
+from actc.runtime.cuda import compiled
 from actc.torch import gpu
-from actc.torch.calls import as_array, as_tensor
+from actc.torch.tensors import as_array, as_tensor
 
 ON_HARDWARE = bool(os.environ.get("ACTC_TEST_GPU"))
 STREAM = 77
@@ -38,7 +42,9 @@ def device(monkeypatch):
         yield "cuda", None
         return
     driver = emulated_driver.Driver()
-    monkeypatch.setattr(cuda, "_bindings", lambda name: driver)
+    monkeypatch.setattr(
+        cuda, "_bindings", lambda name, real=cuda._bindings: driver if name == "driver" else real(name)
+    )
     monkeypatch.setattr(cuda, "compiled", lambda source, architecture: source.encode())
     monkeypatch.setattr(cuda, "device", actc.runtime.cuda.cache(cuda.Device))
     monkeypatch.setattr(gpu, "holds", lambda tensor: True)
@@ -56,6 +62,10 @@ def run(device):
         return trees.map_leaves(as_array, gpu.call(kernel, given, torch.device(device[0])))
 
     return call
+
+
+def device_source_of(function, *args):
+    return for_device(actc.jit(function).lower(*args, target="cuda")._program).source
 
 
 def with_vjp(function):
@@ -124,6 +134,31 @@ def test_reductions(shape, run, rng):
     close(run(function, x), function(widen(x)))
 
 
+@pytest.mark.parametrize("shape, dtype", [((3, 37, 21), "f"), ((2, 32, 64), "e"), ((1, 9, 50), "d")])
+def test_transposes(shape, dtype, run, rng):
+    function, x = (lambda x: 2 * x.swapaxes(1, 2)), floats(rng, *shape).astype(dtype)
+    same_bits(run(function, x), function(x))
+
+
+@pytest.mark.parametrize("rows, run_length, size", [(8, 4, 4), (16, 8, 2), (8, 2, 8)])
+def test_a_patch_reads_and_writes_whole_sectors(rows, run_length, size):
+    patches = Patches((expr(64), expr(96)), 0, rows, run_length)
+    for warp in (0, 5):
+        runs = [patches.points(expr(32 * warp + thread)) for thread in range(32)]
+        index = np.array([[[at.offset for at in point.axes.values()] for point in run] for run in runs])
+        stored, *loads = index @ [96, 1], *(index @ [1, 64]).T
+        for addresses in (stored, *loads):
+            assert len(np.unique(addresses * size // 32)) * 32 == addresses.size * size
+
+
+def test_a_call_follows_what_it_captures(run):
+    scale, x = 2.0, np.ones(3)
+    kernel = actc.jit(lambda x, shift: x * scale + shift)
+    assert [run(kernel, x, shift)[0] for shift in (1.0, 1.0, 5.0)] == [3, 3, 7]
+    scale = 4.0
+    assert run(kernel, x, 1.0)[0] == 5
+
+
 def test_a_long_sum_does_not_drift(run):
     x = np.full(100_003, 0.1, np.float32)
     assert run(np.sum, x) == pytest.approx(x.astype(float).sum(), rel=3e-7)
@@ -168,6 +203,8 @@ def test_random_programs(seed, run):
             continue
         close(values, program.run(programs.ORACLE, *inputs), 1e-7)
         close(gradients, actc.jit(both)(*inputs)[1], 1e-7)
+        if sys.platform == "linux":  # The emulation's compiler is g++, so NVRTC must take it too.
+            assert compiled(device_source_of(both, *inputs), 90).startswith(b"\x7fELF")
         return
     pytest.fail("no program was covered")
 
@@ -297,7 +334,7 @@ def test_nvrtc_takes_every_operator_and_loads_16_bytes(tmp_path):
         )
 
     specs = actc.Spec("n", "f"), actc.Spec((99, 512), "f"), actc.Spec(7, "l")
-    source = for_device(actc.jit(everything).lower(*specs, target="cuda")._program).source
+    source = device_source_of(everything, *specs)
     (tmp_path / "code.cubin").write_bytes(cuda.compiled(source, 90))
     assert (tmp_path / "code.cubin").read_bytes().startswith(b"\x7fELF")
     if shutil.which("cuobjdump") and shutil.which("nvdisasm"):

@@ -190,11 +190,13 @@ def _keep_frozen_panels(driver: func.FuncOp, kernels: dict[str, func.FuncOp]) ->
 def _mark_minor_kernels(driver: func.FuncOp, kernels: dict[str, func.FuncOp]) -> None:
     """A network has many kernels on a few numbers for each channel, which would take a quarter of its compile."""
     whole, shares = kernel.attribute(driver, "cost")[0], dict.fromkeys(kernels, ZERO)
+    if not SIZES.nonnegative(whole - _LONG_PROGRAM):
+        return
     for call in calls_in(driver):
         name, is_repeated = callee_of(call), call.parent is not driver.body.block
         shares[name] += whole if is_repeated else kernel.attribute(kernels[name], "cost")[0]
     for name, share in shares.items():
-        if SIZES.nonnegative(whole - _LONG_PROGRAM) and SIZES.nonnegative(whole - share * _MINOR_SHARE):
+        if SIZES.nonnegative(whole - share * _MINOR_SHARE):
             kernel.annotate(kernels[name], minor=1)
 
 

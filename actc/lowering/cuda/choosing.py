@@ -4,7 +4,8 @@
 
 A *team* of threads takes one row through all the kernel's nests, and a block has a `tile` of teams. Each thread
 takes a run of neighbours at a time, as many as `vector` says. Temporaries with up to `shared` bytes in a row lie in
-the block's shared memory. A kernel that is one nest with no reduction is `flat`: each thread takes one run.
+the block's shared memory. A kernel that is one nest with no reduction is `flat`: each thread takes one run. If
+it transposes, a warp's runs are a `patch` of several rows.
 """
 
 from __future__ import annotations
@@ -19,17 +20,19 @@ from actc.dialects.base import yielded
 from actc.dialects.directives import Directive
 from actc.dialects.grid import WARP
 from actc.dialects.kernel import Level
-from actc.dialects.ranges import SIZES
+from actc.dialects.ranges import SIZES, at_most
 from actc.dialects.symbolic import ONE, Expr, expr, product
 from actc.dialects.types import element_of
 from actc.lowering.buffers.signatures import row_bytes, stays_in_registers
+from actc.lowering.cuda.patches import Patches
 from actc.lowering.drivers import DriverPass, kernels_of
 from actc.lowering.schedule.choosing import form_nests, move_together
 from actc.lowering.schedule.plan import JOINED, Nest, Plan
 from actc.lowering.stages.facts import stages_of
-from actc.lowering.stages.rows import SharedRows, row_choices
+from actc.lowering.stages.rows import common_row_counts, row_choices
 
 _ACCESS_BYTES, _LONGEST_RUN = 16, 8
+_SECTOR_BYTES, _FEWEST_PATCH_ROWS = 32, 8
 _FLAT_BLOCK, _SMALL_TEAMS_BLOCK = 256, 128
 _LARGEST_TEAM, _TEAM_FOR_UNKNOWN_ROWS = 512, 128
 _SHARED_BYTES = 40 << 10
@@ -61,11 +64,19 @@ def _team_for(runs: Expr) -> int:
     return min(1 << max(-(-runs.offset // 2) - 1, 0).bit_length(), _LARGEST_TEAM)
 
 
-def _row_count(nests: list[Nest]) -> Expr:
-    shared = SharedRows()
-    for member in (member for nest in nests for member in nest.stages):
-        shared.add(member, shared.counts_with(member))
-    return shared.counts[-1] if shared.counts else ONE
+def _patch(nest: Nest) -> Directive | None:
+    """For a transpose, enough rows that the threads which go down a column read a whole sector."""
+    last = len(nest.domain) - 1
+    for at in range(last):
+        if (reads := nest.crosswise_reads(at, last)) and not at_most(nest.domain[at], _FEWEST_PATCH_ROWS - 1):
+            narrowest = min(element_of(read.result.type).size for read in reads)
+            rows = _FEWEST_PATCH_ROWS if narrowest * _FEWEST_PATCH_ROWS >= _SECTOR_BYTES else WARP // 2
+            return (
+                None
+                if at_most(nest.domain[last], _LONGEST_RUN - 1)
+                else Directive("patch", (at,), expr(rows))
+            )
+    return None
 
 
 def _longest_shared_row(plan: Plan, tile: int) -> int:
@@ -83,17 +94,21 @@ def _longest_shared_row(plan: Plan, tile: int) -> int:
 def _choose(function: func.FuncOp) -> None:
     nests = form_nests(stages_of(function.body.block))
     is_flat = len(nests) == 1 and not nests[0].reduced
-    count, runs = ONE if is_flat else _row_count(nests), list[Expr]()
+    counts = [] if is_flat else common_row_counts(member for nest in nests for member in nest.stages)
+    count, runs = counts[-1] if counts else ONE, list[Expr]()
     move_together(nests, function)
     for nest in nests:
         rows = () if is_flat else row_choices(nest.first).get(count, ())
         points = _points_together(nest, len(rows))
         length = _run_length(nest, points)
-        runs.append(SIZES.ceildiv(points, length))
         together = range(len(nest.domain) - nest.reduced if nest.reduced else len(rows), len(nest.domain))
-        nest.first.op.set(
-            schedule=(Directive("rows", rows), Directive("vector", tuple(together), expr(length)))
-        )
+        loops = (Directive("rows", rows), Directive("vector", tuple(together), expr(length)))
+        if patch := _patch(nest) if is_flat else None:
+            nest.first.op.set(schedule=(*loops, patch))
+            runs.append(Patches.of(nest.domain, patch, length).thread_count)
+        else:
+            nest.first.op.set(schedule=loops)
+            runs.append(SIZES.ceildiv(points, length))
         for member in nest.stages[1:]:
             member.op.set(schedule=(JOINED,))
     team = 1 if is_flat else max(map(_team_for, runs))

@@ -19,11 +19,12 @@ from actc.dialects.grid import WARP
 from actc.dialects.ranges import SIZES, divide
 from actc.dialects.symbolic import ONE, ZERO, Call, Expr, Shape, expr, product
 from actc.dialects.types import I64, Element, buffer_type, count_of, element_of
+from actc.lowering.cuda.patches import Patches
 from actc.lowering.cuda.runs import Run
 from actc.lowering.loops.applying import ApplySchedule
 from actc.lowering.loops.emitter import Emitter, Place, Point, State
 from actc.lowering.loops.parameters import start_body
-from actc.lowering.loops.points import accumulator_of
+from actc.lowering.loops.points import accumulator_of, by_stage
 from actc.lowering.schedule.plan import Nest, Plan
 from actc.lowering.stages.facts import Stage
 from actc.primitives.arithmetic import select
@@ -103,7 +104,13 @@ class _Thread:
         assert vector and vector.size is not None
         return tuple(nest.domain[at] for at in vector.axes or ()), vector.size.offset
 
+    def patches(self, nest: Nest) -> Patches | None:
+        patch = find(nest.schedule, "patch")
+        return patch and Patches.of(nest.domain, patch, self.together(nest)[1])
+
     def run_count(self, nest: Nest) -> Expr:
+        if patches := self.patches(nest):
+            return patches.thread_count
         sizes, length = self.together(nest)
         return SIZES.ceildiv(product(sizes), length)
 
@@ -116,6 +123,8 @@ class _Thread:
         return self.emitter.loop(self.member, end, action, state, self.team)
 
     def run(self, nest: Nest, outer: Shape, number: Expr) -> Run:
+        if patches := self.patches(nest):
+            return Run(self.emitter, nest, patches.points(number))
         (sizes, length), points = self.together(nest), list[Point]()
         is_ragged = divide(product(sizes), expr(length))[1] != 0
         for position in (number * length + lane for lane in range(length)):
@@ -130,12 +139,8 @@ class _Thread:
     def reduce(self, nest: Nest, outer: Shape, is_repeated: bool) -> None:
         reducing = {member: accumulator_of(member) for member in nest.stages if member.reduced}
 
-        def by_stage(state: State) -> dict[Stage, State]:
-            cells = iter(state)
-            return {member: [next(cells) for _ in range(each.cells)] for member, each in reducing.items()}
-
         def add_run(number: Expr, state: State) -> State:
-            run, totals, updated = self.run(nest, outer, number), by_stage(state), State()
+            run, totals, updated = self.run(nest, outer, number), by_stage(reducing, state), State()
             for member, values in run.emit().items():
                 nothing = neutral(member.kind, member.element)
                 pairs = zip(run.points, values, strict=True)
@@ -144,7 +149,7 @@ class _Thread:
             return updated
 
         starts = [cell for each in reducing.values() for cell in each.start(self.builder)]
-        for member, cells in by_stage(self.each_run(nest, add_run, starts)).items():
+        for member, cells in by_stage(reducing, self.each_run(nest, add_run, starts)).items():
             self.builder.location = member.op.location
             total = self.combine(member, reducing[member].finish(cells))
             address = member.write.at.substitute(Point().at(dict(enumerate(outer))).axes)

@@ -28,6 +28,8 @@ from actc.primitives.term import Term, constant
 _PIECE_OF_ROW = 8192
 _ENOUGH_ROWS = 256
 """Each is a block, so these keep every multiprocessor busy."""
+_VERY_LONG_ROW = 1 << 17
+"""Such rows are taken to be few, if their number is named."""
 _ENOUGH_COLUMNS = 1 << 17
 """Each is a thread."""
 _LEAST_PIECE_OF_COLUMN, _MOST_PIECES_OF_COLUMN = 32, 256
@@ -37,7 +39,8 @@ def _piece_length(x: Term, reduced: Sequence[int], is_along_rows: bool) -> Expr 
     terms = product(x.shape[at] for at in reduced)
     results = product(size for at, size in enumerate(x.shape) if at not in reduced)
     if is_along_rows:
-        has_few_rows = at_most(results, _ENOUGH_ROWS - 1)
+        may_be_few = not results.is_constant and SIZES.nonnegative(terms - _VERY_LONG_ROW)
+        has_few_rows = may_be_few or at_most(results, _ENOUGH_ROWS - 1)
         return expr(_PIECE_OF_ROW) if has_few_rows and not at_most(terms, 2 * _PIECE_OF_ROW) else None
     if at_most(terms, 2 * _LEAST_PIECE_OF_COLUMN) or SIZES.nonnegative(results - _ENOUGH_COLUMNS):
         return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from actc.dialects import stage
@@ -17,6 +17,12 @@ from actc.primitives.term import Term
 
 def accumulator_of(member: Stage) -> Accumulator:
     return Accumulator(member.kind, member.element)
+
+
+def by_stage(reducing: Iterable[Stage], totals: State) -> dict[Stage, State]:
+    """Each stage's own cells, of those that a loop carries for all."""
+    cells = iter(totals)
+    return {member: [next(cells) for _ in range(accumulator_of(member).cells)] for member in reducing}
 
 
 def first_partial(member: Stage, chunk: Expr) -> Expr:
@@ -87,18 +93,12 @@ class NestBody:
         """The cells of all the reducing stages' accumulators, one after another."""
         return [cell for member in self.reducing for cell in self._restore(member, point)]
 
-    def _by_stage(self, totals: State) -> list[tuple[Stage, State]]:
-        cells = iter(totals)
-        return [
-            (member, [next(cells) for _ in range(accumulator_of(member).cells)]) for member in self.reducing
-        ]
-
     def add_to_totals(self, totals: State, parts: State) -> State:
-        pairs = zip(self._by_stage(totals), parts, strict=True)
+        pairs = zip(by_stage(self.reducing, totals).items(), parts, strict=True)
         return [cell for (member, cells), part in pairs for cell in accumulator_of(member).step(cells, part)]
 
     def save_totals(self, totals: State, point: Point) -> None:
-        for member, cells in self._by_stage(totals):
+        for member, cells in by_stage(self.reducing, totals).items():
             self.emitter.builder.location = member.op.location
             self._save(member, cells, point)
 

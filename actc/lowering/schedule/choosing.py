@@ -36,7 +36,7 @@ from actc.lowering.stages.facts import (
     Stage,
     stages_of,
 )
-from actc.lowering.stages.rows import Axes, SharedRows, row_choices
+from actc.lowering.stages.rows import Axes, common_row_counts, row_choices
 from actc.lowering.stages.scores import families_in
 from actc.lowering.targets import Target, find_target
 
@@ -115,19 +115,16 @@ class _Chooser:
 
     def choose_row_count(self) -> Expr:
         """As many rows as possible, without cutting through the largest nests' vector loops."""
-        shared = SharedRows()
-        for member in self.stages:
-            shared.add(member, shared.counts_with(member))
-        if not shared.counts:  # Only a group that was written by hand has none in common.
+        if not (counts := common_row_counts(self.stages)):
             return ONE
         rank = max(walk.rank for walk in self.walks)
         largest = [walk for walk in self.walks if walk.rank == rank and (walk.run_start or walk.record)]
         leave_lanes_whole = [
             count
-            for count in shared.counts
+            for count in counts
             if all(len(row_choices(walk.nest.first)[count]) <= walk.most_row_axes for walk in largest)
         ]
-        return leave_lanes_whole[-1] if leave_lanes_whole else shared.counts[0]
+        return leave_lanes_whole[-1] if leave_lanes_whole else counts[0]
 
     def choose_tile(self) -> Expr | None:
         if self.products:

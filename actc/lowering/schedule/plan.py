@@ -98,14 +98,18 @@ class Nest:
         return writer if writer and writer.is_map and read.expressions == (writer.write.at,) else None
 
     def transposed_reads(self, along: int, lanes: int) -> list[stage.ReadOp]:
+        """Those of `crosswise_reads` that a CPU's shuffles can turn."""
+        reads = self.crosswise_reads(along, lanes)
+        return [read for read in reads if read.result.type in (F32.type, F64.type) and not read.when]
+
+    def crosswise_reads(self, along: int, lanes: int) -> list[stage.ReadOp]:
         """The reads that are contiguous along one axis, and far apart along the axis of the lanes."""
         return [
             read
             for member in self.stages
             if not isinstance(member.op, stage.FoldOp)
             for read in member.reads
-            if read.result.type in (F32.type, F64.type)
-            and not (read.when or read.indices or self.forwarder(read))
+            if not (read.indices or self.forwarder(read))
             and read.at.stride(Axis.at(along)) == 1
             and read.at.stride(Axis.at(lanes)) not in (None, -1, 0, 1, 2)
         ]

@@ -8,6 +8,7 @@ holds for a read after a write, and for a write after a read.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 
 from xdsl.ir import SSAValue
@@ -127,3 +128,11 @@ class SharedRows:
         self.written.add(member.memory)
         for access in member.accesses:
             self.accesses[access.memory].append(access)
+
+
+def common_row_counts(stages: Iterable[Stage]) -> list[Expr]:
+    """The numbers of rows that a group can have, fewest first. Only one that was written by hand has none."""
+    shared = SharedRows()
+    for member in stages:
+        shared.add(member, shared.counts_with(member))
+    return shared.counts

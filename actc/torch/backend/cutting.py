@@ -17,7 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 from actc.torch.backend import sizes
 from actc.torch.backend.interpreting import example_of, has_rule, tensors_of
 from actc.torch.backend.segments import Plan, Segment
-from actc.torch.calls import numpy_dtype
+from actc.torch.tensors import numpy_dtype
 
 _MOST_NODES = 2000
 """In one kernel, so that its trace stays within the limit on operations."""

@@ -24,7 +24,7 @@ from actc.torch.backend import sizes
 from actc.torch.backend.aten import RULES
 from actc.torch.backend.aten.table import Lacking, Out, all_arguments, converted, cotangents
 from actc.torch.backend.pullbacks import FORWARD, pullback
-from actc.torch.calls import numpy_dtype
+from actc.torch.tensors import numpy_dtype
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
 

@@ -24,7 +24,8 @@ from actc.torch import gpu
 from actc.torch.backend import sizes
 from actc.torch.backend.aten import drawing
 from actc.torch.backend.interpreting import Interpreter, example_of, tensors_of
-from actc.torch.calls import as_array, as_guest, as_tensor
+from actc.torch.calls import as_guest
+from actc.torch.tensors import as_array, as_tensor
 
 
 class _Frozen(NamedTuple):

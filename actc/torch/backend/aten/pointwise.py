@@ -15,7 +15,7 @@ from actc.frontend.numpy.checks import require
 from actc.frontend.numpy.table import numpy
 from actc.frontend.tracing.traced import Traced
 from actc.torch.backend.aten.table import Lacking, Out, Rule, Table, converted, cotangents, wide
-from actc.torch.calls import numpy_dtype
+from actc.torch.tensors import numpy_dtype
 
 rules = Table()
 

@@ -16,7 +16,7 @@ import torch
 
 from actc.frontend.numpy.table import numpy
 from actc.frontend.transforms import vjp
-from actc.torch.calls import numpy_dtype
+from actc.torch.tensors import numpy_dtype
 
 Rule = Callable[..., Any]
 R = TypeVar("R", bound=Rule)

@@ -28,3 +28,13 @@ func.func @short_rows(%x: !arr.array<f32[n, 64]>) -> !arr.array<f32[n]> {
   %y = arr.reduce %x kind(add) axes(1) : !arr.array<f32[n]>
   func.return %y : !arr.array<f32[n]>
 }
+
+// -----
+
+// In a transpose, a warp takes four runs from each of eight rows.
+// CHECK: act.grid = #act.exprs<8, 256>
+// CHECK: vector [i0, i1] 4, patch [i0] 8
+func.func @transpose(%x: !arr.array<f32[128, 60]>) -> !arr.array<f32[60, 128]> {
+  %y = arr.gather %x map([i1, i0]) : !arr.array<f32[60, 128]>
+  func.return %y : !arr.array<f32[60, 128]>
+}

@@ -19,6 +19,14 @@ func.func @many_rows(%x: !arr.array<f32[4096, 100000]>) -> !arr.array<f32[4096]>
   func.return %y : !arr.array<f32[4096]>
 }
 
+// Very long rows may be few, if their number is named.
+// CHECK-LABEL: func.func @named_rows
+// CHECK:       arr.reduce {{.*}} axes(2) : !arr.array<f32[n, 32]>
+func.func @named_rows(%x: !arr.array<f32[n, 262144]>) -> !arr.array<f32[n]> {
+  %y = arr.reduce %x kind(add) axes(1) : !arr.array<f32[n]>
+  func.return %y : !arr.array<f32[n]>
+}
+
 // Of updates that collide, the last is found first, and only it is stored.
 // CHECK-LABEL: func.func @colliding
 // CHECK:       arr.scatter {{.*}} kind(maximum) : !arr.array<i64[4]>
