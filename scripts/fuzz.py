@@ -1,6 +1,7 @@
-"""Checks many random programs: `python scripts/fuzz.py [--loops] [FIRST_SEED] [COUNT]`.
+"""Checks many random programs: `python scripts/fuzz.py [--loops | --mixed] [FIRST_SEED] [COUNT]`.
 
-They are array programs, or with `--loops`, programs with loops, branches and aliased writes.
+They are array programs, with every check. `--loops` has loops, branches and aliased writes. `--mixed` has short
+programs of all that actc takes, each with one target, thread count and order of derivative.
 
 Most of the time goes to the C compiler, so CC="gcc -O0" is twice as quick. To run kernels under
 the sanitizers, set CC="gcc -O1 -fsanitize=address,undefined -fno-sanitize-recover=all",
@@ -16,17 +17,25 @@ from pathlib import Path
 sys.path[:0] = [str(Path(__file__).parent.parent / "tests" / folder) for folder in ("fuzz", "unit")]
 
 import loop_programs  # noqa: E402
+import mixed  # noqa: E402
 import programs  # noqa: E402
 
 
-def array_failure(seed):
-    program, thorough = programs.generate(seed), seed % 25 == 0
-    if not programs.failure(program, thorough):
+def shrunk_failure(program, fails):
+    if not fails(program):
         return None
-    smallest = programs.shrink(program, thorough)
-    return (
-        f"{smallest}\n{''.join(traceback.format_exception(programs.failure(smallest, thorough), limit=-3))}"
-    )
+    smallest = programs.shrink(program, fails)
+    return f"{smallest}\n{''.join(traceback.format_exception(fails(smallest), limit=-3))}"
+
+
+def array_failure(seed):
+    return shrunk_failure(programs.generate(seed), lambda program: programs.failure(program, seed % 25 == 0))
+
+
+def mixed_failure(seed):
+    settings = mixed.settings(seed)
+    report = shrunk_failure(mixed.generate(seed), lambda program: mixed.failure(program, *settings))
+    return report and f"{settings} {report}"
 
 
 def loop_failure(seed):
@@ -39,14 +48,16 @@ def loop_failure(seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("--loops", action="store_true")
+    parser.set_defaults(failure=array_failure)
+    parser.add_argument("--loops", dest="failure", action="store_const", const=loop_failure)
+    parser.add_argument("--mixed", dest="failure", action="store_const", const=mixed_failure)
     parser.add_argument("first", type=int, nargs="?", default=0)
     parser.add_argument("count", type=int, nargs="?", default=5000)
     options, failures = parser.parse_args(), 0
     gc.set_threshold(200_000)  # The IR is full of cycles, and frequent collections take a fifth of the time.
     for done in range(1, options.count + 1):
         seed = options.first + done - 1
-        if report := (loop_failure if options.loops else array_failure)(seed):
+        if report := options.failure(seed):
             failures += 1
             print(f"seed {seed}: {report}", flush=True)
         if done % 100 == 0:

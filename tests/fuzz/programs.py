@@ -8,14 +8,21 @@ import argparse
 import itertools
 import warnings
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
-from operations import COMPILED, OPERATIONS, ORACLE, Choices
+import operations
+import whole_programs
+from operations import OPERATIONS, Choices
 
 import actc
 from actc.frontend.calls.program import choose_target
 from actc.frontend.tracing import trees
 from actc.tools import opt
+
+ORACLE = SimpleNamespace(**vars(operations.ORACLE), **vars(whole_programs.ORACLE))
+COMPILED = SimpleNamespace(**vars(operations.COMPILED), **vars(whole_programs.COMPILED))
+EVERY_OPERATION = OPERATIONS | whole_programs.OPERATIONS
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,14 @@ class Program:
         values = list(inputs)
         for name, first, second, seed in self.steps:
             a, b = values[-1 - first % len(values)], values[-1 - second % len(values)]
-            result = OPERATIONS[name](m, a, b, Choices(seed))
+            result = EVERY_OPERATION[name](m, a, b, Choices(seed))
             values.append(result * (1 + noise) if noise else result)
         return tuple(values[-2:])
+
+    def moved(self, step, noise=0):
+        """NumPy's results, a step away from the inputs."""
+        moved = (x + step * t for x, t in zip(self.inputs(), self.inputs(1), strict=True))
+        return self.run(ORACLE, *moved, noise=noise)
 
     def is_valid(self):
         try:
@@ -59,7 +71,7 @@ class Program:
             return False
 
 
-def generate(seed, most_steps=60):
+def generate(seed, most_steps=60, operations=OPERATIONS):
     r = np.random.default_rng(seed)
     sizes = r.choice([0, 1, 2, 3, 5, 8, 9, 17, 33, 70], 3, p=[0.03, 0.07] + [0.1125] * 8).tolist()
     if r.random() < 0.2:  # Large enough for threads, tiles and transposes.
@@ -69,11 +81,13 @@ def generate(seed, most_steps=60):
     program = replace(program, history=int(r.integers(1, 32)))
     length = r.integers(2, 8) if r.random() < 0.6 else r.integers(8, 61)
     for _ in range(3 * length):
+        if len(program.steps) == min(length, most_steps):
+            break
         # Most steps go on from the last value, and meet any earlier one, so long programs stay alive.
-        name, first = r.choice(list(OPERATIONS)).item(), int(r.choice([0, 0, 0, 0, 0, 1, 2]))
+        name, first = r.choice(list(operations)).item(), int(r.choice([0, 0, 0, 0, 0, 1, 2]))
         step = (name, first, int(r.integers(60)), int(r.integers(1 << 30)))
         longer = replace(program, steps=(*program.steps, step))
-        program = longer if len(longer.steps) <= min(length, most_steps) and longer.is_valid() else program
+        program = longer if longer.is_valid() else program
     return program
 
 
@@ -89,16 +103,26 @@ def single_passes(step):
     )
 
 
+def unit_of(program):
+    return 1e-5 if program.dtype == "f4" else 1e-11
+
+
+def check_values(program, values):
+    """Rounding may move a value as far as a small change to the inputs or to each step does, across a jump too."""
+    unit, moved = unit_of(program), program.moved
+    for got, wanted, *nearby in zip(
+        values, moved(0), moved(unit), moved(-unit), moved(0, unit / 10), strict=True
+    ):
+        assert (got.shape, got.dtype) == (np.shape(wanted), program.dtype)
+        spread = 3 * max(np.max(abs(y - wanted), initial=0) for y in nearby)
+        np.testing.assert_allclose(got, wanted, rtol=10 * unit, atol=10 * unit + spread)
+
+
 def check(program, thorough=False):
     """Values against NumPy, the two modes against each other and a difference quotient, and bits."""
     inputs, tangents = program.inputs(), program.inputs(1)
     expected = program.run(ORACLE, *inputs)
     cotangents = [np.random.default_rng(2).standard_normal(np.shape(y)) for y in expected]
-
-    def moved(step, noise=0):
-        return program.run(
-            ORACLE, *(x + step * t for x, t in zip(inputs, tangents, strict=True)), noise=noise
-        )
 
     def derivatives(inputs, tangents, cotangents):
         function = lambda *given: program.run(COMPILED, *given)
@@ -112,14 +136,8 @@ def check(program, thorough=False):
     if program.symbolic:
         assert_same_bits(after_other_sizes(derivatives, program, args), found)
 
-    # Rounding may move a value as far as a small change to the inputs or to each step does, across a jump too.
-    unit = 1e-5 if program.dtype == "f4" else 1e-11
-    for got, wanted, *nearby in zip(
-        values, expected, moved(unit), moved(-unit), moved(0, unit / 10), strict=True
-    ):
-        assert (got.shape, got.dtype) == (np.shape(wanted), program.dtype)
-        spread = 3 * max(np.max(abs(y - wanted), initial=0) for y in nearby)
-        np.testing.assert_allclose(got, wanted, rtol=10 * unit, atol=10 * unit + spread)
+    check_values(program, values)
+    unit, moved = unit_of(program), program.moved
     scale = (
         1 + dot(map(abs, slopes), map(abs, cotangents)) + 1e-3 * dot(map(abs, values), map(abs, cotangents))
     )
@@ -187,17 +205,17 @@ def failure(program, thorough=False):
     return None
 
 
-def shrink(program, thorough=False):
+def shrink(program, fails=failure):
     """Drop half or one of the steps, or keep two, chained one after the other, for as long as it still fails."""
     steps = program.steps
     for fewer in (steps[: len(steps) // 2], steps[len(steps) // 2 :], steps[:-4], steps[4:]):
         shorter = replace(program, steps=fewer)
-        if len(steps) > 8 and shorter.is_valid() and failure(shorter, thorough):
-            return shrink(shorter, thorough)
+        if len(steps) > 8 and shorter.is_valid() and fails(shorter):
+            return shrink(shorter, fails)
     chained = [(name, 0, second, seed) for name, _, second, seed in steps]
     pairs = itertools.combinations(chained, 2) if 2 < len(steps) < 8 else ()
     for fewer in (*(steps[:at] + steps[at + 1 :] for at in reversed(range(len(steps)))), *pairs):
         shorter = replace(program, steps=fewer)
-        if shorter.is_valid() and failure(shorter, thorough):
-            return shrink(shorter, thorough)
+        if shorter.is_valid() and fails(shorter):
+            return shrink(shorter, fails)
     return program

@@ -1,7 +1,9 @@
 import random
 import re
+from functools import partial
 from pathlib import Path
 
+import mixed
 import numpy as np
 import programs
 import pytest
@@ -25,7 +27,14 @@ SHORT = [pytest.param(seed, 7, marks=() if seed % 2 else pytest.mark.long) for s
 def test_random_program(seed, most_steps):
     program, thorough = programs.generate(seed, most_steps), seed % 10 == 0 and most_steps < 8
     if error := programs.failure(program, thorough):
-        raise AssertionError(programs.shrink(program, thorough)) from error
+        raise AssertionError(
+            programs.shrink(program, partial(programs.failure, thorough=thorough))
+        ) from error
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_mixed_program(seed):
+    mixed.check(mixed.generate(seed), *mixed.settings(seed))
 
 
 @pytest.mark.parametrize("fault", [pytest.param("lost bounds", marks=pytest.mark.long), "wrong slope"])
