@@ -125,7 +125,7 @@ class _Wrapped:
             )
         arrays = [jnp.asarray(x) for at, x in enumerate(args) if at not in constants]
         arrays = jnp.broadcast_arrays(*arrays) if isinstance(self.kernel, Elementwise) else arrays
-        key = Static((constants, len(args), [jnp.issubdtype(x.dtype, jnp.floating) for x in arrays]))
+        key = Static((constants, len(args), [jnp.issubdtype(x.dtype, jnp.inexact) for x in arrays]))
         if key not in self.calls:
             self.calls[key] = _Call(self.kernel, *key.value)
         return self.calls[key].find(arrays)[0].finish(self.calls[key].function(*arrays))

@@ -143,9 +143,10 @@ class LowerToVector(Pipeline):
         target = find_target(self.target)
         # These do nothing if they have run.
         pending = [Inline(), SplitComplex(), Differentiate(), InlineSuffixPasses(), ExpandRoutines()]
+        dots = target.dots.signs if target.dots and read_machine(target).dots else ""
         return [
             *pending,
-            FormContractions(target.dots.signs if target.dots and read_machine(target).dots else ""),
+            FormContractions(dots, sums=target is not CUDA),
             MakeLoops(self.target),
             *_vector_passes(target),
         ]

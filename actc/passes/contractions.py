@@ -108,9 +108,9 @@ class _ContractionFormer(Fuser):
     innermost: int | None = None
     """The axis of the current op's result that had best be the columns, since no transpose then follows."""
 
-    def __init__(self, builder: Builder, dots: str, keeps_in_place: bool) -> None:
+    def __init__(self, builder: Builder, dots: str, finds_sums: bool, keeps_in_place: bool) -> None:
         super().__init__(builder, keeps_in_place)
-        self.dots, self.used_once = dots, set[SSAValue]()
+        self.dots, self.finds_sums, self.used_once = dots, finds_sums, set[SSAValue]()
 
     def is_invariant(self, term: Term) -> bool:
         return block_of(term.value) is not self.builder.block
@@ -167,7 +167,7 @@ class _ContractionFormer(Fuser):
         return sum(others, first)
 
     def roles(self, x: Term, kept: list[int]) -> _Roles | None:
-        factors = x.operands_of("product") or x.operands_of("multiply")
+        factors = x.operands_of("product") or (self.finds_sums and x.operands_of("multiply"))
         if not factors or not all(factor.shape for factor in factors):
             return None
         varying = [_varies_along(factor) for factor in factors]
@@ -249,14 +249,15 @@ class FormContractions(FunctionPass):
     name = "form-contractions"
     dots: str = ""
     """The signs that the CPU's dot product of bytes takes, if it has one: `alike` or `mixed`."""
+    sums: bool = True
+    """Whether a sum of a plain `*` may be one too. On a GPU it stays a reduction."""
 
     def run(self, function: func.FuncOp) -> None:
         if self.dots not in ("", "alike", "mixed"):
             raise CompileError(f"dots must be alike or mixed, not {self.dots}")
         if contains(function, arr.ReduceOp):
-            kernel.assume(
-                function, rebuild(function, _ContractionFormer, self.dots, updates_in_place(function)).assumed
-            )
+            former = rebuild(function, _ContractionFormer, self.dots, self.sums, updates_in_place(function))
+            kernel.assume(function, former.assumed)
 
 
 @dataclass(frozen=True)

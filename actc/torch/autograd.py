@@ -57,14 +57,14 @@ def _save(
     unread = {at: (tensors[at].shape, tensors[at].dtype) for at in places if at < len(tensors)}
     ctx.reverse = reverse, program, numbers, wanted, unread, taped
     ctx.save_for_backward(*[None if at in unread else x for at, x in enumerate(tensors)], *tape)
-    if whole := [y for y in outputs if not y.is_floating_point()]:
+    if whole := [y for y in outputs if not (y.is_floating_point() or y.is_complex())]:
         ctx.mark_non_differentiable(*whole)
 
 
 def _gradients(ctx: Any, cotangents: Sequence[Tensor]) -> list[Tensor | None]:
     reverse, program, numbers, wanted, unread, taped = ctx.reverse
     saved, count = ctx.saved_tensors, len(wanted)
-    given = [*saved[:count], *cotangents]
+    given = [*saved[:count], *map(_conjugate, cotangents)]
     for at, (shape, dtype) in unread.items():  # These stand-ins are never touched.
         given[at] = torch.empty(shape, dtype=dtype, device=cotangents[0].device)
     # A tape cannot be differentiated, so a second derivative recomputes from the inputs.
@@ -90,8 +90,14 @@ def _gradients(ctx: Any, cotangents: Sequence[Tensor]) -> list[Tensor | None]:
         args = reverse.arguments(list(map(as_array, given)), numbers)
         found = map(as_tensor, run_as_traced(reverse.kernel, program, args))
     return [
-        _summed(next(found), x) if is_wanted else None for x, is_wanted in zip(given, wanted, strict=False)
+        _summed(_conjugate(next(found)), x) if is_wanted else None
+        for x, is_wanted in zip(given, wanted, strict=False)
     ]
+
+
+def _conjugate(gradient: Tensor) -> Tensor:
+    """PyTorch's complex gradients are the conjugates of actc's, which are JAX's."""
+    return gradient.conj().resolve_conj() if gradient.is_complex() else gradient
 
 
 def _has_tangent(tensors: Sequence[Tensor]) -> bool:

@@ -113,12 +113,16 @@ class _Bound:
         self.program, sizes, specs = find_program(kernel, described)
         self._code = SizedProgram(for_device(self.program), sizes)
         self._sizes = [sizes[name] for name in self.program.size_names]
-        leaves = kernel._read(described, {}).leaves
-        self._passed = [at for at, leaf in enumerate(leaves) if type(leaf) is not Static]
+        self._passed = [
+            at for at, leaf in enumerate(kernel._read(described, {}).leaves) if type(leaf) is not Static
+        ]
+        static = {at % len(args) for at in kernel._static if -len(args) <= at < len(args)}
+        self._leaves = [at for at, x in enumerate(args) if x is not None or at in static]
+        """Where each of the program's leaves is among the arguments. None is no leaf."""
         self._results: list[Any] = [(spec.shape, getattr(torch, spec.dtype.name)) for spec in specs]
 
     def __call__(self, args: Sequence[Any], device: torch.device) -> Any:
-        program = self.program
+        program, args = self.program, [args[at] for at in self._leaves]
         inputs = [_on(device, x) for x in (*(args[at] for at in self._passed), *program.captured_arrays())]
         outputs = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in self._results]
         workspace = torch.empty(self._code.workspace_bytes, dtype=torch.uint8, device=device)

@@ -215,11 +215,39 @@ def test_random_programs(seed, run):
         (lambda x: x @ x, "a matrix product"),
         (lambda x: np.cumsum(x), "a scan"),
         (lambda x: np.sort(x), "a sort"),
+        (lambda x: x[x > 0], "an array whose size"),
     ],
 )
 def test_what_is_not_covered_names_its_line(function, what):
     with pytest.raises(actc.CompileError, match=f"(?s)cannot compile {what}.*test_cuda.py:.*lambda x"):
         _ = actc.jit(function).lower(np.ones((9, 9), "f"), target="cuda").c_source
+
+
+def test_a_loop_in_an_elementwise_kernel_names_its_line():
+    @actc.elementwise
+    def halved(x):
+        while x > 1:
+            x = x / 2
+        return x
+
+    with pytest.raises(actc.CompileError, match=r"(?s)a sequential loop.*test_cuda.py:.*while x > 1"):
+        _ = halved.lower(np.ones(9), target="cuda").c_source
+
+
+def test_a_sum_of_plain_products_is_a_reduction(run, rng):
+    function, args = (lambda x, y: (x[:, None] * y).sum(-1)), floats(rng, 2, 20, 64)
+    close(run(function, *args), function(*map(widen, args)))
+
+
+def test_cudas_own_names_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="CUDA's headers"):
+        nn.relu.lower(np.ones(3), target="cuda").export(tmp_path, "norm")
+
+
+def test_none_as_an_argument(device):
+    x, bias = torch.randn(3, 8, device=device[0]), torch.randn(8, device=device[0])
+    found = actc.torch.wrap(nn.layer_norm)(x, bias=bias, eps=1e-3)
+    torch.testing.assert_close(found, F.layer_norm(x, (8,), None, bias, 1e-3))
 
 
 def test_numpy_arrays_are_refused():

@@ -350,3 +350,10 @@ def test_real_models_compiled(name, kind, backward):
             "A compiler turns a program into", return_tensors="pt"
         )
     check_model(model, inputs, backward)
+
+
+def test_adams_update_has_a_rule():
+    step = lambda v, g: v.clone().addcmul_(g, g, value=0.01)
+    v, g = torch.randn(2, 5)
+    compiled = torch.compile(step, backend="actc", options={"fallback": False})
+    torch.testing.assert_close(compiled(v, g), step(v, g))

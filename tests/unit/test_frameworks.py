@@ -372,3 +372,14 @@ def test_the_wrappers_refuse_writes_and_sizes_from_data(wrap, ones):
         wrap(lambda x: np.add(x, 1, out=x))(ones(3))
     with pytest.raises(actc.TraceError, match="depends on the data"):
         wrap(lambda x: x[x > 0])(ones(3)).sum().backward()
+
+
+def test_complex_gradients_follow_each_framework():
+    function = lambda z, x: (z * z * x + 1j * x, abs(z) * x)
+    z, x = torch.randn(3, dtype=torch.complex128), torch.randn(3, dtype=torch.float64)
+    assert torch.autograd.gradcheck(actc.torch.wrap(function), (z.requires_grad_(), x.requires_grad_()))
+    assert torch.autograd.gradgradcheck(actc.torch.wrap(function), (z, x))
+
+    args = np.complex64([1 + 2j, -3j]), np.float32([2, 5])
+    gradient = lambda f: jax.grad(lambda *given: sum((y * y).real.sum() for y in f(*given)), (0, 1))(*args)
+    np.testing.assert_allclose(gradient(actc.jax.wrap(function)), gradient(function), rtol=1e-5)

@@ -153,7 +153,7 @@ class Lowered:
         with fork_must_wait():
             from actc.lowering.c.export import exported_files
             from actc.lowering.c.files import WholeProgram
-            from actc.lowering.c.names import is_free_name
+            from actc.lowering.c.names import is_declared_by_cuda, is_free_name
 
         if not is_free_name(name):
             raise ValueError(
@@ -161,6 +161,8 @@ class Lowered:
             )
         if system.is_in_c_library(name):
             raise ValueError(f"{name!r} is already a name in the C library; choose another")
+        if self._target is CUDA and is_declared_by_cuda(name):
+            raise ValueError(f"{name!r} is already a name in CUDA's headers; choose another")
         program = self._program
         program.require_known_shapes("the caller of exported C")
         notes = [

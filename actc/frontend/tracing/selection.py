@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.tracing.operands import lift
+from actc.frontend.tracing.trace import current
 from actc.frontend.tracing.traced import Operators, Traced
 
 
@@ -17,6 +18,8 @@ class Selection(Operators):
         """`whole` is its own."""
         self.whole, self.mask = whole.as_array(whole.order), mask
         self.dtype, self.ndim = whole.dtype, whole.ndim - mask.ndim + 1
+        self._location = current().builder.locate()
+        """It may be gathered only once the function has returned it."""
 
     def spread_mask(self) -> Traced:
         return self.mask[(..., *[None] * (self.ndim - 1))]
@@ -59,11 +62,10 @@ class Selection(Operators):
     __deepcopy__ = __copy__
 
     def copy(self) -> Traced:
-        return (
-            self.whole[self.positions()]
-            if self.mask.dims
-            else self.whole[None][: self.mask.astype(int)].copy()
-        )
+        with current().builder.at(self._location):
+            if self.mask.dims:
+                return self.whole[self.positions()]
+            return self.whole[None][: self.mask.astype(int)].copy()
 
     def positions(self) -> Any:
         return np.nonzero(self.mask)

@@ -15,6 +15,17 @@ _RESERVED = frozenset(
 )
 
 
+_CUDA_FUNCTIONS = re.compile(
+    r"(r?norm([34]d)?|rsqrt|rcbrt|rhypot|normcdf(inv)?|erf(c?inv|cx)|(sin|cos|sincos)pi|cyl_bessel_i[01]|fdivide)f?"
+    r"|(u|ll|ull)?(min|max)|make_.*[1-4]|(u?(char|short|int|long|longlong)|float|double)[1-4]|dim3|cuda[A-Z].*"
+)
+
+
+def is_declared_by_cuda(name: str) -> bool:
+    """Whether nvcc's own headers have the name, beyond those of the C library."""
+    return bool(_CUDA_FUNCTIONS.fullmatch(name))
+
+
 def is_free_name(name: str) -> bool:
     """Whether a name can be in C and C++, beside the headers' names and actc's own."""
     plain = re.fullmatch(r"[a-z][a-zA-Z0-9_]*|[A-Z][a-z0-9_]*", name, re.ASCII)

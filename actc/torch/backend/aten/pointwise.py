@@ -196,6 +196,11 @@ def add(out: Out, a: Any, b: Any, alpha: Any) -> Any:
     return out.widened(a) + _scaled(out.widened(b), alpha)
 
 
+@rules("prims.fma")
+def multiply_and_add(out: Out, a: Any, b: Any, c: Any) -> Any:
+    return out.widened(a) * out.widened(b) + out.widened(c)
+
+
 @rules("sub")
 def sub(out: Out, a: Any, b: Any, alpha: Any) -> Any:
     return out.widened(a) - _scaled(out.widened(b), alpha)
