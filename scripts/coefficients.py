@@ -12,7 +12,7 @@ from pathlib import Path
 
 import gmpy2
 import numpy as np
-from gmpy2 import asin, atan, atanh, cos, erf, erfc, exp, expm1, mpfr, sin, sqrt, tan
+from gmpy2 import asin, atan, atanh, cos, coth, erf, erfc, exp, expm1, mpfr, sin, sqrt, tan
 
 gmpy2.get_context().precision = 300
 PI = gmpy2.const_pi()
@@ -75,6 +75,14 @@ FITS = [
         lambda r: r * r / abs(expm1(r)),
         (-0.3468, 0.3467),
         {32: (4, 0), 64: (10, 0)},
+    ),
+    Fit(
+        "COTH",
+        "r coth(r / 2) = 2 + r^2 P(r^2)",
+        lambda z: (sqrt(z) * coth(sqrt(z) / 2) - 2) / z,
+        lambda z: z * sqrt(z) / 2,
+        (0, 0.3468**2),
+        {32: (1, 0), 64: (4, 0)},
     ),
     odd("LOG", "2 atanh(x)", lambda x: 2 * atanh(x), 0.1716, {32: 2, 64: 6}, linear=2),
     Fit(

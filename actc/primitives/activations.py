@@ -12,8 +12,10 @@ from actc.primitives import floats
 from actc.primitives.arithmetic import by_sign, fma, larger, negative_abs, scale, select, smaller
 from actc.primitives.coefficients import SOFTPLUS, SQRT2, SQRT_PI
 from actc.primitives.exponential import (
+    Reduced,
     above_underflow,
     decay,
+    decay_ratio,
     exp,
     expm1,
     headroom,
@@ -24,7 +26,7 @@ from actc.primitives.exponential import (
 )
 from actc.primitives.floats import by_width
 from actc.primitives.gaussian import NORMAL, ndtr_slope
-from actc.primitives.hyperbolic import one_plus_squared, tanh, tanh_slope
+from actc.primitives.hyperbolic import tanh, tanh_slope
 from actc.primitives.record import activation, refines
 from actc.primitives.term import Operand, Term
 
@@ -37,25 +39,37 @@ def _reflected(x: Term, lower_slope: Term) -> Term:
     return by_sign(x, lower_slope, 1 - lower_slope)
 
 
+def _lower_sigmoid(x: Term) -> Term:
+    """sigmoid(-|x|)"""
+    _, top, bottom = decay_ratio(x)
+    return top / fma(bottom, lift(x), top)
+
+
 @activation(max_ulp=3.5)
 def sigmoid(x: Term) -> Term:
     """1 / (1 + exp(-x))"""
-    _, tail = decay(x)
-    return by_sign(x, tail, lift(x)) / (tail + lift(x))
+    return _reflected(x, _lower_sigmoid(x))
 
 
 @sigmoid.slope(lambda x, slope: -slope * tanh(0.5 * x))
 def sigmoid_slope(x: Term) -> Term:
-    # Unlike s (1 - s), this does not cancel.
-    _, tail = decay(x)
-    return tail * lift(x) / one_plus_squared(tail)
+    lower = _lower_sigmoid(x)  # It is at most a half, so this does not cancel.
+    return fma(-lower, lower, lower)
+
+
+def _lifted_gate(top: Term, bottom: Term) -> Term:
+    """lift e / (1 + e), from lift e as a ratio."""
+    return top / fma(top, 1 / lift(top), bottom)
+
+
+def _gated_by_sigmoid(x: Term, u: Term, top: Term, bottom: Term) -> Term:
+    return fma(u * _lifted_gate(top, bottom), 1 / lift(x), larger(-0.0, x))
 
 
 @activation()
 def silu(x: Term) -> Term:
     """x sigmoid(x)"""
-    u, tail = decay(x)
-    return _gated(x, u * tail / (tail + lift(x)))
+    return _gated_by_sigmoid(x, *decay_ratio(x))
 
 
 def _over_one_plus_cubed(lifted: Term, e: Term) -> Term:
@@ -72,8 +86,9 @@ def silu_curvature(x: Term) -> Term:
 
 @silu.slope(silu_curvature)
 def silu_slope(x: Term) -> Term:
-    u, tail = decay(x)
-    return _reflected(x, tail * fma(u + 1, lift(x), tail) / one_plus_squared(tail))
+    u, top, bottom = decay_ratio(x)
+    gate = _lifted_gate(top, bottom)
+    return _reflected(x, gate * fma(u * gate, -1 / lift(x), u + 1) * (1 / lift(x)))
 
 
 @activation(cost=34)
@@ -102,20 +117,20 @@ GELU_CUBIC = GELU_LINEAR * Fraction("0.044715")
 """gelu_tanh(x) is x sigmoid(GELU_LINEAR x + GELU_CUBIC x^3)."""
 
 
-def _cubic_decay(x: Term) -> tuple[Term, Term, Term]:
-    """`(u, w, lift * exp(GELU_CUBIC u w))`, with w = u^2 + c carried in two parts."""
+def _cubic_decay(x: Term) -> tuple[Term, Reduced]:
+    """u, and lift * exp(GELU_CUBIC u w) in its parts, with w = u^2 + c carried in two parts."""
     u = larger(by_width(x, -11, -21.7), negative_abs(x))
     # The leading part of c is a multiple of w's last place, so c - w is exact.
     high, low = floats.parts(x, GELU_LINEAR / GELU_CUBIC, 2, spare=4)
     w = fma(u, u, high)
-    return u, w, reduce_product(u, w, GELU_CUBIC, fma(u, u, high - w) + low).value()
+    return u, reduce_product(u, w, GELU_CUBIC, fma(u, u, high - w) + low)
 
 
 @activation(second_derivative_max_ulp=10, cost=28)
 def gelu_tanh(x: Term) -> Term:
     """x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2"""
-    u, _, tail = _cubic_decay(x)
-    return _gated(x, u * tail / (tail + lift(x)))
+    u, tail = _cubic_decay(x)
+    return _gated_by_sigmoid(x, u, *tail.ratio())
 
 
 def _plain_gelu_tanh_curvature(x: Term, _: Term) -> Term:
@@ -127,7 +142,8 @@ def _plain_gelu_tanh_curvature(x: Term, _: Term) -> Term:
 
 @refines(_plain_gelu_tanh_curvature, cost=36)
 def gelu_tanh_curvature(x: Term) -> Term:
-    u, _, tail = _cubic_decay(x)
+    u, reduced = _cubic_decay(x)
+    tail = reduced.value()
     e, square = tail * (1 / lift(x)), u * u
     # For the cubic g: (1 + e) (2 g' + u g'') + (1 - e) u g'^2, with g'^2 multiplied out.
     even = fma(square, 12 * GELU_CUBIC, 2 * GELU_LINEAR)
@@ -140,16 +156,16 @@ def gelu_tanh_curvature(x: Term) -> Term:
 
 @gelu_tanh.slope(gelu_tanh_curvature)
 def gelu_tanh_slope(x: Term) -> Term:
-    u, _, tail = _cubic_decay(x)
-    up = Fraction(lift(x))
-    rate = fma(u * u, 3 * GELU_CUBIC * up, GELU_LINEAR * up)
-    return _reflected(x, tail * (fma(u, rate, up) + tail) / one_plus_squared(tail))
+    u, tail = _cubic_decay(x)
+    gate, down = _lifted_gate(*tail.ratio()), 1 / Fraction(lift(x))
+    rate = fma(u * u, 3 * GELU_CUBIC * down, GELU_LINEAR * down)
+    return _reflected(x, gate * fma(fma(u * gate, -down, u), rate, down))
 
 
 def _log1p_decay(x: Term) -> Term:
     """log(1 + exp(-|x|)), as 2 atanh(e / (2 + e))."""
-    _, tail = decay(x)
-    return floats.odd_polynomial(tail / fma(tail, 0.5, lift(x)), SOFTPLUS)
+    _, top, bottom = decay_ratio(x)
+    return floats.odd_polynomial(top / fma(bottom, lift(x), 0.5 * top), SOFTPLUS)
 
 
 @activation(lambda x, y: sigmoid(x), cost=26)
@@ -166,8 +182,8 @@ def log_sigmoid(x: Term) -> Term:
 
 @log_sigmoid.slope(lambda x, _: -sigmoid_slope(x))
 def log_sigmoid_slope(x: Term) -> Term:
-    _, tail = decay(x)
-    return by_sign(x, lift(x), tail) / (tail + lift(x))
+    lower = _lower_sigmoid(x)
+    return by_sign(x, 1 - lower, lower)
 
 
 def _mish_parts(x: Term) -> tuple[Term, Term, Term, Term]:

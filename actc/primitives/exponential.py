@@ -11,8 +11,8 @@ from fractions import Fraction
 
 from actc.primitives import floats
 from actc.primitives.arithmetic import bits, fma, larger, negative_abs, select
-from actc.primitives.coefficients import EXP, LN2
-from actc.primitives.floats import bias, by_width, polynomial, power_of_two, rounder
+from actc.primitives.coefficients import COTH, EXP, LN2
+from actc.primitives.floats import Pair, bias, by_width, polynomial, power_of_two, rounder
 from actc.primitives.piecewise import clip
 from actc.primitives.record import function
 from actc.primitives.term import Term
@@ -48,6 +48,18 @@ class Reduced:
     def value(self) -> Term:
         """The exponential times 2^shift, which must be a normal number."""
         return self.series() * power_of_two(self.rounded)
+
+    def even_part(self) -> Term:
+        """c, such that exp(unit * rest) = (c + rest) / (c - rest). That is rest coth(unit * rest / 2)."""
+        plain = (2, *COTH[self.rest.element.bits])
+        return polynomial(
+            self.rest * self.rest, [Fraction(c) * self.unit ** (2 * k - 1) for k, c in enumerate(plain)]
+        )
+
+    def ratio(self) -> Pair:
+        """`value` as a numerator and a denominator. It takes half the products, for what divides anyway."""
+        even = self.even_part()
+        return (even + self.rest) * power_of_two(self.rounded), even - self.rest
 
     def full_range(self, series: Term) -> Term:
         """series * 2^k, for a shift of `bias`: in two steps, so it overflows and underflows right."""
@@ -87,6 +99,12 @@ def decay(x: Term) -> tuple[Term, Term]:
     """`(u, lift * exp(u))` for u = -|x|, raised as by `above_underflow`. It cannot overflow."""
     u = above_underflow(negative_abs(x))
     return u, reduce(u, headroom(x)).value()
+
+
+def decay_ratio(x: Term) -> tuple[Term, Term, Term]:
+    """As `decay`, with the exponential as a numerator and a denominator."""
+    u = above_underflow(negative_abs(x))
+    return u, *reduce(u, headroom(x)).ratio()
 
 
 def lifted_expm1(u: Term) -> tuple[Term, Term]:
