@@ -43,6 +43,7 @@ fuzz: $(VENV)/.test
 	ACTC_FUZZ_EXAMPLES=1000 $(BIN)/pytest -q -n auto -m '' tests/fuzz
 	$(BIN)/python scripts/fuzz.py
 	$(BIN)/python scripts/fuzz.py --loops 0 1000
+	$(BIN)/python scripts/fuzz.py --mixed
 
 docs: $(VENV)/.test
 	$(BIN)/python scripts/reference.py

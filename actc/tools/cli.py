@@ -52,8 +52,9 @@ def parse_spec(text: str) -> actc.Spec:
         raise ValueError(
             f"{text!r} is not an array type such as 'f32[n,768]'; the types are {', '.join(_DTYPES)}"
         )
-    sizes = [size.strip() for size in (match[2] or "").split(",") if size.strip()]
-    return actc.Spec([int(size) if size.isdigit() else size for size in sizes], dtype)
+    listed = (match[2] or "").strip().removesuffix(",")
+    sizes = [size.strip() for size in listed.split(",")] if listed else []
+    return actc.Spec([int(size) if size.isdecimal() else size for size in sizes], dtype)
 
 
 def _demo(options: argparse.Namespace) -> None:

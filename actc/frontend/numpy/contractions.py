@@ -189,6 +189,8 @@ def _rearranged(a: Traced, labels: Labels, result: Labels) -> Traced:
 def _einsum(*operands: Operand, out: Any = None, optimize: Any = False) -> Traced:
     """Whatever `optimize` asks for, `contract` chooses the order."""
     subscripts, *given = operands if type(operands[0]) is str else _from_sublists(operands)
+    if re.search(r"- +>|\. +\.", subscripts):
+        raise ValueError(located(f"the einsum subscripts {subscripts!r} have a space inside '->' or '...'"))
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     lifted = [as_array(operand) for operand in given]
     if inputs.count(",") + 1 != len(lifted):
