@@ -54,6 +54,7 @@ _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "schedule": (base.SCHEDULE, None),
     "grid": (base.EXPRS, None),  # From `choose-grid`: the blocks of a launch, and the threads of each.
     "crowded": (base.INTEGER, 0),  # Whether the C compiler should schedule for few registers.
+    "dots": (base.INTEGER, 0),  # Whether it keeps the sums of a product of integers in registers.
     "minor": (base.INTEGER, 0),  # Whether it takes so little of a call that short code matters most.
     "assumes": (base.EXPRS, ()),  # Where all are at least 0, plain sizes would give the same bits.
     "sizes": (base.WORDS, ()),

@@ -401,6 +401,8 @@ class Fuser(Rewriter):
             op, (source,) = found
             survivors = [at for at in range(len(source.shape)) if at not in op.axes]
             return self.reduce(source, kind, sorted([*op.axes, *(survivors[at] for at in reduced)]))
+        if kind == "add" and x.element.is_float and (negated := x.operands_of("negative")):
+            return 0 - self.reduce(negated[0], kind, reduced)  # A sum of zeros is 0.0 either way.
         chain = self.chain_onto_zero(x) if kind == "add" else None
         if chain and (not x.element.is_float or all(_sums_whole_axes(op.map, kept) for op, _ in chain)):
             dropped = IndexMap(tuple(axes(len(x.shape))[at] for at in kept))

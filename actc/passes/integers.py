@@ -1,4 +1,7 @@
-"""Products of narrow integers, with two or four neighbouring terms in each i32. All are exact."""
+"""Products of narrow integers, with two or four terms in each i32. All are exact.
+
+So any terms may go together: one from each half or quarter of the axis, which plain vector loads can read.
+"""
 
 from __future__ import annotations
 
@@ -56,10 +59,11 @@ class NarrowProduct:
 
     def packed(self, factor: Term, at: int, count: int) -> Term:
         size, bits = factor.shape[at], 32 // count
-        domain = arrays.replaced(factor.shape, at, SIZES.ceildiv(size, count))
+        length = SIZES.ceildiv(size, count)
+        domain = arrays.replaced(factor.shape, at, length)
         parts: list[Term] = []
         for place in range(count):
-            term = count * axis(at) + place
+            term = axis(at) + place * length
             index_map = IndexMap(arrays.replaced(axes(len(domain)), at, term), (size - 1 - term,))
             part = self.fuser.gather(factor, domain, index_map)
             part = part if place == count - 1 else part & (1 << bits) - 1

@@ -102,6 +102,13 @@ def test_a_small_reduction_does_not_keep_its_rows_on_one_thread(rng):
     assert "threads" in over_rows and "stage.partials" not in over_rows
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
+def test_integers_are_transposed_in_registers(dtype, rng):
+    turn, x = actc.jit(lambda x: x.T + 1), rng.integers(1 << 31, size=(37, 70)).astype(dtype)
+    np.testing.assert_array_equal(turn(x), x.T + 1, strict=True)
+    assert "vec.load_adjacent" in turn.lower(x, target="avx2").mlir("vectorize")
+
+
 def test_a_constant_table_is_never_read_outside_itself(python):
     source = """
         pick = actc.jit(lambda ids: actc.gather(ids.shape, np.array([2.0, 7.0, 1.0, 9.0, 4.0]), lambda i: (ids[i],)))

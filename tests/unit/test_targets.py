@@ -210,6 +210,16 @@ def test_dot_instructions_give_exact_sums(target, command, instruction, rng, tmp
             same_bits(a, b)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("gcc"), reason="needs gcc for x86")
+def test_a_product_of_bytes_keeps_its_sums_in_registers(monkeypatch):
+    monkeypatch.setenv("ACTC_MACHINE", "dots=1")
+    product = actc.jit(lambda a, b: a.astype(np.int32) @ b.astype(np.int32).T)
+    source = product.lower(actc.Spec((96, 256), "B"), actc.Spec((512, 256), "b"), target="avx512").c_source
+    assembly = subprocess.check_output("gcc -O2 -mavx512vnni -S -xc - -o -".split(), input=source, text=True)
+    loops = [block for block in re.split(r"\n\.L\d+:|\n\tj", assembly) if "vpdpbusd" in block]
+    assert loops and not any(re.search(r"vmovdq\w+\s+%zmm", loop) for loop in loops)
+
+
 def test_exported_results_keep_their_names(tmp_path):
     kernel = actc.jit(
         lambda x: {"loss": x.sum(), "note": "text", "by layer": {"w": x * 2}, "x": -x, "int": x + 1}

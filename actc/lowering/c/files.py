@@ -12,6 +12,7 @@ from actc.dialects import kernel
 from actc.dialects.base import OpError
 from actc.dialects.kernel import Level
 from actc.lowering.c.functions import Driver, kernel_definition
+from actc.lowering.c.hints import HINTS, Hint
 from actc.lowering.c.printer import NOT_LOOPS
 from actc.lowering.drivers import kernels_of
 from actc.lowering.targets import SCALAR, Target, find_target
@@ -43,7 +44,7 @@ def helpers_for(code: str, target: Target, qualifiers: str = _ALWAYS_INLINE) -> 
     return helpers
 
 
-def _pragmas(target: Target, has_crowded: bool) -> tuple[list[str], list[str]]:
+def _pragmas(target: Target, hints: Sequence[Hint]) -> tuple[list[str], list[str]]:
     """The lines before all functions, and those after them."""
     extensions = ",".join(target.extensions)
     options = "fp-contract=off,no-math-errno"
@@ -54,10 +55,10 @@ def _pragmas(target: Target, has_crowded: bool) -> tuple[list[str], list[str]]:
     elif target.lanes > 1:  # On Arm, GCC would load a product's factors so early that a sum is spilt.
         options += ",no-schedule-insns"
     clang, gcc, ending = ["#pragma STDC FP_CONTRACT OFF"], [f'#pragma GCC optimize("{options}")'], list[str]()
-    if has_crowded:
-        crowded = f' __attribute__((optimize("{options},schedule-insns,sched-pressure")))'
-        clang.append("#define ACTC_CROWDED")
-        gcc.append(f"#define ACTC_CROWDED{crowded if extensions else ''}")
+    for hint in hints:
+        attribute = f' __attribute__((optimize("{options},{hint.options}")))'
+        clang.append(f"#define {hint.macro}")
+        gcc.append(f"#define {hint.macro}{attribute if extensions else ''}")
     if extensions:
         attribute = f'__attribute__((target("{extensions}")))'
         clang.append(f"#pragma clang attribute push({attribute}, apply_to = function)")
@@ -69,7 +70,7 @@ def _pragmas(target: Target, has_crowded: bool) -> tuple[list[str], list[str]]:
 def file_text(title: str, target: Target, functions: Sequence[str], includes: Sequence[str] = ()) -> str:
     """A file of some functions, with the headers, pragmas and helpers that they need."""
     code = "\n\n".join(functions)
-    pragmas, ending = _pragmas(target, "ACTC_CROWDED" in code)
+    pragmas, ending = _pragmas(target, [hint for hint in HINTS if hint.macro in code])
     flags = " ".join(("-O2", "-ffp-contract=off", *target.flags))
     headers = [f"<{target.header}>"] if target.header else []
     top = [

@@ -11,6 +11,7 @@ from actc.dialects.base import OpError
 from actc.dialects.kernel import Level
 from actc.dialects.types import element_of
 from actc.lowering.buffers.planning import ALIGNMENT, THREAD_GAP
+from actc.lowering.c.hints import HINTS
 from actc.lowering.c.names import c_names
 from actc.lowering.c.printer import NOT_LOOPS, BodyPrinter, c_expression
 from actc.lowering.loops.parameters import needs_scratch
@@ -74,7 +75,7 @@ def _print_body(printer: BodyPrinter, function: func.FuncOp, parameters: Paramet
 
 
 def kernel_definition(function: func.FuncOp, symbol: str, target: Target, linkage: str) -> str:
-    qualifiers = "ACTC_CROWDED " * kernel.attribute(function, "crowded")
+    qualifiers = "".join(f"{hint.macro} " for hint in HINTS if kernel.attribute(function, hint.attribute))
     printer = BodyPrinter(target, symbol, {}, qualifiers)
     _print_body(printer, function, kernel_parameters(function))
     opening = f"{linkage} {qualifiers}__attribute__((noinline)) {kernel_prototype(function, symbol)} {{"

@@ -183,9 +183,7 @@ class BodyPrinter:
             case vec.CombineLanesOp():
                 return [registers.reduce(op.kind, operands[0])]
             case vec.LeaveOp():
-                total = registers.folded("add", operands[0])
-                is_nan = registers.any(registers.apply("not_equal", [total, total], BOOL))
-                self.write(f"if (__builtin_expect({is_nan}, 0)) break;")
+                self.write(f"if (__builtin_expect({registers.has_nan(operands[0])}, 0)) break;")
             case arr.CheckOp() if operands[0].element is not BOOL:
                 self.check_index(op, operands[0].text)
             case arr.CheckOp():

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -257,6 +258,15 @@ class Registers:
                 self.combine(kind, low, high) for low, high in zip(lanes[:half], lanes[half:], strict=True)
             ]
         return lanes[0]
+
+    def has_nan(self, value: Value) -> str:
+        """One comparison tests two registers, and takes less time than to add them."""
+        if f"unordered.{value.layout}" not in self.target.table:
+            total = self.folded("add", value)
+            return self.any(self.apply("not_equal", [total, total], BOOL))
+        pairs = zip_longest(value.parts[::2], value.parts[1::2], fillvalue=value.parts[-1])
+        tests = [self.spell(f"unordered.{value.layout}", *pair) for pair in pairs]
+        return self.any(Value(BOOL, tests, value.lanes // 2, f"m{value.element.bits}"))
 
     def any(self, mask: Value) -> str:
         if not mask.layout:

@@ -83,6 +83,10 @@ def _full_masks(bits: int) -> dict[str, Template]:
             if bits == 128:
                 compare = f"_mm_cmp{predicate.split('_')[0].lower()}_{p}({{0}}, {{1}})"
             table[f"{op}.{name}"] = f"{mm}_cast{p}_{si}({compare})"
+        unordered = (
+            f"{mm}_cmp_{p}({{0}}, {{1}}, _CMP_UNORD_Q)" if bits > 128 else f"_mm_cmpunord_{p}({{0}}, {{1}})"
+        )
+        table[f"unordered.{name}"] = f"{mm}_cast{p}_{si}({unordered})"
         i, mask, floating = f"i{width}", f"m{width}", f"{mm}_cast{si}_{p}({{0}})"
         greater, equal = f"{mm}_cmpgt_epi{width}({{0}}, {{1}})", f"{mm}_cmpeq_epi{width}({{0}}, {{1}})"
         table |= either_sign(
@@ -114,19 +118,23 @@ def _full_masks(bits: int) -> dict[str, Template]:
     return table
 
 
-def _with_integer_swaps(table: dict[str, Template]) -> dict[str, Template]:
+def _with_integer_shuffles(table: dict[str, Template]) -> dict[str, Template]:
     """Integers change lanes as the floats of their width do."""
-    swaps: dict[str, Template] = {}
-    for key, swap in table.items():
-        if key.startswith("swap_"):
-            op, floats = key.split(".")
-            integers = floats.replace("f", "i")
-            as_floats, as_integers = (
-                str(table[f"bitcast.{source}.{goal}"])
-                for source, goal in ((integers, floats), (floats, integers))
-            )
-            swaps[f"{op}.{integers}"] = as_integers.format(str(swap).format(as_floats))
-    return table | swaps
+    added: dict[str, Template] = {}
+    for key, template in table.items():
+        op, _, floats = key.partition(".")
+        if not op.startswith(("swap_", "zip_", "load_quads")):
+            continue
+        integers = floats.replace("f", "i")
+        as_floats, as_integers = (
+            str(table[f"bitcast.{a}.{b}"]) for a, b in ((integers, floats), (floats, integers))
+        )
+        if op == "load_quads":
+            operands = [f"(const {'float' if floats == 'f32' else 'double'} *)({{0}})", "{1}"]
+        else:
+            operands = [as_floats.format("{0}"), as_floats.format("{1}")]
+        added[f"{op}.{integers}"] = as_integers.format(str(template).format(*operands))
+    return table | added
 
 
 def _registers(bits: int) -> dict[str, str]:
@@ -162,7 +170,7 @@ static inline __m128 actc_fma(__m128 a, __m128 b, __m128 c) {
     return _mm_movelh_ps(_mm_cvtpd_ps(_mm_add_pd(low, _mm_cvtps_pd(c))),
                          _mm_cvtpd_ps(_mm_add_pd(high, _mm_cvtps_pd(_mm_movehl_ps(c, c)))));
 }"""
-    table = _with_integer_swaps(_common(128) | _full_masks(128) | table)
+    table = _with_integer_shuffles(_common(128) | _full_masks(128) | table)
     return Target(
         "sse4",
         4,
@@ -303,7 +311,7 @@ static inline void actc_store_{p}({"float" if p == "ps" else "double"} *to, __m2
     else if (bytes == 0xffff) _mm_storeu_{p}(to, _mm256_cast{p}256_{p}128(x));
     else if (bytes) _mm256_maskstore_{p}(to, mask, x);
 }}"""
-    table = _with_integer_swaps(_common(256) | _full_masks(256) | table)
+    table = _with_integer_shuffles(_common(256) | _full_masks(256) | table)
     return Target(
         "avx2",
         8,
@@ -384,6 +392,7 @@ def _avx512() -> Target:
             }
         )
         table |= {
+            f"unordered.{name}": f"_mm512_cmp_{p}_mask({{0}}, {{1}}, _CMP_UNORD_Q)",
             f"less.{i}": greater.format("{1}", "{0}"),
             f"less_equal.{i}": f"({type})~{greater}",
             f"select.{name}": f"_mm512_mask_blend_{p}({{0}}, {{2}}, {{1}})",
@@ -403,7 +412,7 @@ def _avx512() -> Target:
         "avx512",
         16,
         registers,
-        _with_integer_swaps(_common(512) | table),
+        _with_integer_shuffles(_common(512) | table),
         _dots(512) | shuffles(64),
         "immintrin.h",
         extensions,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects import func, scf
 
-from actc.dialects import base, kernel, vec
+from actc.dialects import act, base, kernel, vec
 from actc.dialects.kernel import Level
 from actc.passes.rewriter import FunctionPass, body_ops, has_effect
 
@@ -33,6 +33,12 @@ def _only_accumulates(loop: scf.ForOp) -> bool:
     return is_plain and len(loop.results) >= _LEAST_SUMS and len(ops) < _SHORT_BODY
 
 
+def _sums_integers(loop: scf.ForOp) -> bool:
+    return any(
+        isinstance(op, act.ElementwiseOp) and op.primitive.startswith("dot_") for op in loop.body.block.ops
+    )
+
+
 def _has_several_results(loop: scf.ForOp) -> bool:
     ops = body_ops(loop.body.block)
     stores = sum(isinstance(op, vec.WriteOp) for op in ops)
@@ -41,7 +47,7 @@ def _has_several_results(loop: scf.ForOp) -> bool:
 
 @dataclass(frozen=True)
 class AdviseCompiler(FunctionPass):
-    """Mark the loops that the C compiler should unroll, and the kernels that are short of registers."""
+    """Mark the loops that the C compiler should unroll, and the kernels that need options of its own."""
 
     name = "advise-compiler"
     levels = (Level.ARRAYS, Level.LOOPS)
@@ -54,3 +60,5 @@ class AdviseCompiler(FunctionPass):
         # GCC's scheduler helps a loop with several results, but spills a product's sums.
         if not accumulating and any(map(_has_several_results, loops)):
             kernel.annotate(function, crowded=1)
+        if any(map(_sums_integers, accumulating)):
+            kernel.annotate(function, dots=1)

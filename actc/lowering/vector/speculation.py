@@ -20,7 +20,8 @@ from actc.dialects.types import element_of
 
 EXPANDED_LATE = ("scale", "negative")
 """`expand-math` leaves these to `vectorize`, since a NaN cannot be followed through their bits."""
-_PASSES_NAN = (*EXPANDED_LATE, "add", "subtract", "multiply", "divide", "fma", "select", "cast")
+_ALWAYS_PASSES_NAN = ("negative", "add", "subtract", "multiply", "divide", "fma")
+_PASSES_NAN = (*_ALWAYS_PASSES_NAN, "scale", "select", "cast")
 _UNGUARDED = {"maximum": "larger", "minimum": "smaller"}
 
 
@@ -58,9 +59,18 @@ class Speculation:
             if kinds[at] in _UNGUARDED and element_of(value.type).is_float and value.owner in early:
                 kinds[at] = _UNGUARDED[kinds[at]]
                 watched.append(value)
-        return (
-            Speculation(ops[first], set(unguarded), list(dict.fromkeys(watched)), kinds) if watched else None
-        )
+        distinct = dict.fromkeys(watched)
+        needed = [value for value in distinct if not _spoils_any(value, distinct)]
+        return Speculation(ops[first], set(unguarded), needed, kinds) if needed else None
+
+
+def _spoils_any(value: SSAValue, others: Container[SSAValue]) -> bool:
+    """Whether a NaN in the value is sure to be one in another, which the next op computes from it."""
+    users = (use.operation for use in value.uses)
+    return any(
+        isinstance(op, act.ElementwiseOp) and op.primitive in _ALWAYS_PASSES_NAN and op.result in others
+        for op in users
+    )
 
 
 def _ends(start: SSAValue, early: Container[Operation]) -> list[SSAValue] | None:

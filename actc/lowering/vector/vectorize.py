@@ -221,9 +221,6 @@ def _interleaving(op: vec.LoopOp, registers: int | None) -> int:
     if any(isinstance(inner, act.RareOp) for inner in ops):
         return 2 if length < 100 else 1
     wanted = 4 if length <= 80 else 2 if length <= 160 else 1
-    crowded = length > 12 and sum(isinstance(inner, vec.WriteOp) for inner in ops) > 1
-    if wanted == 4 and crowded and (registers is None or registers >= 32):
-        return 3  # With several results alive, four of each do not fit in sixteen registers.
     return wanted if registers is None else min(wanted, 1 << max(registers // 2, 1).bit_length() - 1)
 
 

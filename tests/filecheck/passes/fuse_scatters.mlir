@@ -21,3 +21,12 @@ func.func @ignored(%x: !arr.array<f32[n, 8]>) -> !arr.array<f32[n]> {
   %a = arr.scatter %base, %x map([i0]) : !arr.array<f32[n]>
   func.return %a : !arr.array<f32[n]>
 }
+// A sum of negated numbers negates once. It subtracts from 0.0, so that a sum of zeros keeps its sign.
+// CHECK-LABEL: func.func @negated
+// CHECK:       [[SUM:%[0-9]+]] = arr.reduce %x kind(add) axes(0)
+// CHECK:       act.subtract {{.*}}, [[SUM]]
+func.func @negated(%x: !arr.array<f32[n, 8]>) -> !arr.array<f32[8]> {
+  %a = act.negative %x : !arr.array<f32[n, 8]>
+  %b = arr.reduce %a kind(add) axes(0) : !arr.array<f32[8]>
+  func.return %b : !arr.array<f32[8]>
+}

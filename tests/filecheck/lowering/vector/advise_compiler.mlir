@@ -18,3 +18,12 @@ func.func @two_results(%x: !arr.array<f32[n]>) -> (!arr.array<f32[n]>, !arr.arra
   %b = act.tanh %x : !arr.array<f32[n]>
   func.return %a, %b : !arr.array<f32[n]>, !arr.array<f32[n]>
 }
+
+// -----
+
+// A product of integers is marked, since GCC needs an option to keep its sums in registers.
+// CHECK: func.func private {{.*}} act.dots = #act.integer<1>
+func.func @pairs(%a: !arr.array<i32[1, 6, 64]>, %b: !arr.array<i32[1, 64, 32]>) -> !arr.array<i32[1, 6, 32]> {
+  %c = arr.contract %a, %b pairs : !arr.array<i32[1, 6, 32]>
+  func.return %c : !arr.array<i32[1, 6, 32]>
+}
