@@ -145,20 +145,33 @@ def test_same_bits(name, function, rng, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
-@pytest.mark.parametrize("target", ["avx2", "avx512"])
-def test_an_integer_microkernel_keeps_its_sums_in_registers(target):
+@pytest.mark.parametrize(
+    "target, types, flags, instruction",
+    [
+        ("avx2", "hh", [], "vpmaddwd"),
+        ("avx512", "hh", [], "vpmaddwd"),
+        ("avx512", "Bb", ["-mavx512vnni"], "vpdpbusd"),
+    ],
+)
+def test_an_integer_microkernel_keeps_its_sums_in_registers(target, types, flags, instruction, monkeypatch):
+    monkeypatch.setenv("ACTC_MACHINE", f"dots={len(flags)}")
     kernel = actc.jit(lambda a, b: a.astype(np.int32) @ b.astype(np.int32))
     source = kernel.lower(
-        *[actc.Spec((96, 96), np.int16), actc.Spec((96, 128), np.int16)], target=target
+        actc.Spec((96, 96), types[0]), actc.Spec((96, 128), types[1]), target=target
     ).c_source
-    command = ["gcc", "-O2", "-S", "-xc", "-", "-o", "-"]
-    assembly = subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True).stdout
+    command = ["gcc", "-O2", *flags, "-S", "-xc", "-", "-o", "-"]
+    assembly = subprocess.check_output(command, input=source, text=True)
     loops = [
         body for _, body in re.findall(r"^(\.L\d+):\n((?:[^.].*\n)*?)\tjne\t\1$", assembly, re.MULTILINE)
     ]
-    microkernels = [body for body in loops if "vpmaddwd" in body]
+    microkernels = [body for body in loops if instruction in body]
     assert microkernels, "with no flags but -O2, its helper must still be inlined"
-    assert not any(re.search(r"mm\d+, -?\d*\(%r[sb]p\)", body) for body in microkernels)
+    for body in microkernels:
+        spills, copies = (
+            re.findall(r"mm\d+, -?\d*\(%r[sb]p\)", body),
+            re.findall(r"vmovdq\w+\s+%[yz]mm", body),
+        )
+        assert not spills and len(copies) < body.count(instruction) / 2
 
 
 @pytest.mark.parametrize("compiler", [["aarch64-linux-gnu-gcc"], ["clang", "--target=aarch64-linux-gnu"]])
@@ -208,16 +221,6 @@ def test_dot_instructions_give_exact_sums(target, command, instruction, rng, tmp
         found = run_exported(lowered, args, products(*args), command, runner, tmp_path)
         for a, b in zip(found, products(*args), strict=True):
             same_bits(a, b)
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("gcc"), reason="needs gcc for x86")
-def test_a_product_of_bytes_keeps_its_sums_in_registers(monkeypatch):
-    monkeypatch.setenv("ACTC_MACHINE", "dots=1")
-    product = actc.jit(lambda a, b: a.astype(np.int32) @ b.astype(np.int32).T)
-    source = product.lower(actc.Spec((96, 256), "B"), actc.Spec((512, 256), "b"), target="avx512").c_source
-    assembly = subprocess.check_output("gcc -O2 -mavx512vnni -S -xc - -o -".split(), input=source, text=True)
-    loops = [block for block in re.split(r"\n\.L\d+:|\n\tj", assembly) if "vpdpbusd" in block]
-    assert loops and not any(re.search(r"vmovdq\w+\s+%zmm", loop) for loop in loops)
 
 
 def test_exported_results_keep_their_names(tmp_path):

@@ -174,14 +174,15 @@ class LaneAccess:
         if self._has_records("load", element, lanes, count):
             return self._load_records(element, lanes, count)
         side, values = 128 // element.bits, list[Value]()
-        if lanes and self.mask.constant and f"load_quads.{element.name}" in self.table:
+        can_transpose = element.bits >= 32 and f"load_quads.{layout_of(element)}" in self.table
+        if lanes and self.mask.constant and can_transpose:
             for first in range(0, count - side + 1, side):
                 values += self.next_to(first)._load_transposed(element, lanes, side)
         return values + [self.next_to(at).load(element, lanes) for at in range(len(values), count)]
 
     def _load_transposed(self, element: Element, lanes: int, side: int) -> list[Value]:
         """As many neighbours in each lane as fill 128 bits."""
-        registers, key = self.registers, element.name
+        registers, key = self.registers, layout_of(element)
 
         def defined(op: str, *columns: list[str]) -> Value:
             parts = [registers.spell(f"{op}.{key}", *operands) for operands in zip(*columns, strict=True)]

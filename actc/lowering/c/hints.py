@@ -13,6 +13,6 @@ class Hint(NamedTuple):
 
 HINTS = (
     Hint("crowded", "ACTC_CROWDED", "schedule-insns,sched-pressure"),
-    # With these passes, GCC keeps two copies of each sum, and so spills them.
-    Hint("dots", "ACTC_DOTS", "no-tree-forwprop,no-tree-coalesce-vars"),
+    # With that pass, GCC keeps two copies of each sum, and so spills them.
+    Hint("dots", "ACTC_DOTS", "no-tree-forwprop"),
 )

@@ -15,7 +15,7 @@ from actc.dialects.base import OpError
 from actc.dialects.directives import Directive, Schedule, find
 from actc.dialects.ranges import SIZES, divide
 from actc.dialects.symbolic import ONE, ZERO, Axis, Expr, expr, product
-from actc.dialects.types import F32, F64, I32, I64
+from actc.dialects.types import F32, F64, I32, I64, U32, U64
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, right_factor
 from actc.lowering.stages.facts import Stage, stages_of
 from actc.lowering.stages.rows import Axes, stays_in_row
@@ -100,7 +100,7 @@ class Nest:
     def transposed_reads(self, along: int, lanes: int) -> list[stage.ReadOp]:
         """Those of `crosswise_reads` that a CPU's shuffles can turn."""
         reads = self.crosswise_reads(along, lanes)
-        whole_lanes = [element.type for element in (F32, F64, I32, I64)]
+        whole_lanes = [element.type for element in (F32, F64, I32, I64, U32, U64)]
         return [read for read in reads if read.result.type in whole_lanes and not read.when]
 
     def crosswise_reads(self, along: int, lanes: int) -> list[stage.ReadOp]:
