@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
+# The tests start many processes, and without bytecode each would compile PyTorch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-long test-models test-gpu test-install lint bench sweep fuzz docs
 

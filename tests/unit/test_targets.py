@@ -155,16 +155,14 @@ def test_same_bits(name, function, rng, tmp_path):
 )
 def test_an_integer_microkernel_keeps_its_sums_in_registers(target, types, flags, instruction, monkeypatch):
     monkeypatch.setenv("ACTC_MACHINE", f"dots={len(flags)}")
-    kernel = actc.jit(lambda a, b: a.astype(np.int32) @ b.astype(np.int32))
+    kernel = actc.jit(lambda a, b: a.astype(np.int32) @ b.astype(np.int32).T)
     source = kernel.lower(
-        actc.Spec((96, 96), types[0]), actc.Spec((96, 128), types[1]), target=target
+        actc.Spec((96, 256), types[0]), actc.Spec((512, 256), types[1]), target=target
     ).c_source
     command = ["gcc", "-O2", *flags, "-S", "-xc", "-", "-o", "-"]
     assembly = subprocess.check_output(command, input=source, text=True)
-    loops = [
-        body for _, body in re.findall(r"^(\.L\d+):\n((?:[^.].*\n)*?)\tjne\t\1$", assembly, re.MULTILINE)
-    ]
-    microkernels = [body for body in loops if instruction in body]
+    blocks = re.split(r"\n\.L\d+:|\n\tj", assembly)
+    microkernels = [body for body in blocks if instruction in body]
     assert microkernels, "with no flags but -O2, its helper must still be inlined"
     for body in microkernels:
         spills, copies = (
