@@ -357,3 +357,39 @@ def test_adams_update_has_a_rule():
     v, g = torch.randn(2, 5)
     compiled = torch.compile(step, backend="actc", options={"fallback": False})
     torch.testing.assert_close(compiled(v, g), step(v, g))
+
+
+def test_a_fused_optimisers_step_on_one_row_is_seen_through_freeze(quick_compiles):
+    model, x = torch.nn.Linear(256, 64), torch.randn(16, 256)
+    served, optimiser = compiled(model, freeze=True), torch.optim.Adam(model.parameters(), 0.1, fused=True)
+    for _ in range(2):
+        with torch.no_grad():
+            agree(served(x), model(x))
+        model(x)[:, 5].sum().backward()
+        optimiser.step()
+
+
+@pytest.mark.parametrize("norm_first, activation, is_causal", [(False, "relu", False), (True, "gelu", True)])
+def test_pytorchs_encoder_layer_compiles_for_inference(norm_first, activation, is_causal, quick_compiles):
+    layer = torch.nn.TransformerEncoderLayer(
+        8, 2, 12, 0, activation, batch_first=True, norm_first=norm_first
+    ).eval()
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    x, padding = torch.randn(3, 5, 8), torch.arange(5) >= torch.tensor([[5], [2], [4]])
+    mask = torch.ones(5, 5, dtype=torch.bool).triu(1) if is_causal else None
+    with torch.no_grad():
+        agree(compiled(layer)(x, mask, padding), layer(x, mask, padding))
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Linear(3, 2), torch.nn.Conv1d(2, 2, 1)])
+def test_a_product_of_two_types_raises_as_in_eager_mode(layer):
+    with pytest.raises(RuntimeError, match="type"):
+        compiled(layer, fallback=True)(torch.ones(2, 3, dtype=torch.float64))
+
+
+def test_a_wrapped_function_is_not_lacking(quick_compiles):
+    import actc.torch
+
+    square, x = actc.torch.wrap(lambda x: x * x), torch.randn(5, requires_grad=True)
+    agree(torch.autograd.grad(compiled(lambda x: square(x + 1).sum())(x), x)[0], 2 * (x + 1))

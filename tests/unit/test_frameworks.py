@@ -383,3 +383,26 @@ def test_complex_gradients_follow_each_framework():
     args = np.complex64([1 + 2j, -3j]), np.float32([2, 5])
     gradient = lambda f: jax.grad(lambda *given: sum((y * y).real.sum() for y in f(*given)), (0, 1))(*args)
     np.testing.assert_allclose(gradient(actc.jax.wrap(function)), gradient(function), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "function, advice",
+    [
+        (lambda x: torch.tanh(x), "PyTorch's tanh .*Write it with NumPy"),
+        (lambda x: x.sum(dim=0), "NumPy calls that `axis`"),
+        (torch.nn.Linear(3, 3), 'backend="actc"'),
+    ],
+)
+def test_pytorchs_own_code_in_a_kernel_gets_advice(function, advice):
+    with pytest.raises(actc.TraceError, match=f"(?s){advice}"):
+        actc.torch.wrap(function)(torch.ones(3))
+
+
+def test_a_tensor_that_requires_grad_is_sent_to_wrap():
+    with pytest.raises(TypeError, match=r"actc\.torch\.wrap"):
+        actc.nn.gelu(torch.ones(3, requires_grad=True))
+
+
+def test_bfloat16_without_its_package_names_it(python):
+    source = "import sys; sys.modules['ml_dtypes'] = None; actc.Spec((), 'bfloat16')"
+    assert "bfloat16 needs the package ml_dtypes" in python(source, check=False).stderr

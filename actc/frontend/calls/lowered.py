@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from actc import system
 from actc.dialects import kernel
 from actc.dialects.symbolic import Expr
 from actc.errors import CompileError
@@ -19,10 +18,8 @@ from actc.frontend.calls.arguments import Arguments, Static
 from actc.frontend.calls.forms import Forms
 from actc.frontend.calls.program import Program
 from actc.frontend.calls.timed import TimedCall
-from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.tracebacks import with_short_tracebacks
 from actc.lowering.targets import CUDA, Target
-from actc.passes.rewriter import main_function
 from actc.runtime.forking import fork_must_wait
 
 if TYPE_CHECKING:
@@ -151,48 +148,13 @@ class Lowered:
     def export(self, folder: str | os.PathLike[str], name: str) -> None:
         """Write `name.c` and `name.h`, which need only a C compiler and libm. For CUDA it is `name.cu`."""
         with fork_must_wait():
-            from actc.lowering.c.export import exported_files
-            from actc.lowering.c.files import WholeProgram
-            from actc.lowering.c.names import is_declared_by_cuda, is_free_name
+            from actc.frontend.calls import exporting
 
-        if not is_free_name(name):
-            raise ValueError(
-                f"{name!r} cannot name a C function; use ASCII letters, digits and _, and no keyword"
-            )
-        if system.is_in_c_library(name):
-            raise ValueError(f"{name!r} is already a name in the C library; choose another")
-        if self._target is CUDA and is_declared_by_cuda(name):
-            raise ValueError(f"{name!r} is already a name in CUDA's headers; choose another")
-        program = self._program
-        program.require_known_shapes("the caller of exported C")
-        notes = [
-            *map(_describe, self._inputs),
-            *["uint64[], which decides the random numbers"] * len(program.seeds),
-        ]
-        notes += map(_describe, program.outputs)
-        for at in kernel.attribute(main_function(program.module), "writes"):
-            notes[at] += ", which is written to, and must overlap no other array"
-        for status, failure in enumerate(program.failures, 1):
-            first_line = failure.text.partition("\n")[0]
-            notes.append(f"Returns {status} for {failure.kind.__name__}: {first_line}")
-        embedded: dict[int, list[Any]] = {
-            len(self._inputs) + at: _as_stored(array)
-            for at, array in enumerate(program.captured_arrays())
-            if at not in program.seeds
-        }
-        if isinstance(whole := self._whole_program(), WholeProgram):
-            suffixes, texts = ("c", "h"), exported_files(whole, name, notes, embedded)
-        else:
-            suffixes, texts = ("cu", "h"), whole.exported_files(name, notes, embedded)
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for suffix, text in zip(suffixes, texts, strict=True):
-            Path(folder, f"{name}.{suffix}").write_text(text, encoding="ascii")
-
-
-def _as_stored(array: np.ndarray) -> list[Any]:
-    """The numbers of a C array with the same bytes."""
-    is_narrow = dtypes.stored(array.dtype).is_narrow_float
-    return array.reshape(-1).view(np.uint16 if is_narrow else dtypes.part_of(array.dtype)).tolist()
+        exporting.check_name(name, self._target)
+        self._program.require_known_shapes("the caller of exported C")
+        exporting.write(
+            self._whole_program(), exporting.describe(self._program, self._inputs, name), Path(folder)
+        )
 
 
 def _describe(pair: tuple[np.dtype, Any]) -> str:

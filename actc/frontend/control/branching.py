@@ -17,7 +17,7 @@ from actc.frontend.control.sides import Outcome, Side, join
 from actc.frontend.control.stacking import with_stacks
 from actc.frontend.tracing.branches import as_condition
 from actc.frontend.tracing.rows import Rows
-from actc.frontend.tracing.trace import NeedsPython, current, state
+from actc.frontend.tracing.trace import NeedsPython, current, refuse, state
 from actc.frontend.tracing.traced import Traced
 
 
@@ -114,6 +114,9 @@ def _leave_to_python(test: Traced, reason: BaseException, mark: Any) -> bool:
     trace = current()
     if trace.journal is trace.control and not test.can_be_concrete:
         raise reason
+    if isinstance(reason, RecursionError) and not test.can_be_concrete:  # Each path would go as deep.
+        message = "The function calls itself until a test of the data says to stop, which cannot be compiled."
+        raise refuse(message, "Write it as a while loop.", LimitError) from None
     trace.back_to(mark)
     trace.reasons.append(reason)
     return bool(test)

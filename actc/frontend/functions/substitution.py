@@ -108,7 +108,8 @@ def _stand_in(value: Any, kind: type) -> Any:
     if hasattr(kind, "__dlpack__"):  # Another library's array.
         if getattr(value, "requires_grad", False):
             raise refuse(
-                "A captured tensor that requires grad would get no gradient.", "Pass it as an argument."
+                "A captured tensor that requires grad would get no gradient.",
+                'Pass it as an argument. To compile a model, use torch.compile(model, backend="actc").',
             )
         return Traced.of_captured(dtypes.as_array(value))
     if kind is functools.partial:

@@ -6,6 +6,7 @@ import itertools
 import operator
 import re
 import string
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -32,6 +33,8 @@ from actc.primitives.term import Term
 Labels = Sequence[Hashable]
 _Labelled = tuple[Term, Labels]
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_MOST_FOR_ALL_PAIRS = 8
+"""Among more operands, only those that share an axis are tried together."""
 product_rule = partial(rule, is_approximate=True)
 
 
@@ -56,26 +59,28 @@ def contract(
         for x, own in zip(operands, labels, strict=True)
     ]
     if len(pending) > 1:  # What only one operand has is summed before it meets another.
-        needs = [_needed(one[1], pending, [one], result) for one in pending]
+        users = _users(pending, result)
+        needs = [_needed([one], users) for one in pending]
         pending = [
             one if set(kept) == set(one[1]) else _summed([one], kept, sizes)
             for one, kept in zip(pending, needs, strict=True)
         ]
     while len(pending) > 2:
-        pair = _cheapest_pair(pending, result, sizes)
-        total = _summed(
-            pair, _needed([label for _, own in pair for label in own], pending, pair, result), sizes
-        )
-        pending = [total, *(other for other in pending if not any(other is one for one in pair))]
+        users = _users(pending, result)
+        pair = _cheapest_pair(pending, users, sizes)
+        others = [other for other in pending if not any(other is one for one in pair)]
+        pending = [_summed(pair, _needed(pair, users), sizes), *others]
     return Traced(_summed(pending, result, sizes)[0].cast(element), dtype)
 
 
-def _needed(
-    labels: Labels, pending: Sequence[_Labelled], taken: Sequence[_Labelled], result: Labels
-) -> Labels:
-    """Those of some labels that the result has, or an operand that is not yet taken."""
-    others = [other[1] for other in pending if not any(other is one for one in taken)]
-    return [label for label in dict.fromkeys(labels) if any(label in own for own in (result, *others))]
+def _users(operands: Sequence[_Labelled], result: Labels = ()) -> Counter[Hashable]:
+    """For each label, in order, how many of the operands and the result have it."""
+    return Counter(label for own in (*(own for _, own in operands), result) for label in dict.fromkeys(own))
+
+
+def _needed(taken: Sequence[_Labelled], users: Counter[Hashable]) -> Labels:
+    """Those of some operands' labels that the result has, or another operand."""
+    return [label for label, count in _users(taken).items() if users[label] > count]
 
 
 def _summed(factors: Sequence[_Labelled], kept: Labels, sizes: dict[Hashable, Expr]) -> _Labelled:
@@ -95,19 +100,18 @@ def _summed_complex(factors: Sequence[_Labelled], kept: Labels, sizes: dict[Hash
 
 
 def _cheapest_pair(
-    pending: Sequence[_Labelled], result: Labels, sizes: dict[Hashable, Expr]
+    pending: Sequence[_Labelled], users: Counter[Hashable], sizes: dict[Hashable, Expr]
 ) -> Sequence[_Labelled]:
     """Greedily, by the multiplications and the size of what they leave. The first of equals wins."""
 
     def cost(pair: Sequence[_Labelled]) -> Expr:
-        present = list(dict.fromkeys(label for _, own in pair for label in own))
-        counts = (
-            symbolic.product(sizes[label] for label in some)
-            for some in (present, _needed(present, pending, pair, result))
-        )
-        return sum(counts, ZERO)
+        present, left = _users(pair), _needed(pair, users)
+        return sum((symbolic.product(sizes[label] for label in some) for some in (present, left)), ZERO)
 
-    best, *others = itertools.combinations(pending, 2)
+    pairs = list(itertools.combinations(pending, 2))
+    if len(pending) > _MOST_FOR_ALL_PAIRS:
+        pairs = [(a, b) for a, b in pairs if not set(a[1]).isdisjoint(b[1])] or pairs[:1]
+    best, *others = pairs
     for pair in others:
         if current().favours(cost(best) - cost(pair) - 1):
             best = pair

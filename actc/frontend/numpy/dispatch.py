@@ -86,7 +86,12 @@ def _follow(call: Call, name: str) -> Any:
     unimplemented, out = call.unimplemented, call.arguments.get("out")
     if unimplemented:
         shown = ", ".join(f"`{keyword}`" for keyword in unimplemented)
-        raise refuse(f"{name} cannot be compiled with {shown}.", f"Leave that out. {OUTSIDE_OR_REWRITE}")
+        advice = (
+            "NumPy calls that `axis`."
+            if unimplemented == ["dim"]
+            else f"Leave that out. {OUTSIDE_OR_REWRITE}"
+        )
+        raise refuse(f"{name} cannot be compiled with {shown}.", advice)
     call.prepare()
     if call.rule.is_rehearsed:
         rehearse(call)

@@ -63,7 +63,11 @@ def is_supported(dtype: np.dtype) -> bool:
 def as_dtype(value: Any) -> np.dtype:
     if isinstance(value, str) and value == "bfloat16":
         with fork_must_wait():
-            import ml_dtypes
+            try:
+                import ml_dtypes
+            except ModuleNotFoundError as error:
+                error.msg = "bfloat16 needs the package ml_dtypes; install it, or actc's extra `bfloat16`"
+                raise
 
         value = ml_dtypes.bfloat16
     dtype = np.dtype(value).newbyteorder("=") if not np.dtype(value).isnative else np.dtype(value)
@@ -109,6 +113,11 @@ def as_array(value: Any) -> np.ndarray:
             raise Unsupported(
                 f"actc does not take a {type(value).__name__}, whose operations differ from an array's; "
                 "pass np.asarray() of it"
+            )
+        if getattr(value, "requires_grad", False):
+            raise Unsupported(
+                "a tensor that requires grad would get no gradient; call the kernel through actc.torch.wrap, "
+                "or pass the tensor's .detach()"
             )
         value = (
             np.from_dlpack(value)

@@ -40,6 +40,8 @@ _LOCAL_SIZE = (
     "In place of x[mask], keep every element with np.where.",
 )
 _LIBRARIES = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[2], Path(np.__file__).parent))
+_COMMAND = str(Path(__file__).parents[2] / "tools" / "cli.py")
+"""What calls this is a script of pip's, and no code of the user's."""
 _PUBLIC_MODULES = ("builtins", "numpy.exceptions", "numpy.linalg")
 _ANY_SIZE = 720_720 * 64
 """What a named size is taken to be where a choice is needed: large, and divisible by much."""
@@ -53,7 +55,7 @@ def is_library_frame(frame: FrameType) -> bool:
 
 def user_frames(until: FrameType | None = None) -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
-    while frame and frame is not until:
+    while frame and frame is not until and frame.f_code.co_filename != _COMMAND:
         if not is_library_frame(frame):
             yield frame
         frame = frame.f_back

@@ -90,6 +90,11 @@ class Operators:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return current().semantics.call(function, args, kwargs)
 
+    @classmethod
+    def __torch_function__(cls, function: Any, *details: Any, **options: Any) -> Any:
+        advice = 'Write it with NumPy, or use torch.compile(backend="actc").'
+        raise refuse(f"PyTorch's {function.__name__} cannot be compiled in a kernel.", advice)
+
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
             return lambda *args, **kwargs: current().semantics.call(getattr(np, name), (self, *args), kwargs)

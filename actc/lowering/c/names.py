@@ -13,8 +13,11 @@ _RESERVED = frozenset(
     typeof union unsigned using virtual void volatile while xor bitand bitor compl concept requires
     decltype noexcept linux unix errno main I begin end worker frame threads workspace workers""".split()
 )
-
-
+SYSTEM_HEADERS = frozenset(
+    """assert complex ctype endian features fenv inttypes limits locale math memory pthread sched setjmp
+    stdarg stdatomic stdbool stddef stdint stdio stdlib string strings unistd wchar""".split()
+)
+"""Those that other headers include, or that most programs do."""
 _CUDA_FUNCTIONS = re.compile(
     r"(r?norm([34]d)?|rsqrt|rcbrt|rhypot|normcdf(inv)?|erf(c?inv|cx)|(sin|cos|sincos)pi|cyl_bessel_i[01]|fdivide)f?"
     r"|(u|ll|ull)?(min|max)|make_.*[1-4]|(u?(char|short|int|long|longlong)|float|double)[1-4]|dim3|cuda[A-Z].*"

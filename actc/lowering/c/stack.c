@@ -29,12 +29,12 @@ static inline __attribute__((always_inline)) int actc_make_room(struct actc_stac
     return stack->block != 0;
 }
 
-static inline __attribute__((always_inline)) void actc_push(struct actc_stack *stack, const void *from, size_t bytes) {
+static inline __attribute__((always_inline, unused)) void actc_push(struct actc_stack *stack, const void *from, size_t bytes) {
     __builtin_memcpy(stack->top, from, bytes);
     stack->top += bytes;
 }
 
-static inline __attribute__((always_inline)) void actc_pop(struct actc_stack *stack, void *to, size_t bytes) {
+static inline __attribute__((always_inline, unused)) void actc_pop(struct actc_stack *stack, void *to, size_t bytes) {
     const size_t held = (size_t)(stack->top - stack->bottom);
     if (__builtin_expect(bytes && held >= bytes, 1)) {
         __builtin_memcpy(to, stack->top -= bytes, bytes);

@@ -6,11 +6,10 @@ from xdsl.dialects import func
 from xdsl.ir import Operation
 
 from actc.dialects import kernel, vec
-from actc.dialects.syntax import Number
-from actc.dialects.types import U16, element_of
+from actc.dialects.types import element_of
 from actc.lowering.buffers.planning import ALIGNMENT
-from actc.lowering.c.export import header_text
 from actc.lowering.c.functions import Parameters
+from actc.lowering.c.interface import Export, Interface
 from actc.lowering.c.printer import BodyPrinter, c_expression
 from actc.lowering.c.registers import Value
 from actc.lowering.cuda.kernels import file_text, kernel_definition, symbol_of
@@ -23,6 +22,11 @@ _TOP = """\
    Compile with nvcc -std=c++17 for sm_60 or later, and never with --use_fast_math or --ftz=true. */
 #include <cuda_runtime.h>
 """
+_REMARKS = [
+    "Returns -2 if a call of CUDA's has failed, whose error cudaGetLastError then gives.",
+    "Arrays and the workspace are in the device's memory. The kernels run on the stream, and a",
+    "call waits for it only to check something, such as an index.",
+]
 _SUPPORT = """\
 #define ACTC_CUDA_FAILED (-2)
 #define actc_bad_index(code, index) (code)
@@ -73,25 +77,16 @@ class CudaProgram:
         self.parameters = Parameters(driver, {"memory": "uint8_t *"})
 
     def source(self) -> str:
-        return self._source("actc_run", {})
+        return self._source(self._interface(Export("actc_run")))
 
-    def _prototypes(self, name: str, embedded: dict[int, list[Number]]) -> tuple[str, str]:
-        *declarations, _ = self.parameters.declarations
-        public = [text for at, text in enumerate(declarations) if at not in embedded]
-        sizes = ", ".join(declarations[len(self.parameters.buffers) :]) or "void"
-        run = f"int {name}({', '.join([*public, 'void *workspace', 'cudaStream_t actc_stream'])})"
-        return f"size_t {name}_workspace_size({sizes})", run
+    def _interface(self, export: Export) -> Interface:
+        return Interface(export, self.driver, self.parameters, ["cudaStream_t actc_stream"])
 
-    def _source(self, name: str, embedded: dict[int, list[Number]]) -> str:
+    def _source(self, interface: Interface) -> str:
         parameters, printer = self.parameters, _HostPrinter(self.kernels)
-        claims = (
-            c_expression(claim, parameters.sizes) for claim in kernel.attribute(self.driver, "requires")
-        )
-        for claim in (*parameters.sizes.values(), *claims):
-            printer.write(f"if ({claim} < 0) return -1;")
-        for at, entries in embedded.items():
-            element = element_of(parameters.buffers[at].type)
-            table = printer.table(U16 if element.is_narrow_float else element, entries or [0])
+        for check in interface.size_checks(-1):
+            printer.write(check)
+        for at, table in interface.embed(printer).items():
             printer.write(f"{parameters.declarations[at]} = 0;")
             found = f"cudaGetSymbolAddress((void **)&{parameters.names[at]}, {table})"
             printer.write(f"if ({found} != cudaSuccess) return ACTC_CUDA_FAILED;")
@@ -101,7 +96,7 @@ class CudaProgram:
         printer.bind(self.driver.body.block.args, parameters.names)
         printer.block(self.driver.body.block)
 
-        (size, run), needed = self._prototypes(name, embedded), kernel.attribute(self.driver, "memory")[0]
+        needed = kernel.attribute(self.driver, "memory")[0]
         workspace = "0" if needed == 0 else f"(size_t)({c_expression(needed + ALIGNMENT, parameters.sizes)})"
         functions = [
             *(
@@ -110,28 +105,12 @@ class CudaProgram:
             ),
             _SUPPORT,
             *printer.definitions,
-            f'extern "C" {size} {{\n    return {workspace};\n}}',
-            "\n".join([f'extern "C" {run} {{', *printer.lines, "    return 0;", "}"]),
+            f'extern "C" {interface.size_definition(workspace)}',
+            "\n".join([f'extern "C" {interface.run_prototype} {{', *printer.lines, "    return 0;", "}"]),
         ]
         return f"{_TOP}\n{file_text(functions)}"
 
-    def exported_files(
-        self, name: str, notes: list[str], embedded: dict[int, list[Number]]
-    ) -> tuple[str, str]:
-        """As for C. The arrays and the workspace are on the device."""
-        arrays = [
-            text
-            for at, text in enumerate(self.parameters.names[: len(self.parameters.buffers)])
-            if at not in embedded
-        ]
-        lines = [
-            "Arrays and the workspace are in the device's memory. The kernels run on the stream, and a",
-            "call waits for it only to check something, such as an index.",
-            "Arrays are C-contiguous, and outputs must not overlap inputs.",
-            *(f"  {array}: {note}" for array, note in zip(arrays, notes, strict=False)),
-            "Returns 0 on success, -1 if the sizes are not ones that it was compiled for, and -2 if a",
-            "call of CUDA's has failed, whose error cudaGetLastError then gives.",
-            *notes[len(arrays) :],
-        ]
-        header = header_text(name, "cuda", *self._prototypes(name, embedded), lines, ["<cuda_runtime_api.h>"])
-        return self._source(name, embedded), header
+    def exported_files(self, export: Export) -> tuple[str, str]:
+        """The source and the header."""
+        interface = self._interface(export)
+        return self._source(interface), interface.header("cuda", _REMARKS, ["<cuda_runtime_api.h>"])

@@ -39,7 +39,9 @@ def _objection(tensor: torch.Tensor) -> str | None:
         return "of a tensor that is not strided"
     try:
         numpy_dtype(tensor.dtype)
-    except Exception:  # NumPy has no such type, or ml_dtypes is missing.
+    except ModuleNotFoundError as error:
+        return str(error)
+    except Exception:  # NumPy has no such type.
         return f"of {tensor.dtype}"
     return None
 

@@ -1,4 +1,4 @@
-"""Which of PyTorch's own decompositions are used: those to core ATen and some more, for what has no rule."""
+"""The decompositions for what has no rule: PyTorch's to core ATen, some more of its own, and one of actc's."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from actc.torch.backend.aten import RULES
+from actc.torch.backend.encoder import encoder_layer
 from actc.torch.backend.pullbacks import REPLACED
 
 _FURTHER = """
@@ -22,6 +23,7 @@ _FURTHER = """
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _FURTHER.split()])
+    further[torch.ops.aten._transformer_encoder_layer_fwd.default] = encoder_layer
     return {
         operator: decomposition
         for operator, decomposition in (_core_aten_decompositions_post_autograd() | further).items()

@@ -36,6 +36,8 @@ class _Reporter:
 
     def note(self, lacking: Mapping[Node, str]) -> None:
         for node, reason in lacking.items():
+            if getattr(node.target, "namespace", None) == "actc":  # A wrapped function is a kernel already.
+                continue
             if (name := f"{_name(node)} ({reason})" if reason else _name(node)) not in self._told:
                 self._untold.setdefault(name, node)
 

@@ -6,7 +6,7 @@ import operator
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,27 +19,13 @@ from actc.frontend.kernel import Kernel
 from actc.frontend.numpy.libraries.generators import default_rng
 from actc.lowering.cuda.coverage import NotCovered
 from actc.runtime import shim
-from actc.runtime.frozen import frozen_view, is_worth_keeping
 from actc.torch import gpu
 from actc.torch.backend import sizes
 from actc.torch.backend.aten import drawing
+from actc.torch.backend.freezing import frozen_array
 from actc.torch.backend.interpreting import Interpreter, example_of, tensors_of
 from actc.torch.calls import as_guest
 from actc.torch.tensors import as_array, as_tensor
-
-
-class _Frozen(NamedTuple):
-    """A parameter as the array that holds its packed copies, and what it was when that was made."""
-
-    array: np.ndarray
-    state: object
-    samples: np.ndarray
-    sampled: bytes
-
-
-_frozen: dict[int, _Frozen] = {}
-"""By the identity of the parameter, for as long as that lives."""
-_SAMPLES_A_SIDE = 3
 
 
 class RulesFailed(Exception):
@@ -70,28 +56,6 @@ def _inverse(order: list[int]) -> list[int]:
 
 def _in_order(x: Any, order: list[int] | None) -> Any:
     return x if order is None else x.transpose(order)
-
-
-def _samples(array: np.ndarray) -> np.ndarray:
-    """A view of a few elements along the two longest axes, or of none if nothing is packed from the array."""
-    if not is_worth_keeping(array):
-        return np.empty(0)
-    longest = np.argsort(array.shape)[-2:]
-    steps = (size // _SAMPLES_A_SIDE + 1 if at in longest else size for at, size in enumerate(array.shape))
-    return array[tuple(slice(None, None, step) for step in steps)]
-
-
-def _frozen_array(parameter: torch.Tensor, order: list[int] | None) -> np.ndarray:
-    """Fused optimisers and inference mode leave the version alone, so some elements are compared too."""
-    state = parameter.data_ptr(), parameter.shape, order, parameter.is_inference() or parameter._version
-    known = _frozen.get(id(parameter))
-    if known is None:
-        weakref.finalize(parameter, _frozen.pop, id(parameter), None).atexit = False
-    if known is None or known.state != state or known.samples.tobytes() != known.sampled:
-        array = frozen_view(_in_order(as_array(parameter), order))
-        samples = _samples(array)
-        known = _frozen[id(parameter)] = _Frozen(array, state, samples, samples.tobytes())
-    return known.array
 
 
 class _SymbolicKernel(Kernel):
@@ -169,7 +133,7 @@ class Segment:
         if self._gpu is not None:
             return (value if order is None else value.permute(order)).contiguous()
         if self._freezes and isinstance(value, torch.nn.Parameter):
-            return _frozen_array(value, order)
+            return frozen_array(value, order)
         return _in_order(as_array(value), order)
 
     def __call__(self, *given: Any) -> list[torch.Tensor]:

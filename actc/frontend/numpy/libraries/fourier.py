@@ -15,16 +15,20 @@ from typing import Any
 import numpy as np
 
 from actc.dialects.symbolic import expr, product
+from actc.errors import LimitError
 from actc.frontend.numpy.elementwise import complex_from
 from actc.frontend.numpy.table import Array, Operand, Sizes, composite, numpy
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.operands import as_axes, as_axis
-from actc.frontend.tracing.trace import current, located
+from actc.frontend.tracing.trace import current, located, refuse
 from actc.frontend.tracing.traced import Order, Traced
 from actc.passes.routines.fourier import Table, radices, roots_of_unity, table_of, twiddle_factors
 from actc.primitives import arrays, matrices
 from actc.primitives.arithmetic import stored
 from actc.primitives.term import complex_of
+
+_LONGEST = 1 << 27
+"""A transform's tables are made while tracing, and at this length that takes several gigabytes."""
 
 
 def _column(table: Table) -> Any:
@@ -124,6 +128,9 @@ def _along_one(kind: str, a: Array, n: Sizes = None, axis: int = -1, norm: Any =
     length = operator.index(n) if n is not None else 2 * (given - 1) if kind in _TO_REAL else given
     if length < 1:
         raise ValueError(located(f"Invalid number of FFT data points ({length}) specified."))
+    if length > _LONGEST:
+        message = f"An FFT has the length {length:,}; the limit is {_LONGEST:,}."
+        raise refuse(message, "Transform it in pieces, or outside the kernel.", LimitError)
     dtype = dtypes.complex_for(a.dtype) if dtypes.is_inexact(a.dtype) else dtypes.COMPLEX128
     x = a.astype(dtypes.part_of(dtype) if kind in _FROM_REAL else dtype)
     found = transform(

@@ -142,6 +142,7 @@ rules.update(cummax=_running_best(np.maximum), cummin=_running_best(np.minimum))
 
 @rules("mm bmm")
 def product(out: Out, a: Any, b: Any) -> Any:
+    out.require_one_type()
     return out.widened(a) @ out.widened(b)
 
 

@@ -56,6 +56,11 @@ class Out:
     def shape_of(self, example: torch.Tensor) -> tuple[Any, ...]:
         return tuple(map(self.size_of, example.shape))
 
+    def require_one_type(self) -> None:
+        """PyTorch's tracing lets a product of two types pass, and its own operator then raises."""
+        if len({x.dtype for x in self.operands if isinstance(x, torch.Tensor)}) > 1:
+            raise Lacking("of tensors of two types")
+
     def widened(self, x: Any) -> Any:
         """An operand in the type that PyTorch computes the result in."""
         return converted(x, wide(self.dtype))

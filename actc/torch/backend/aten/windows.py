@@ -58,6 +58,7 @@ def _convolve_frozen(x: Any, w: Any, shape: Any, options: Any) -> Any:
 
 @rules("convolution")
 def convolution(out: Out, x: Any, w: Any, bias: Any, *options: Any) -> Any:
+    out.require_one_type()
     is_transposed = options[3]
     convolve = _convolve_frozen if out.freezes and x.ndim == 4 and not is_transposed else _convolve
     y = convolve(out.widened(x), out.widened(w), out.shape, options)

@@ -1,0 +1,38 @@
+"""Beyond a limit there is a quick refusal, and within one the tracer's work grows as the program does."""
+
+import numpy as np
+import pytest
+
+import actc
+from actc.frontend.tracing.trace import Trace
+
+
+def test_a_transform_that_is_too_long_is_refused_before_its_tables_are_made():
+    with pytest.raises(actc.LimitError, match=r"(?s)the limit is 134,217,728.*test_limits\.py"):
+        actc.jit(lambda x: np.fft.fft(x, 1 << 36))(np.ones(4))
+
+
+def test_recursion_that_the_data_end_is_refused_after_one_descent():
+    def halved(x):
+        return x if x < 1 else halved(x / 2)
+
+    with pytest.raises(actc.LimitError, match=r"(?s)calls itself.*test_limits\.py.*while loop"):
+        actc.jit(halved)(np.float32(9))
+
+
+def test_recursion_that_a_python_number_ends_is_unrolled(quick_compiles):
+    def folded(x, depth):
+        if depth == 0:
+            return x
+        return folded(x - 1, depth - 1) if x > 0 else folded(x + 3, depth - 1)
+
+    assert actc.jit(folded)(np.float32(1), 3) == folded(1, 3)
+
+
+def test_a_long_chain_of_matrices_is_ordered_in_quadratic_time(rng, monkeypatch, quick_compiles):
+    comparisons, favours = [], Trace.favours
+    monkeypatch.setattr(Trace, "favours", lambda *args: comparisons.append(1) or favours(*args))
+    matrices = tuple(rng.standard_normal((40, 2, 2)))
+    found = actc.jit(lambda matrices: np.linalg.multi_dot(matrices))(matrices)
+    np.testing.assert_allclose(found, np.linalg.multi_dot(matrices))
+    assert 0 < len(comparisons) < 40**2
