@@ -17,7 +17,7 @@ from actc.frontend.functions.derivatives import trace_checkpoint, trace_custom, 
 from actc.frontend.functions.jacobians import trace_jacobian
 from actc.frontend.functions.loops import map_first_axis
 from actc.frontend.functions.regions import Results, Writes, as_scalars, inline, is_numeric
-from actc.frontend.functions.substitution import substitute
+from actc.frontend.functions.substitution import real_of, substitute
 from actc.frontend.kernel import Kernel
 from actc.frontend.numpy.libraries.generators import Draws
 from actc.frontend.numpy.views import moveaxis
@@ -68,8 +68,9 @@ def _in_arguments(
         )
     for leaf in trees.flatten([args[at] for at in positions])[0]:
         if not is_numeric(leaf) or not dtypes.is_inexact(lift(leaf).dtype):
-            found = lift(leaf).dtype if is_numeric(leaf) else type(leaf).__name__
-            raise TypeError(located(f"only floats can be differentiated, not {found}"))
+            found = lift(leaf).dtype if is_numeric(leaf) else type(real_of(leaf)).__name__
+            advice = "Pass floats, or arrays of them, alone or in dicts, tuples and named tuples."
+            raise TypeError(located(f"only floats can be differentiated, not {found}", advice))
 
     def partial(*chosen: Any) -> Any:
         replaced = {at % len(args): value for at, value in zip(positions, chosen, strict=True)}
@@ -101,7 +102,8 @@ def _value_and_grad(
         raise TypeError(
             located(
                 f"grad needs a function that returns a float scalar, not {found}",
-                "For an elementwise function, use actc.derivative.",
+                "For an elementwise function, use actc.derivative; for a vector, actc.jacobian; and for a "
+                "pair of a loss and something else, has_aux=True.",
             )
         )
     gradients = pullback(_with_aux(1.0, aux, has_aux))

@@ -3,6 +3,7 @@
 import copy
 import linecache
 import random
+import re
 
 import numpy as np
 
@@ -164,7 +165,17 @@ class Writer:
 def source_of(seed):
     writer = Writer(seed)
     writer.block("    ", 3, False)
-    return PRELUDE + "\n".join(writer.lines) + "\n    return x + y + k + np.sum(np.array(log)), c + d\n"
+    source = PRELUDE + "\n".join(writer.lines) + "\n    return x + y + k + np.sum(np.array(log)), c + d\n"
+    return source if seed % 2 else with_fields(source, writer.random)
+
+
+def with_fields(source, chooser):
+    """The same program, with some of its variables in an object and in a dict."""
+    for name in ("x", "y", "k", "c", "d", "log"):
+        place = chooser.choice([name, f"state.{name}", f"state.{name}", f"table['{name}']"])
+        source = re.sub(rf"\b{name}\b", place, source)
+    source = source.replace("    n = len(a)\n", "    n, state, table = len(a), State(), {}\n")
+    return f"class State:\n    pass\n\n{source}"
 
 
 def function_from(source, file):
@@ -209,12 +220,15 @@ def check(seed):
     slopes = [(loss(*arguments(h)) - loss(*arguments(-h))) / (2 * h) for h in (1e-5, 1e-6)]
     if abs(slopes[0] - slopes[1]) > 1e-6 * (1 + abs(slopes[0])):
         return "right"
-    if seed % 3:
-        gradients = actc.grad(loss, (0, 1, 2, 3))(*arguments())
-        slope = sum(np.sum(g * direction) for g, direction in zip(gradients, directions, strict=True))
-    else:
-        slope = actc.jvp(
-            lambda *given: loss(*given, 7), arguments()[:4], [*directions[:3], float(directions[3])]
-        )[1]
+    try:
+        if seed % 3:
+            gradients = actc.grad(loss, (0, 1, 2, 3))(*arguments())
+            slope = sum(np.sum(g * direction) for g, direction in zip(gradients, directions, strict=True))
+        else:
+            tangents = [*directions[:3], float(directions[3])]
+            slope = actc.jvp(lambda *given: loss(*given, 7), arguments()[:4], tangents)[1]
+    except actc.TraceError as error:  # The loss reads the arguments again, and they may have been swapped.
+        assert "after a write to another" in str(error)
+        return "refused"
     assert abs(slope - slopes[1]) < 1e-4 * (1 + abs(slope)), f"the slope is {slope}, not {slopes[1]}"
     return "right"

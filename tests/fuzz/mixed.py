@@ -65,6 +65,7 @@ def check(program, mode, target, threads):
     along = lambda step: dot(program.moved(step), weights)
     if mode == "second":
         quotients = [(along(h) - 2 * along(0) + along(-h)) / h**2 for h in (1e-3, 1e-4, 1e-5, 2e-6)]
+        scale += 1e-2 * dot(map(abs, values), map(abs, weights))  # The smallest step magnifies rounding.
     else:
         quotients = [(along(h) - along(-h)) / (2 * h) for h in (1e-6, 1e-7, 1e-9)]
     tolerance = 1e-3 if program.dtype == "f4" or mode == "second" else 1e-5

@@ -479,7 +479,7 @@ def test_a_while_with_an_effect_in_python_is_refused():
             x = x / (1 + counter.step())
         return x
 
-    with pytest.raises(actc.TraceError, match=r"changes the Counter(.|\n)*self.count \+= 1"):
+    with pytest.raises(actc.TraceError, match=r"sets `.count`(.|\n)*self.count \+= 1"):
         actc.jit(counting)(np.array(100.0))
 
 

@@ -36,3 +36,26 @@ def test_a_long_chain_of_matrices_is_ordered_in_quadratic_time(rng, monkeypatch,
     found = actc.jit(lambda matrices: np.linalg.multi_dot(matrices))(matrices)
     np.testing.assert_allclose(found, np.linalg.multi_dot(matrices))
     assert 0 < len(comparisons) < 40**2
+
+
+def test_a_solver_of_scipys_is_refused_by_name_at_its_first_test():
+    from scipy import optimize
+
+    with pytest.raises(actc.TraceError, match="SciPy's brentq cannot be compiled"):
+        actc.grad(lambda x: optimize.brentq(lambda z: z**3 - x, 0, 9))(2.0)
+
+
+def test_an_integer_start_is_named_where_it_keeps_a_while_from_compiling():
+    def adaptive(rate):
+        t, h, y, ys = 0.0, 0.1, np.array([1, 2]), []
+        while t < 1:
+            new = y - h * rate * y
+            error = abs(new - y)[0] / 0.05
+            if error <= 1:
+                t, y = t + h, new
+                ys.append(y)
+            h *= 0.9 / error
+        return np.array(ys).sum()
+
+    with pytest.raises(actc.TraceError, match="makes `y` both float64.* and int64"):
+        actc.jit(adaptive)(np.array(1.0))

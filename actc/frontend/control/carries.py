@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from actc.dialects.symbolic import ZERO, Expr
+from actc.frontend.control.fields import Field, Name
 from actc.frontend.control.joining import (
     DEAD,
     Kind,
-    Mismatch,
     are_same,
+    check_can_be_copied,
     flatten,
+    has_containers,
     is_array,
     is_number,
     join_unset,
@@ -29,7 +31,7 @@ from actc.frontend.control.joining import (
 )
 from actc.frontend.control.lists import Tally
 from actc.frontend.control.sides import Outcome
-from actc.frontend.tracing.trace import NeedsPython, current
+from actc.frontend.tracing.trace import Mismatch, NeedsPython, current
 from actc.frontend.tracing.traced import Traced
 from actc.primitives.term import Term
 
@@ -38,7 +40,7 @@ from actc.primitives.term import Term
 class Leaf:
     """One number, array or other object in a variable."""
 
-    name: str
+    name: Name
     start: Any
     kind: Kind | None = None
     """None as long as every step leaves it alone."""
@@ -57,7 +59,7 @@ class Variable:
     leaves: list[Leaf]
 
     @staticmethod
-    def of(name: str, start: Any) -> Variable:
+    def of(name: Name, start: Any) -> Variable:
         is_set, value = split_unset(start)
         leaves, structure = flatten(value)
         return Variable(Leaf(name, is_set), structure, [Leaf(name, leaf) for leaf in leaves])
@@ -72,13 +74,14 @@ class Variable:
 
 
 class Carries:
-    def __init__(self, starts: dict[str, Any]) -> None:
+    def __init__(self, starts: dict[Name, Any]) -> None:
         self.starts = starts
         self.variables = {name: Variable.of(name, start) for name, start in starts.items()}
         self.written: dict[int, Traced] = {}
         self.stale: dict[int, Traced] = {}
         for leaf in self.leaves:  # It is likely to change, and each guess that is wrong costs a trace.
-            if is_number(leaf.start) and not is_array(leaf.start) and type(leaf.start) is not bool:
+            is_scalar = is_number(leaf.start) and not is_array(leaf.start) and type(leaf.start) is not bool
+            if is_scalar and not has_containers(starts[leaf.name]):  # Those may be changed in place instead.
                 self._carry(leaf, Kind.of(leaf.start))
 
     @property
@@ -122,8 +125,8 @@ class Carries:
                 value.read_only = max((x.read_only for x in leaf.outer.values()), default="")
         return found
 
-    def _assemble(self, values: dict[Leaf, Any]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def _assemble(self, values: dict[Leaf, Any]) -> dict[Name, Any]:
+        found: dict[Name, Any] = {}
         for name, variable in self.variables.items():
             leaves = (variable.is_set, *variable.leaves)
             changes = any(leaf in values for leaf in leaves)
@@ -132,7 +135,7 @@ class Carries:
             )
         return found
 
-    def enter(self, arguments: Sequence[Term]) -> dict[str, Any]:
+    def enter(self, arguments: Sequence[Term]) -> dict[Name, Any]:
         """Give the arrays their values at the start of a step. The result has the variables'."""
         values = self._bind(arguments)
         values |= {leaf: Tally(ZERO) for leaf in self.leaves if type(leaf.start) is Tally}
@@ -142,7 +145,9 @@ class Carries:
 
     def learn(self, outcome: Outcome) -> bool:
         """Take in what a step has left. The result is whether the step must be traced again."""
-        is_new = any([self._learn_variable(name, outcome.values[name]) for name in self.variables])
+        is_new = self._learn_fields(outcome)
+        is_new |= any([self._learn_variable(name, outcome.value_of(name)) for name in self.variables])
+        self._check_copies(outcome)
         for key, (array, state) in outcome.arrays.items():
             is_new |= key not in self.stale and (state.is_stale or key not in self.written)
             if state.is_stale or key in self.stale:
@@ -153,7 +158,22 @@ class Carries:
         has_new_aliases = self._learn_aliases(outcome.start)
         return is_new or (has_new_aliases and self.writes_to_aliases)
 
-    def _learn_variable(self, name: str, end: Any) -> bool:
+    def _learn_fields(self, outcome: Outcome) -> bool:
+        fields = [name for name in outcome.values if type(name) is Field and name not in self.variables]
+        for name in fields:
+            self.starts[name], self.variables[name] = name.value, Variable.of(name, name.value)
+            for leaf in (self.variables[name].is_set, *self.variables[name].leaves):
+                leaf.inside = leaf.start
+        return bool(fields)
+
+    def _check_copies(self, outcome: Outcome) -> None:
+        for name, variable in self.variables.items():
+            start, end = self.starts[name], outcome.value_of(name)
+            if end is not start or any(leaf.kind for leaf in variable.leaves):
+                check_can_be_copied(name, start, self.variables)
+                check_can_be_copied(name, end, self.variables)
+
+    def _learn_variable(self, name: Name, end: Any) -> bool:
         variable, (is_set, value), is_new = self.variables[name], split_unset(end), False
         if (
             value is not DEAD
@@ -239,7 +259,7 @@ class Carries:
             if is_own(a) and is_own(b) and not a.partners and id(a.start) in self.stale
         ]
 
-    def leave(self, results: Sequence[Term], steps: Expr | None, has_run: bool) -> dict[str, Any]:
+    def leave(self, results: Sequence[Term], steps: Expr | None, has_run: bool) -> dict[Name, Any]:
         """As `enter`, after the last step. `steps` is their number, unless data decide it."""
         values = self._bind(results)
         for leaf in self.leaves:

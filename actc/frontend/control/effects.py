@@ -1,7 +1,8 @@
 """Stops a loop's body, or a side of a branch, before it does something in Python that the kernel would not.
 
 Such code runs once while tracing, however often the kernel runs it. So it may write to arrays, assign
-its function's variables and change what it has made itself, and it may call only what is known to do no more.
+its function's variables and `Field`s, and change what it has made itself. It may call only what is known to
+do no more.
 """
 
 from __future__ import annotations
@@ -16,9 +17,10 @@ from typing import Any
 
 import numpy as np
 
+from actc.frontend.control.fields import Field, made_object
 from actc.frontend.control.rewriting import is_rewritten
 from actc.frontend.tracing.origins import package_of
-from actc.frontend.tracing.trace import NeedsPython, current, state
+from actc.frontend.tracing.trace import Mismatch, NeedsPython, current, state
 from actc.frontend.tracing.traced import Operators, Traced
 
 _PURE_BUILTINS = {
@@ -34,7 +36,7 @@ _FUNCTIONS = (
     types.MethodWrapperType,
     functools.partial,
 )
-_MAKERS = (list, dict, set, sorted)
+_MAKERS = (list, dict, set, sorted, types.SimpleNamespace)
 _PURE_PACKAGES = ("actc", "numpy", "math", "cmath")
 _PURE_MODULES = ("_operator", "_functools", "functools", "itertools", "copy")
 _IMMUTABLE = (
@@ -75,6 +77,16 @@ def before_change(owner: Any) -> None:
         raise NeedsPython(f"changes the {owner.__class__.__name__} that was made before it")
 
 
+def _store(field: Field, value: Any) -> None:
+    control = current().control
+    if field.exists:
+        field.assign(value)
+    elif control and field.birth < control.start:
+        raise Mismatch(f"sets `{field}`, which has no value before it")
+    else:
+        field.restore(value)
+
+
 def _is_array(value: Any) -> bool:
     return issubclass(type(value), Operators) or type(value).__name__ == "Flat"
 
@@ -96,7 +108,12 @@ class _Changing:
             object.__getattribute__(self, "owner"),
             object.__getattribute__(self, "__dict__").get("read"),
         )
-        if not (value and value[0] is read and _is_array(read)):
+        if value and value[0] is read and _is_array(read):
+            return
+        find = {operator.setitem: Field.of_item, setattr: Field.of_attribute}.get(action)
+        if current().control and find and (field := find(owner, key)):
+            _store(field, value[0])
+        else:
             before_change(owner)
             action(owner, key, *value)
 
@@ -144,9 +161,7 @@ def _parts_of(value: Any) -> Iterable[Any]:
         ]
     if kind is types.MethodType:
         return [value.__self__]
-    if kind is types.SimpleNamespace:
-        return vars(value).values()
-    return getattr(kind, "made_attributes", lambda _: ())(value)
+    return getattr(made_object(value), "__dict__", {}).values()
 
 
 def check_use(value: Any) -> None:

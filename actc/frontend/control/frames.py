@@ -7,11 +7,12 @@ A `break`, `continue` or `return` under a traced condition sets flags. What foll
 from __future__ import annotations
 
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn, Self
 
 from actc.frontend.control.effects import check_use
+from actc.frontend.control.fields import Field
 from actc.frontend.control.joining import DEAD, UNSET, Absent
 from actc.frontend.control.lists import Growing
 from actc.frontend.control.liveness import Names, Site
@@ -81,9 +82,11 @@ class Frame:
             for name, x in self.variables().items()
         }
 
-    def set(self, values: dict[str, Any]) -> None:
+    def set(self, values: Mapping[Any, Any]) -> None:
         for name, value in values.items():
-            if name in self.jumps:
+            if type(name) is Field:
+                name.assign(value)
+            elif name in self.jumps:
                 self.jumps[name] = value
             elif not isinstance(value, Absent):
                 self.cells[name].cell_contents = value

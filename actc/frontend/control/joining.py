@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -13,11 +13,13 @@ from xdsl.ir import Attribute
 
 from actc.dialects.symbolic import Shape
 from actc.dialects.types import array_type
+from actc.frontend.control.effects import fresh
+from actc.frontend.control.fields import Field, Name
 from actc.frontend.control.lists import Growing, Stack, Tally
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.guards import is_same
 from actc.frontend.tracing.operands import able_to_meet, common_dtype, converted, lift, show
-from actc.frontend.tracing.trace import NeedsPython, current
+from actc.frontend.tracing.trace import Mismatch, NeedsPython, current
 from actc.frontend.tracing.traced import Order, Traced
 from actc.primitives import arrays, control
 from actc.primitives.term import Term
@@ -29,10 +31,6 @@ class Absent(Enum):
 
 
 UNSET, DEAD = Absent.UNSET, Absent.DEAD
-
-
-class Mismatch(NeedsPython):
-    """A variable has values of two kinds. In a loop, only the first may be the odd one."""
 
 
 def is_number(value: Any) -> bool:
@@ -88,7 +86,7 @@ class Kind:
         return Kind(x.dtype, x.dims, x.weak, x.is_scalar, order, x.is_unbounded)
 
     @staticmethod
-    def common(name: str, first: Any, second: Any, promotes: bool = False) -> Kind:
+    def common(name: Name, first: Any, second: Any, promotes: bool = False) -> Kind:
         """A branch `promotes` its sides. A loop can do better, and leave its first step to Python."""
         values = [x for x in (first, second) if x is not DEAD]
         if all(type(x) is Stack for x in values):
@@ -141,15 +139,15 @@ class Kind:
 
 def flatten(value: Any) -> tuple[list[Any], Any]:
     leaves, structure = trees.flatten(value.parts if type(value) is Growing else value)
-    return leaves, (type(value) is Growing, structure)
+    return leaves, (type(value) is Growing, structure, value.field if type(value) is Growing else None)
 
 
 def unflatten(structure: Any, leaves: Sequence[Any]) -> Any:
     made = trees.unflatten(structure[1], leaves)
-    return Growing(*made) if structure[0] else made
+    return Growing(*made, field=structure[2]) if structure[0] else made
 
 
-def pair_up(name: str, first: Any, second: Any) -> tuple[Any, list[tuple[Any, Any]]]:
+def pair_up(name: Name, first: Any, second: Any) -> tuple[Any, list[tuple[Any, Any]]]:
     """The structure that two values share, and their leaves side by side."""
     (ours, structure), (theirs, other) = (
         flatten(second if first is DEAD else first),
@@ -171,6 +169,24 @@ def _containers(value: Any) -> Iterator[Any]:
             yield from _containers(item)
 
 
+def mark_as_made(arguments: Any) -> None:
+    """The lists and dicts among a function's arguments are its own copies."""
+    for container in _containers(arguments):
+        fresh(container)
+
+
+def has_containers(value: Any) -> bool:
+    return any(True for _ in _containers(value))
+
+
+def check_can_be_copied(name: Name, value: Any, assigned: Iterable[Name]) -> None:
+    """To join or to carry a value is to copy its lists and dicts, so none may have a field that is assigned."""
+    owners = {each.identity for each in assigned if type(each) is Field}
+    holds_stack = type(value) is Growing and value.field not in (None, name)
+    if holds_stack or any(id(container) in owners for container in _containers(value)):
+        raise NeedsPython(f"changes a list or a dict that `{name}` may or may not hold")
+
+
 def note_joined(*values: Any) -> None:
     """A joined list is a new one, so a change to it, or to those that it stands for, would be missed."""
     current().joined_containers.update((id(x), x) for value in values for x in _containers(value))
@@ -183,13 +199,13 @@ def split_unset(value: Any) -> tuple[Any, Any]:
     return (value.is_set[0], value.is_set[2]) if type(value) is Traced and value.is_set else (True, value)
 
 
-def join_unset(name: str, is_set: Any, value: Any) -> Any:
+def join_unset(name: Name, is_set: Any, value: Any) -> Any:
     if is_set is True or is_set is DEAD or value is DEAD:
         return UNSET if is_set is False else value
     if not is_number(value):
         raise Mismatch(f"may leave `{name}` without a value")
     value = lift(value)
     made = value.snapshot()
-    made.is_set = is_set, name, value
+    made.is_set = is_set, str(name), value
     made.may_share([value] if is_array(value) else [])
     return made

@@ -21,8 +21,9 @@ from actc.errors import LimitError
 from actc.frontend.control.branching import Caught
 from actc.frontend.control.carries import Carries
 from actc.frontend.control.effects import check_use, is_older
+from actc.frontend.control.fields import Field, Name
 from actc.frontend.control.frames import JUMPED, LEAVES, RESULT, RETURNS, Frame
-from actc.frontend.control.joining import DEAD, Mismatch
+from actc.frontend.control.joining import DEAD
 from actc.frontend.control.lists import Growing, MustGrow
 from actc.frontend.control.liveness import Names, Site
 from actc.frontend.control.sides import Outcome, Side
@@ -31,7 +32,7 @@ from actc.frontend.control.steps import Counted, can_be_counted, counted, is_end
 from actc.frontend.numpy.constants import is_constant
 from actc.frontend.tracing.extents import Extent
 from actc.frontend.tracing.operands import lift
-from actc.frontend.tracing.trace import NeedsPython, current, state
+from actc.frontend.tracing.trace import Mismatch, NeedsPython, current, state
 from actc.passes.rewriter import inputs_of, remove_unused
 from actc.primitives.term import terms, values_of
 
@@ -54,8 +55,9 @@ class _Shorter(NeedsPython):
 class _PlainStep:
     """A step that Python takes. The guards that it opens end with it."""
 
-    def __init__(self, frame: Frame, site: Site, item: Any) -> None:
-        self.frame, self.item = frame, item
+    def __init__(self, frame: Frame, site: Site, item: Any, cause: BaseException | None = None) -> None:
+        """`cause` is what to tell the user, if the step cannot be traced either."""
+        self.frame, self.item, self._cause = frame, item, cause
         self._live, self._guards = site.live_after | site.live_in_step, len(frame.guards)
 
     def __enter__(self) -> None:
@@ -63,6 +65,8 @@ class _PlainStep:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         left = self.frame.close_guards(self._guards, error, self._live)
+        if self._cause and isinstance(left, NeedsPython):
+            raise self._cause from None
         if left is not None and left is not error:
             raise left
         self.frame.jumps[JUMPED] = self.frame.jumps[LEAVES]
@@ -77,6 +81,8 @@ class _Loop:
         self.guarded_steps = 0
         self.is_long = False
         """Python has taken many steps of it already."""
+        self.cause_of_paths: BaseException | None = None
+        """Why Python took a first step, if a branch in that was then left to it too."""
 
     def plain_steps(
         self, items: Iterable[Any], most_guarded: float = float("inf")
@@ -85,7 +91,7 @@ class _Loop:
         frame, turns = self.frame, self.trace.paths[-1].taken
         for item in items:
             turns_before = len(turns)
-            yield _PlainStep(frame, self.site, item)
+            yield _PlainStep(frame, self.site, item, self.cause_of_paths)
             may_have_jumped = len(frame.guards) > self.guards or frame.jumps[JUMPED] is not False
             if may_have_jumped:
                 self.close_guards()
@@ -93,7 +99,7 @@ class _Loop:
                     return False
             self.guarded_steps += may_have_jumped or len(turns) > turns_before
             if self.guarded_steps > most_guarded:
-                raise self.trace.reasons[-1]
+                raise self.cause_of_paths or self.trace.reasons[-1]
             if may_have_jumped:
                 frame.go_on(self.site)
         return True
@@ -116,7 +122,7 @@ class _Loop:
         self.frame.go_on(self.site)
 
     def compiled_if_possible(self, items: Any) -> Iterator[Any]:
-        trace, peeled, goes_on = self.trace, 0, True
+        trace, peeled, goes_on, was_on_path = self.trace, 0, True, self.trace.is_on_path
         while goes_on:
             mark, steps = trace.mark(), None
             try:
@@ -135,6 +141,8 @@ class _Loop:
             if may_peel and steps is not None and trace.decide(steps.length - 1):
                 goes_on = yield from self.plain_steps([steps.item(ZERO)])
                 peeled += 1
+                if trace.is_on_path and not was_on_path:
+                    self.cause_of_paths = reason
             elif isinstance(reason, _Shorter) and steps is not None and steps.length == flow.ENDLESS:
                 self.is_long, peeled = True, peeled + _CONSTANT_STEPS
                 goes_on = yield from self.plain_steps(steps.item(expr(at)) for at in range(_CONSTANT_STEPS))
@@ -172,7 +180,7 @@ class _Loop:
             for name in variables
             if (name in site.assigned and name in self.live) or type(variables[name]) is Growing
         ]
-        starts = {
+        starts: dict[Name, Any] = {
             name: DEAD if has_run and name not in site.live_in_step else variables[name] for name in names
         }
         carries = Carries(starts | {RETURNS: False, RESULT: frame.result})
@@ -242,8 +250,9 @@ class _Loop:
         self.frame.set(carries.leave(terms(trace.builder, results), None if exits else length, has_run))
         if length == flow.ENDLESS and exits and not self.site.has_break:
             self.frame.jumps[RETURNS] = True  # It has no other way out.
+        integers = (leaf.name for leaf in carries.carried if type(leaf.start) is int)
         trace.compiled[self.site] = any(
-            type(leaf.start) is int and leaf.name in self.site.live_after for leaf in carries.carried
+            type(name) is Field or name in self.site.live_after for name in integers
         )
 
 

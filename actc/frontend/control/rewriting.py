@@ -240,6 +240,9 @@ class _Rewriter(ast.NodeTransformer):
         return expression("__actc__.negate(VALUE)", node, VALUE=self.visit(self.test(node.operand)))
 
     def visit_Expr(self, node: Any) -> Any:
+        if is_append(node, (ast.Attribute, ast.Subscript)):
+            parts = {"ITEMS": self.visit(node.value.func.value), "ITEM": self.visit(node.value.args[0])}
+            return fill("__actc__.append_to([ITEMS], ITEM)", node, **parts)
         if not is_append(node) or (name := node.value.func.value.id) not in self.lists:
             return self.generic_visit(node)
         item = self.with_helper(listing, node.value.args[0]) or self.visit(node.value.args[0])

@@ -7,13 +7,14 @@ from actc.frontend.control import effects
 from actc.frontend.control.branching import both, branch, choose, either, is_in, is_same, matched, negate
 from actc.frontend.control.effects import changing, fresh, updating
 from actc.frontend.control.frames import Frame
-from actc.frontend.control.lists import appended
+from actc.frontend.control.lists import append_to, appended
 from actc.frontend.control.looping import loop
 from actc.frontend.control.steps import FOREVER, iterable
 
 __all__ = [
-    "AssertionError", "FOREVER", "Frame", "appended", "both", "branch", "callee", "changing", "choose",
-    "either", "fresh", "is_in", "is_same", "iterable", "loop", "matched", "negate", "same", "sum", "updating",
+    "AssertionError", "FOREVER", "Frame", "append_to", "appended", "both", "branch", "callee", "changing",
+    "choose", "either", "fresh", "is_in", "is_same", "iterable", "loop", "matched", "negate", "same",
+    "sum", "updating",
 ]  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +12,13 @@ from xdsl.ir import Attribute, Block
 
 from actc.dialects.base import Hoisting
 from actc.dialects.types import BOOL
+from actc.frontend.control.effects import is_older
+from actc.frontend.control.fields import Field, Name
 from actc.frontend.control.joining import (
     DEAD,
     Kind,
     are_same,
+    check_can_be_copied,
     is_array,
     join_unset,
     note_joined,
@@ -39,7 +42,7 @@ class Variables(Protocol):
 
     def variables(self) -> dict[str, Any]: ...
     def live_variables(self, live: Names) -> dict[str, Any]: ...
-    def set(self, values: dict[str, Any]) -> None: ...
+    def set(self, values: Mapping[Any, Any]) -> None: ...
 
 
 @dataclass
@@ -48,10 +51,16 @@ class Outcome:
 
     block: Block
     start: int
-    values: dict[str, Any]
+    values: dict[Name, Any]
+    """Of every variable, and of the fields that it has assigned."""
     arrays: dict[int, tuple[Traced, State]]
     needed: Names
     has_raised: bool = False
+
+    def value_of(self, name: Name) -> Any:
+        if type(name) is not Field or (name in self.values and not self.has_raised):
+            return self.values[name]
+        return DEAD if self.has_raised and type(name.value) is not Growing else name.value
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
@@ -90,11 +99,11 @@ class Side:
         self.trace.builder.leave()
         needed, self.frame.needed = self.frame.needed, self._needed
         self.frame.set(self._before)
-        ends = self.journal.undo().items()
+        fields, ends = self.journal.undo_fields(), self.journal.undo().items()
         changed = {
             key: (x, end) for key, (x, end) in ends if (end.version, end.is_stale) != (x.version, x.is_stale)
         }
-        return Outcome(self.block, self.journal.start, values, changed, needed, has_raised)
+        return Outcome(self.block, self.journal.start, {**values, **fields}, changed, needed, has_raised)
 
     def finish_with(self, error: BaseException | None, live: Names) -> Outcome:
         """The user's own `raise` happens when the kernel gets there. Any other error is raised now."""
@@ -121,7 +130,7 @@ class Side:
 class _Slot:
     """Two leaves, one from each side, that will be one."""
 
-    name: str
+    name: Name
     values: tuple[Any, Any]
     joined: Any = None
 
@@ -140,7 +149,11 @@ class _Join:
     def is_outer(self, value: Any) -> bool:
         return type(value) is not Traced or value.birth < self.outcomes[0].start
 
-    def leaf(self, name: str, a: Any, b: Any) -> Any:
+    def is_outer_container(self, value: Any) -> bool:
+        is_made = type(value) in (list, dict) and id(value) in current().births
+        return is_made and is_older(value, self.outcomes[0].start)
+
+    def leaf(self, name: Name, a: Any, b: Any) -> Any:
         """The joined leaf, or a slot that will hold it."""
         living = [x for x in (a, b) if x is not DEAD]
         if not living or (are_same(living[0], living[-1]) and self.is_outer(living[0])):
@@ -190,12 +203,18 @@ def join(frame: Variables, site: Site, condition: Traced, first: Outcome, second
     """Make the variables and the arrays what `first` leaves where the condition holds, and else `second`."""
     if first.has_raised and second.has_raised:
         raise NeedsPython("raises on every side")
-    joining, plans = _Join(condition, (first, second)), dict[str, Any]()
-    for name, a in first.values.items():
-        b = second.values[name]
-        if a is b:
-            plans[name] = None
+    joining, plans = _Join(condition, (first, second)), dict[Name, Any]()
+    names, found = first.values | second.values, dict[Name, Any]()
+    for name in names:
+        a, b = first.value_of(name), second.value_of(name)
+        if a is b or (b is DEAD and joining.is_outer_container(a)):
+            found[name] = a
             continue
+        if a is DEAD and joining.is_outer_container(b):
+            found[name] = b
+            continue
+        for value in (a, b):
+            check_can_be_copied(name, value, names)
         (a_is_set, a), (b_is_set, b) = split_unset(a), split_unset(b)
         is_set = joining.leaf(name, a_is_set, b_is_set)
         structure, pairs = pair_up(name, a, b)
@@ -224,15 +243,12 @@ def join(frame: Variables, site: Site, condition: Traced, first: Outcome, second
     for array, slot in zip(written, joining.slots[len(variables) :], strict=True):
         array.take(slot.joined)
     joining.link_aliases(variables)
-    found = {
-        name: first.values[name] if plan is None else _assembled(name, *plan) for name, plan in plans.items()
-    }
-    frame.set(found)
+    frame.set(found | {name: _assembled(name, *plan) for name, plan in plans.items()})
     frame.needed = first.needed | second.needed
     current().compiled[site] = joining.hardens
 
 
-def _assembled(name: str, is_set: Any, structure: Any, leaves: list[Any], sides: tuple[Any, Any]) -> Any:
+def _assembled(name: Name, is_set: Any, structure: Any, leaves: list[Any], sides: tuple[Any, Any]) -> Any:
     def filled(leaf: Any) -> Any:
         return leaf.joined if type(leaf) is _Slot else leaf
 

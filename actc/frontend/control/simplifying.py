@@ -50,10 +50,10 @@ class Simplifier(ast.NodeTransformer):
     visit_While = visit_For
 
 
-def is_append(node: ast.AST) -> bool:
+def is_append(node: ast.AST, to: tuple[type, ...] = (ast.Name,)) -> bool:
     match node:
-        case ast.Expr(ast.Call(ast.Attribute(ast.Name(), "append"), [argument], [])):
-            return not isinstance(argument, ast.Starred)
+        case ast.Expr(ast.Call(ast.Attribute(items, "append"), [argument], [])):
+            return isinstance(items, to) and not isinstance(argument, ast.Starred)
     return False
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from actc.frontend.control.effects import fresh
+from actc.frontend.control.fields import Name
 from actc.frontend.control.frames import Frame
 from actc.frontend.control.joining import is_array
 from actc.frontend.control.lists import Growing, MustGrow
@@ -16,23 +17,40 @@ def with_stacks(
     frame: Frame, attempt: Callable[[], Iterator[Any]], is_own: Callable[[MustGrow], bool]
 ) -> Iterator[Any]:
     """The attempt is made again for each list that it turns out to append to."""
-    before, grown = frame.variables(), list[str]()
-    while True:
-        try:
-            yield from attempt()
-            break
-        except MustGrow as request:
-            names = [name for name, value in frame.variables().items() if value is request.items]
-            if len(names) != 1 or not is_own(request):
-                frame.set(before)
-                raise
-            frame.set({names[0]: Growing.of(request.items, request.item, request.is_nested)})
-            grown += names
-        except (Exception, NeedsPython):
-            frame.set(before)
-            raise
+    before: dict[Name, Any] = {**frame.variables()}
+    grown: list[Name] = []
+    try:
+        while True:
+            try:
+                yield from attempt()
+                break
+            except MustGrow as request:
+                names = _names_of(request, frame)
+                if len(names) != 1 or not is_own(request):
+                    raise
+                before.setdefault(names[0], request.items)
+                frame.set(
+                    {names[0]: Growing.of(request.items, request.item, request.is_nested, request.field)}
+                )
+                grown += names
+    except (Exception, NeedsPython):
+        frame.set(before)
+        raise
+    finally:
+        before.clear()  # A traceback may keep it, and it would count as a second name for a field's list.
     for name in grown:
-        if type(value := frame.variables()[name]) is Growing:
-            rows = fresh(value.finished())
-            rows.array.may_share([value.parts[2]] if is_array(value.parts[2]) else [])
-            frame.set({name: rows})
+        _finish(name, frame)
+
+
+def _finish(name: Name, frame: Frame) -> None:
+    value = frame.variables()[name] if isinstance(name, str) else name.value
+    if type(value) is Growing:
+        rows = fresh(value.finished())
+        rows.array.may_share([value.parts[2]] if is_array(value.parts[2]) else [])
+        frame.set({name: rows})
+
+
+def _names_of(request: MustGrow, frame: Frame) -> list[Name]:
+    if request.field:
+        return [request.field] if request.field.value is request.items else []
+    return [name for name, value in frame.variables().items() if value is request.items]

@@ -13,6 +13,7 @@ from xdsl.ir import Region, SSAValue
 from actc.dialects.base import Hoisting
 from actc.dialects.symbolic import Shape
 from actc.dialects.types import array_type
+from actc.frontend.control.joining import mark_as_made
 from actc.frontend.functions import introspection  # noqa: F401  (It adds stand-ins.)
 from actc.frontend.functions.substitution import substitute
 from actc.frontend.tracing import dtypes, trees
@@ -77,6 +78,7 @@ def inline(
     def run() -> Any:
         own = given if is_shared else _aliases(given, "") if writes is Writes.DROPPED else read_only(given)
         positional, named = trees.map_leaves(substitute, own)
+        mark_as_made((positional, named))
         return substitute(function)(*positional, **named)
 
     try:

@@ -459,7 +459,8 @@ class _Object:
         if issubclass(real, tuple | dict | list):
             return container_kind(real)(*args, **kwargs)
         if not isinstance(real.__init__, types.FunctionType):
-            return _Object(real(*args, **kwargs), writable=True)
+            made = _Object(real(*args, **kwargs), writable=True)
+            return fresh(made) if real.__new__ is object.__new__ else made
         frozen = getattr(getattr(real, "__dataclass_params__", None), "frozen", False)
         watch(frozen and getattr(real, "__post_init__", None))
         made = real.__new__(real)  # pyright: ignore[reportCallIssue]
@@ -467,10 +468,9 @@ class _Object:
         substitute(real.__init__)(made if frozen else stand_in, *args, **kwargs)
         return stand_in
 
-    def made_attributes(self) -> list[Any]:
-        """Of an object that the function has made."""
-        is_made = object.__getattribute__(self, "writable")
-        return list(getattr(real_of(self), "__dict__", {}).values()) if is_made else []
+    def made_object(self) -> Any:
+        """The real one, if the function has made it."""
+        return real_of(self) if object.__getattribute__(self, "writable") else None
 
     def __instancecheck__(self, instance: Any) -> bool:
         return isinstance(instance, real_of(self))
@@ -484,7 +484,7 @@ def _refuse_unless_writable(stand_in: _Object, what: str) -> None:
     if not object.__getattribute__(stand_in, "writable"):
         raise refuse(
             f"The function sets {what} on an object from outside it, and a kernel cannot do that.",
-            "Return the value instead.",
+            "Return the value instead, or work on a copy.copy() of the object.",
         )
 
 
@@ -495,7 +495,13 @@ def _call_unseen(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         raise NeedsPython(f"calls {function!r}, which may have an effect")
 
     def checked(*args: Any, **kwargs: Any) -> Any:
-        return randomness.call_without_draws(function, args, kwargs)
+        try:
+            return randomness.call_without_draws(function, args, kwargs)
+        except TraceError as error:
+            if package_of(function) == "scipy":
+                name = getattr(function, "__name__", type(function).__name__)
+                error.args = (f"SciPy's {name} cannot be compiled. {error}",)
+            raise
 
     args, kwargs = trees.map_leaves(lambda x: real_of(x) if type(x) is _Foreign else x, (args, kwargs))
     is_constant = are_constants((args, kwargs), any_size=True)
@@ -515,7 +521,7 @@ def _library_result(result: Any) -> Any:
 
 def made_here(real: Any) -> Any:
     """The stand-in for an object that the function has just made."""
-    return _Object(real, writable=True)
+    return fresh(_Object(real, writable=True))
 
 
 def real_of(value: Any) -> Any:

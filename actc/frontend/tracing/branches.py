@@ -6,8 +6,11 @@ The function then runs once for each path, and selects merge them.
 from __future__ import annotations
 
 import dis
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -17,7 +20,7 @@ from actc.frontend.tracing import trees
 from actc.frontend.tracing.dtypes import BOOLEAN
 from actc.frontend.tracing.journal import Journal, Stretch
 from actc.frontend.tracing.operands import able_to_meet, common_dtype, converted, lift, show
-from actc.frontend.tracing.trace import Failure, NeedsPython, current, refuse, user_frames
+from actc.frontend.tracing.trace import Failure, NeedsPython, current, is_library_frame, refuse, user_frames
 from actc.frontend.tracing.traced import Traced
 from actc.primitives import arrays
 from actc.primitives.arithmetic import select
@@ -75,10 +78,18 @@ def as_condition(value: Traced) -> Traced | bool:
     return Traced(condition, BOOLEAN, weak=True)
 
 
+def _is_asked_by_a_solver() -> bool:
+    """SciPy's would take every turn, and then report a failure that no data have caused."""
+    library_frames = takewhile(is_library_frame, (frame for frame, _ in walk_stack(sys._getframe())))
+    return any(str(frame.f_globals.get("__name__")).startswith("scipy.optimize") for frame in library_frames)
+
+
 def decide(value: Traced) -> bool:
     trace, truth = current(), as_condition(value)
     if type(truth) is not Traced:
         return bool(truth)
+    if _is_asked_by_a_solver():
+        raise refuse("It tests a traced value at each step.", "Write the iteration as a while loop.")
     if trace.journal is trace.control:
         if evaluate := value.evaluate or value.as_number:
             return _fix(evaluate)

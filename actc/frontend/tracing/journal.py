@@ -31,6 +31,8 @@ class Journal:
         """The innermost that is of a loop or a branch."""
         self.before: dict[int, tuple[Any, Any]] = {}
         """Each array that has changed, and its state at the start."""
+        self.fields: dict[Any, Any] = {}
+        """For a loop or a branch: each `Field` that has been assigned, and its value at the start."""
         self._trace.journal = self
 
     def forbids(self, array: Any) -> bool:
@@ -44,6 +46,13 @@ class Journal:
     def note(self, array: Any) -> None:
         if array.birth < self.start:
             self.before.setdefault(id(array), (array, array.state))
+
+    def undo_fields(self) -> dict[Any, Any]:
+        """Put each field back. The result has their values at the end."""
+        after = {field: field.value for field in self.fields}
+        for field, value in self.fields.items():
+            field.restore(value)
+        return after
 
     def undo(self) -> dict[int, tuple[Any, Any]]:
         """Close it and put each array back. The result has their states at the end."""

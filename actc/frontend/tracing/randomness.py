@@ -26,7 +26,7 @@ _SEED_PARAMETERS = ("rng", "random_state", "seed")
 def refuse_draw(*args: Any, **kwargs: Any) -> NoReturn:
     raise refuse(
         "Random numbers drawn here would be frozen into the kernel.",
-        "Use a numpy.random.Generator, or draw them outside the kernel and pass them as an argument.",
+        "Use a numpy.random.Generator, as from np.random.default_rng(seed), or draw them outside the kernel and pass them as an argument.",
     )
 
 

@@ -33,7 +33,7 @@ from actc.runtime.shim import Guard
 MOST_OPERATIONS = 50_000
 MOST_AXES = 32
 ESCAPED = "A traced value was used after its function had been traced.", "Return it instead of storing it."
-OUTSIDE_OR_REWRITE = "Write it with the functions in docs/numpy.md, or call it outside the kernel."
+OUTSIDE_OR_REWRITE = "Write it with the functions in docs/functions.md, or call it outside the kernel."
 _LOCAL_SIZE = (
     "This needs the value of a loop's index, or of a size that depends on the data, before the kernel runs.",
     "Index an array with it, not a list, and give the arrays that are kept one shape. "
@@ -84,8 +84,14 @@ class NeedsPython(BaseException):
     user's may catch this."""
 
     def __init__(self, reason: str) -> None:
-        advice = "Keep to arrays and numbers in it, or do that outside the kernel."
+        advice = (
+            "Keep to arrays and numbers in it, in variables or in attributes, or do that outside the kernel."
+        )
         super().__init__(located(f"A loop or a branch cannot be compiled, since it {reason}.", advice))
+
+
+class Mismatch(NeedsPython):
+    """A variable has values of two kinds. In a loop, only the first may be the odd one."""
 
 
 class Mark(NamedTuple):
