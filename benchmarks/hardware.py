@@ -19,7 +19,7 @@ import workloads
 
 import actc
 from actc import nn
-from actc.frontend.calls.program import choose_target
+from actc.lowering.machine import choose_target
 from actc.frontend.tracing import trees
 from actc.runtime import compiler
 

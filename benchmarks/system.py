@@ -1,6 +1,6 @@
-"""What is not a kernel's own speed: start-up, compile time, instructions, scaling and models."""
+"""What is not a kernel's own speed: start-up, instructions, threads and patched modules."""
 
-from race import CORES, Table, normal, record, with_vjp  # isort: skip
+from race import CORES, Table, normal, record  # isort: skip
 
 import copy
 import ctypes
@@ -12,12 +12,11 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
 
 import numpy as np
 import torch
 from hardware import LOOPS, build
-from workloads import convolution, layer_norm, messages
+from workloads import convolution, messages
 
 import actc
 import actc.torch
@@ -77,33 +76,6 @@ def instructions():
             stores = lambda body: len(re.findall(r"vmov\w+\t%ymm\d+, [-\d]*\(%(?!r[sb]p)", body))  # noqa: E731
             counts.append(max(loops, key=stores).count("\n") / max(map(stores, loops)))
         lines.append(f"| {name} | {counts[0]:.0f} | {counts[1]:.0f} |")
-    print(*lines, sep="\n")
-    return ["\n".join(lines)]
-
-
-def growth():
-    lines = ["| Program | Size | Time for each unit | Temporary bytes |", "|---|---|---|---|"]
-    kernel = actc.jit(with_vjp(layer_norm, 3, actc.vjp))
-    for rows in (256, 2560):
-        args = [*normal(2, rows, 1024), *normal(2, 1024)]
-        compiled = kernel.lower(*args).compile()
-        each = min(seconds(lambda: compiled(*args)) for _ in range(30)) / rows / 1024
-        lines.append(
-            f"| layer norm, value and vjp | {rows} x 1024 | {each * 1e9:.2f} ns an element | {kernel.lower(*args).cost.temporary_bytes:,} |"
-        )
-    for count in (1000, 5000):
-        seed = time.time() % 1  # So that the cache never has it.
-
-        def link(x, k):
-            return np.tanh(x * (seed + k)) + x / (k + 3) if k % 50 else x - x.mean(-1, keepdims=True)
-
-        def chain(x):
-            return reduce(link, range(count // 5), x)  # A `for` would stay a loop of one link.
-
-        took = seconds(lambda: actc.jit(chain)(normal(8, 100)))
-        lines.append(
-            f"| compiling a chain with tanh and means | {count} operations | {took / count * 1e3:.1f} ms an operation | |"
-        )
     print(*lines, sep="\n")
     return ["\n".join(lines)]
 
@@ -203,4 +175,4 @@ def compare_patched(name, plain, inputs):
     return [table]
 
 
-WORKLOADS = [startup, instructions, growth, threads, wrapped]
+WORKLOADS = [startup, instructions, threads, wrapped]

@@ -11,7 +11,7 @@ import numpy as np
 
 from actc.dialects.symbolic import symbol
 from actc.frontend.calls.arguments import Arguments, Static
-from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.calls.program import Program
 from actc.frontend.calls.strided import StridedCall
 from actc.frontend.calls.timed import TimedCall
 from actc.frontend.functions.loops import map_first_axis
@@ -22,6 +22,7 @@ from actc.frontend.tracing.operands import broadcast_shapes, lift
 from actc.frontend.tracing.selection import Selection
 from actc.frontend.tracing.trace import located, refuse
 from actc.frontend.tracing.traced import Traced
+from actc.lowering.machine import choose_target
 from actc.primitives import arrays
 
 

@@ -21,12 +21,13 @@ from actc.frontend.calls.arguments import Arguments, Spec
 from actc.frontend.calls.causes import TraceHistory
 from actc.frontend.calls.forms import Forms
 from actc.frontend.calls.lowered import Lowered
-from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.calls.program import Program
 from actc.frontend.calls.timed import TimedCall
 from actc.frontend.functions.regions import Writes, inline
 from actc.frontend.numpy.numbers import LARGEST_COUNT
 from actc.frontend.tracing.trace import refuse, state
 from actc.frontend.tracing.tracebacks import cut_traceback, with_short_tracebacks
+from actc.lowering.machine import choose_target
 from actc.runtime.forking import fork_must_wait
 from actc.runtime.reporting import Progress, log
 

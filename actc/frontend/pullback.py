@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from actc.frontend.calls.program import choose_target
 from actc.frontend.functions.derivatives import seed_leaves, wrong_shape
 from actc.frontend.kernel import Kernel, array_shapes
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.guards import guard
 from actc.frontend.tracing.trace import refuse, state
 from actc.frontend.tracing.tracebacks import with_short_tracebacks
+from actc.lowering.machine import choose_target
 from actc.runtime.shim import PREDICATE
 
 

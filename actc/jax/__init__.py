@@ -13,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from actc.frontend.calls.arguments import Spec, Static
-from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.calls.program import Program
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.kernel import Kernel
 from actc.frontend.tracing import trees
 from actc.frontend.tracing.operands import lift
 from actc.frontend.wrapping.bridge import as_kernel, find_program, positional, reverse_kernel
+from actc.lowering.machine import choose_target
 from actc.runtime import library, shim, threads
 
 __all__ = ["wrap"]

@@ -1,4 +1,4 @@
-"""What a schedule, and a product of bytes, must know of the CPU. It changes no bits."""
+"""This CPU: its best target, and what a schedule and a product of bytes must know of it, which changes no bits."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import os
 import re
 from dataclasses import dataclass, fields
 
+import numpy as np
+
 from actc import system
 from actc.errors import CompileError
-from actc.lowering.targets import Target
+from actc.lowering.targets import TARGETS, Target, find_target
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,28 @@ class Machine:
     """The operations that take as long as handing work to another thread."""
     dots: int = 0
     """1 if bytes are multiplied four at a time, as the target's dot instruction does."""
+
+
+def _cpu_runs(target: Target) -> bool:
+    features = np._core._multiarray_umath.__cpu_features__  # pyright: ignore
+    return all(features.get(name) for name in target.features)
+
+
+def _best_target() -> Target:
+    return next(filter(_cpu_runs, TARGETS.values()))
+
+
+def choose_target(name: str | None = None) -> Target:
+    name = name or os.environ.get("ACTC_TARGET")
+    return find_target(name) if name else _best_target()
+
+
+def require_cpu_for(target: Target) -> None:
+    if not _cpu_runs(target):
+        raise CompileError(
+            f"this CPU cannot run the target {target.name}, which needs {', '.join(target.features)}; "
+            f"its best is {_best_target().name}"
+        )
 
 
 def _has_dots(target: Target) -> bool:

@@ -17,8 +17,8 @@ import numpy as np
 import actc
 from actc import sweep, system
 from actc.dialects.types import ELEMENTS
-from actc.frontend.calls.program import choose_target
 from actc.frontend.kernel import Kernel
+from actc.lowering.machine import choose_target
 from actc.runtime import cache
 from actc.runtime.compiler import find_compiler
 

@@ -6,7 +6,7 @@ from programs import COMPILED, EVERY_OPERATION, ORACLE, dot
 
 import actc
 from actc.errors import CompileError
-from actc.frontend.calls.program import choose_target
+from actc.lowering.machine import choose_target
 
 MODES = ["value"] * 9 + ["reverse"] * 6 + ["forward"] * 3 + ["second"] * 2
 

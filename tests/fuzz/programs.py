@@ -16,8 +16,8 @@ import whole_programs
 from operations import OPERATIONS, Choices
 
 import actc
-from actc.frontend.calls.program import choose_target
 from actc.frontend.tracing import trees
+from actc.lowering.machine import choose_target
 from actc.tools import opt
 
 ORACLE = SimpleNamespace(**vars(operations.ORACLE), **vars(whole_programs.ORACLE))

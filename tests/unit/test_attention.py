@@ -82,6 +82,11 @@ def test_the_gradient_at_length_8192_needs_under_32_mb(hide):
     assert ["skips" in line for line in products] == [bool(hide)] * 7
 
 
+def test_queries_that_are_the_keys_need_no_more():
+    kernel = gradient(lambda x, _, v: plain(x, x, v))
+    assert kernel.lower(*[actc.Spec((8192, 64), "float32")] * 3).cost.temporary_bytes < 32e6
+
+
 def test_the_gradient_of_pairs_needs_under_160_mb(rng):
     kernel = actc.grad(lambda x: np.exp(-((x[:, None] - x) ** 2).sum(-1)).sum())
     assert kernel.lower(actc.Spec((4096, 64), "float32")).cost.temporary_bytes < 160e6

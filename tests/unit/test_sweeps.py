@@ -5,7 +5,7 @@ import pytest
 from compare import check_gradients, floats, same_bits
 
 import actc
-from actc.frontend.calls.program import choose_target
+from actc.lowering.machine import choose_target
 
 LENGTHS = [0, 1, 2, 3, 7, 8, 9, 16, 17, 31, 33, 64, 65, 127, 128, 129, 1000, 20011]
 TARGETS = sorted({choose_target().name, "scalar"})

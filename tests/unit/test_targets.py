@@ -13,9 +13,8 @@ from compare import floats, same_bits
 
 import actc
 from actc import nn
-from actc.frontend.calls.program import choose_target
 from actc.frontend.tracing import trees
-from actc.lowering.machine import compiler_flags
+from actc.lowering.machine import choose_target, compiler_flags
 from actc.lowering.targets import find_target
 from actc.tools.cli import main
 

@@ -32,10 +32,10 @@ from actc.frontend.numpy.numbers import LARGEST_COUNT
 from actc.frontend.tracing import dtypes, trees, volume
 from actc.frontend.tracing.guards import still_holds
 from actc.frontend.tracing.layouts import as_memory, steps_of
-from actc.frontend.tracing.trace import located, refuse
+from actc.frontend.tracing.trace import Trace, located, refuse
 from actc.frontend.tracing.traced import Traced
-from actc.lowering.machine import compiler_flags, read_machine
-from actc.lowering.targets import CUDA, TARGETS, Target, find_target
+from actc.lowering.machine import choose_target, compiler_flags, read_machine, require_cpu_for
+from actc.lowering.targets import CUDA, Target
 from actc.passes.rewriter import main_function, remove_unused
 from actc.runtime import library, shim
 from actc.runtime.forking import fork_must_wait
@@ -44,16 +44,6 @@ from actc.runtime.reporting import Progress
 
 if TYPE_CHECKING:
     from actc.lowering.parts import Parts
-
-
-def _cpu_has(target: Target) -> bool:
-    features = np._core._multiarray_umath.__cpu_features__  # pyright: ignore
-    return all(features.get(name) for name in target.features)
-
-
-def choose_target(name: str | None = None) -> Target:
-    name = name or os.environ.get("ACTC_TARGET")
-    return find_target(name) if name else next(filter(_cpu_has, TARGETS.values()))
 
 
 def _identifier(text: str) -> str:
@@ -70,6 +60,21 @@ def _result_names(results: Results) -> tuple[str, ...]:
     return tuple(
         _identifier(name) for name, x in zip(names, results.leaves, strict=True) if type(x) is Traced
     )
+
+
+def _function_of(name: str, trace: Trace, argument_names: list[str], results: Results) -> func.FuncOp:
+    types = trace.block.arg_types, [value.type for value in trace.block.last_op.operands]  # pyright: ignore[reportOptionalMemberAccess]
+    function = func.FuncOp(name, types, Region(trace.block))
+    for argument, label in zip(trace.block.args, argument_names, strict=True):
+        argument.name_hint = label.rstrip("0123456789_") or "x"
+    kernel.annotate(function, format=kernel.FORMAT_VERSION, arguments=tuple(argument_names))
+    if any(keys for _, keys, _ in trees.containers(results.structure)):
+        kernel.annotate(function, results=_result_names(results))
+    if trace.requires:
+        kernel.annotate(function, requires=tuple(trace.requires))
+    if trace.counts:
+        kernel.annotate(function, counts=tuple(trace.counts))
+    return function
 
 
 class Program:
@@ -121,23 +126,11 @@ class Program:
             leaf if type(leaf) is shim.Argument else None for leaf in results.leaves if type(leaf) is not str
         ]
 
-        types = trace.block.arg_types, [value.type for value in trace.block.last_op.operands]  # pyright: ignore[reportOptionalMemberAccess]
-        function = func.FuncOp(self.name, types, Region(trace.block))
-        passed = [
-            _identifier(label)
-            for label, leaf in zip(names, arguments.leaves, strict=True)
-            if type(leaf) is not Static
-        ]
-        passed += [f"{'seed' if at in self.seeds else 'captured'}{at}" for at in range(len(self.captured))]
-        for argument, label in zip(trace.block.args, passed, strict=True):
-            argument.name_hint = label.rstrip("0123456789_") or "x"
-        kernel.annotate(function, format=kernel.FORMAT_VERSION, arguments=tuple(passed))
-        if any(keys for _, keys, _ in trees.containers(self.structure)):
-            kernel.annotate(function, results=_result_names(results))
-        if self.requires:
-            kernel.annotate(function, requires=self.requires)
-        if self.counts:
-            kernel.annotate(function, counts=tuple(self.counts))
+        labels = (
+            label for label, leaf in zip(names, arguments.leaves, strict=True) if type(leaf) is not Static
+        )
+        hidden = (f"{'seed' if at in self.seeds else 'captured'}{at}" for at in range(len(self.captured)))
+        function = _function_of(self.name, trace, [*map(_identifier, labels), *hidden], results)
         if boundary.written_inputs:
             kernel.annotate(function, writes=boundary.written_inputs)
         self._places = [at for at, leaf in enumerate(arguments.leaves) if type(leaf) is not Static]
@@ -260,11 +253,7 @@ class Program:
                 "NumPy's arrays are not on a GPU. For the target cuda, export the kernel, or call it on CUDA "
                 "tensors through actc.torch.wrap."
             )
-        if not _cpu_has(target):
-            best = next(filter(_cpu_has, TARGETS.values()))
-            raise CompileError(
-                f"this CPU cannot run the target {target.name}, which needs {', '.join(target.features)}; its best is {best.name}"
-            )
+        require_cpu_for(target)
         variant = target.name, is_timed
         if variant not in self._libraries:
             self._libraries[variant] = library.load(

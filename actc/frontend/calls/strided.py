@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.calls.arguments import Arguments, Static
-from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.calls.program import Program
 from actc.frontend.tracing.trace import located
+from actc.lowering.machine import choose_target
 from actc.runtime import shim, strided
 
 

@@ -19,9 +19,10 @@ import numpy as np
 
 from actc.frontend.control.fields import Field, made_object
 from actc.frontend.control.rewriting import is_rewritten
+from actc.frontend.tracing.operators import Operators
 from actc.frontend.tracing.origins import package_of
 from actc.frontend.tracing.trace import Mismatch, NeedsPython, current, state
-from actc.frontend.tracing.traced import Operators, Traced
+from actc.frontend.tracing.traced import Traced
 
 _PURE_BUILTINS = {
     id(getattr(builtins, name))

@@ -20,8 +20,9 @@ from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.branches import explore
 from actc.frontend.tracing.journal import Journal, Stretch
 from actc.frontend.tracing.operands import lift
+from actc.frontend.tracing.operators import Operators
 from actc.frontend.tracing.trace import current, refuse
-from actc.frontend.tracing.traced import Operators, Order, Traced
+from actc.frontend.tracing.traced import Order, Traced
 from actc.primitives.term import Term, terms
 
 

@@ -46,9 +46,10 @@ from actc.frontend.tracing.guards import (
     watch,
 )
 from actc.frontend.tracing.operands import is_traced
+from actc.frontend.tracing.operators import Operators
 from actc.frontend.tracing.origins import is_library, package_of
 from actc.frontend.tracing.trace import NeedsPython, current, place, refuse
-from actc.frontend.tracing.traced import Operators, Traced
+from actc.frontend.tracing.traced import Traced
 from actc.runtime.shim import ATTRIBUTE, ITEM, MISSING, PREDICATE
 
 _ATOMS = (

@@ -15,8 +15,9 @@ from actc.dialects.types import I64
 from actc.frontend.numpy.dispatch import call_ufunc
 from actc.frontend.tracing.dtypes import BOOLEAN, COMPLEX128, FLOAT64, INT64
 from actc.frontend.tracing.operands import as_size, lift
+from actc.frontend.tracing.operators import PYTHON_OPERATORS
 from actc.frontend.tracing.trace import current
-from actc.frontend.tracing.traced import PYTHON_OPERATORS, Traced
+from actc.frontend.tracing.traced import Traced
 from actc.primitives.term import Term
 
 _INT64_LIMIT = 1 << 63

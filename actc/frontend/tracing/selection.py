@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.tracing.operands import lift
+from actc.frontend.tracing.operators import Operators
 from actc.frontend.tracing.trace import current
-from actc.frontend.tracing.traced import Operators, Traced
+from actc.frontend.tracing.traced import Traced
 
 
 class Selection(Operators):

@@ -10,12 +10,13 @@ import numpy as np
 
 from actc.dialects.symbolic import Expr, Shape, expr, symbol
 from actc.frontend.calls.arguments import Spec
-from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.calls.program import Program
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.functions.regions import inline
 from actc.frontend.kernel import Kernel, array_shapes, jit
 from actc.frontend.tracing import trees
 from actc.frontend.transforms import vjp
+from actc.lowering.machine import choose_target
 
 
 def as_kernel(fn: Callable[..., Any]) -> Kernel:

@@ -10,10 +10,11 @@ import numpy as np
 
 from actc.dialects import arr
 from actc.frontend.calls.arguments import Static
-from actc.frontend.calls.program import Program, choose_target
+from actc.frontend.calls.program import Program
 from actc.frontend.kernel import Kernel
 from actc.frontend.tracing import dtypes
 from actc.frontend.wrapping.bridge import find_program
+from actc.lowering.machine import choose_target
 from actc.passes.rewriter import contains, functions
 from actc.passes.tape import split
 

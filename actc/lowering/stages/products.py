@@ -11,10 +11,11 @@ from actc.dialects import act, arr, stage
 from actc.dialects.base import yielded
 from actc.dialects.builder import block_of
 from actc.dialects.kernel import LONG_AXIS, at_least
-from actc.dialects.symbolic import Axis, Expr, axes, linearize
+from actc.dialects.symbolic import Axis, Expr, Shape, axes, linearize
 from actc.dialects.types import count_of, element_of, shape_of
 from actc.lowering.stages.bodies import Arrays, Body, only_read
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, Factor
+from actc.lowering.stages.scores import has_shape_of_scores
 from actc.primitives.arithmetic import select
 from actc.primitives.term import Term
 
@@ -32,7 +33,7 @@ def form_product(
     product = _Product(arrays, op, in_memory)
     in_lanes = product.is_dots(assumed)
     stored = product.store_left_factor(1 if in_lanes else None)
-    lower = not in_lanes and product.is_symmetric()
+    lower = not in_lanes and product.is_symmetric() and not _is_attention(op, product.domain)
     clauses = {
         "domain": product.domain,
         "pairs": op.pairs,
@@ -44,6 +45,20 @@ def form_product(
     if stored is not None and block_of(stored) is not op.parent:
         del arrays.stored[stored]  # It is stored in a region, which ops after that cannot see.
     return product.mirrored(result) if lower else result
+
+
+def _is_attention(op: arr.ContractOp, domain: Shape) -> bool:
+    """Whether it makes scores that go on into another product. Mirroring would store them whole."""
+    if not has_shape_of_scores(domain):
+        return False
+    reached = [op.result]
+    for value in reached:
+        for user in (use.operation for use in value.uses):
+            if isinstance(user, arr.ContractOp):
+                return True
+            if isinstance(user, act.ElementwiseOp | arr.GatherOp) and user.result not in reached:
+                reached.append(user.result)
+    return False
 
 
 @dataclass

@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from actc.dialects import flow, stage
 from actc.dialects.ranges import Ranges
-from actc.dialects.symbolic import Expr, axis, linearize, product
+from actc.dialects.symbolic import Expr, Shape, axis, linearize, product
 from actc.dialects.types import element_of
 from actc.lowering.stages.factors import COLUMNS, ROWS, TERMS, left_factor, right_factor
 from actc.lowering.stages.facts import reads_in, row_major
@@ -75,11 +75,16 @@ def _is_plain_product(op: Operation) -> bool:
     )
 
 
-def _makes_scores(op: stage.StageOp) -> bool:
-    if not _is_plain_product(op) or not _is_narrow(op.domain[TERMS]):
+def has_shape_of_scores(domain: Shape) -> bool:
+    """For the domain of a product."""
+    if not _is_narrow(domain[TERMS]):
         return False
-    least = max(_FEWEST_ROWS, 2 * op.domain[TERMS].offset)
-    return all(not size.is_constant or size.offset >= least for size in op.domain[ROWS:TERMS])
+    least = max(_FEWEST_ROWS, 2 * domain[TERMS].offset)
+    return all(not size.is_constant or size.offset >= least for size in domain[ROWS:TERMS])
+
+
+def _makes_scores(op: stage.StageOp) -> bool:
+    return _is_plain_product(op) and has_shape_of_scores(op.domain)
 
 
 def _use_by_product(op: stage.StageOp, reads: list[stage.ReadOp], size: Size) -> Use | None:
