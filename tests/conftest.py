@@ -32,9 +32,14 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
-def quick_compiles(monkeypatch):
-    """For tests of the tracer, whose many small kernels would spend their time in the C compiler."""
+def unoptimised(monkeypatch):
+    """The same vector code, for tests whose many small kernels would spend their time in the C compiler."""
     monkeypatch.setenv("CC", os.environ.get("CC", "cc -O0"))
+
+
+@pytest.fixture
+def quick_compiles(unoptimised, monkeypatch):
+    """Quicker still, for tests of the tracer."""
     monkeypatch.setenv("ACTC_TARGET", os.environ.get("ACTC_TARGET", "scalar"))
 
 

@@ -10,7 +10,7 @@ from actc.primitives.record import PRIMITIVES
 from actc.runtime import library
 from actc.runtime.compiler import find_compiler
 
-SHORT = [pytest.param(seed, 7, marks=() if seed % 2 else pytest.mark.long) for seed in range(32)]
+SHORT = [pytest.param(seed, 7, marks=() if seed % 4 == 1 else pytest.mark.long) for seed in range(32)]
 
 
 @pytest.mark.parametrize("seed, most_steps", [*SHORT, (100, 60), (102, 60)])

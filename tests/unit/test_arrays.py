@@ -10,6 +10,8 @@ from scipy import special
 import actc
 from actc import nn
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def through_views(x):
     out = np.zeros_like(x)

@@ -19,6 +19,7 @@ from compare import (
 
 import actc
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 FUNCTIONS = """sqrt exp expm1 log log1p log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh
 arctanh""".split()
 

@@ -9,6 +9,8 @@ from science_samples import SAMPLES, bode, summary
 
 import actc
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 @pytest.mark.parametrize("function", SAMPLES)
 def test_values_and_derivatives(function, rng, quick_compiles):

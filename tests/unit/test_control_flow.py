@@ -16,6 +16,8 @@ from loop_samples import SAMPLES, newton_in_each_step
 
 import actc
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def traced_text(function, *args):
     return actc.jit(function).lower(*args).mlir()

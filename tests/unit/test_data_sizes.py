@@ -8,6 +8,8 @@ from compare import check_as_python, check_gradients, on_copies
 
 import actc
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def centre_selected(x, y):
     kept = x[x > 0]

@@ -14,6 +14,7 @@ import actc.jax
 import actc.torch
 from actc import nn
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 F = torch.nn.functional
 
 

@@ -12,6 +12,8 @@ from compare import check_gradients, check_values, floats
 
 import actc
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def inside(index, shape):
     return all(0 <= i < size for i, size in zip(index, shape, strict=False))

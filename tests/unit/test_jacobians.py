@@ -8,6 +8,8 @@ from scipy import integrate, optimize
 
 import actc
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def on_trees(numpy):
     def function(params, x):

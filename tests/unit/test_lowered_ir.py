@@ -55,10 +55,14 @@ def recurrent_loss(w, table, ids):
     return (states - states.mean(-1, keepdims=True)).max()
 
 
-@pytest.mark.parametrize("name", BACK_END)
-def test_the_text_after_a_pass_gives_the_same_c(name, to_c):
+@pytest.fixture(scope="module")
+def lowered():
     specs = actc.Spec((16, 16), "f"), actc.Spec(("n", 16), "f"), actc.Spec(("t", 4), "int64")
-    lowered = actc.grad(recurrent_loss, argnums=(0, 1)).lower(*specs, target="scalar")
+    return actc.grad(recurrent_loss, argnums=(0, 1)).lower(*specs, target="scalar")
+
+
+@pytest.mark.parametrize("name", BACK_END)
+def test_the_text_after_a_pass_gives_the_same_c(name, lowered, to_c):
     text = lowered.mlir(after=name)
     assert '"test_lowered_ir.py":' in text
     assert to_c(text, "lower-to-vector") == lowered.c_source

@@ -12,6 +12,7 @@ import actc
 from actc.frontend.tracing.traced import Traced
 from actc.primitives.scrambling import threefry
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 COUNT = 100_000
 CONTINUOUS = [
     ("random", (), stats.uniform()),

@@ -6,6 +6,7 @@ from numpy.linalg import norm
 
 import actc
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 DTYPES = [np.float32, np.float64]
 
 # Each is a formula, and the polynomial that it equals, lowest power first.

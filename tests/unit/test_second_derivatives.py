@@ -24,6 +24,7 @@ from special_references import SPECIAL_FUNCTIONS
 import actc
 from actc.primitives.record import PRIMITIVES
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 GROUPS = [UNARY | CONSTANT_POWERS, BINARY, STRAIGHT]
 CURVATURES = {name: curvature for group in GROUPS for name, curvature in group.items()}
 COUNT = int(os.environ.get("ACTC_CURVATURE_SAMPLES", 60))

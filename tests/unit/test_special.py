@@ -12,6 +12,7 @@ from special_references import SPECIAL_FUNCTIONS, error, worst_errors
 import actc
 from actc.primitives.record import PRIMITIVES
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 COUNT = int(os.environ.get("ACTC_SPECIAL_SAMPLES", 12))
 """In each of a function's ranges."""
 EDGES = np.array(

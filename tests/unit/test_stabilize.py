@@ -10,6 +10,8 @@ from scipy import special
 import actc
 from actc.sweep import ulp_error
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def logistic(x):
     return 1.0 / (np.exp(-x) + 1)

@@ -21,6 +21,7 @@ from actc.passes import roots, softmax, stabilize
 from actc.passes.rewriter import functions
 from actc.reader import parse
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 # Each formula, and an op that it must become.
 SAMPLES = {
     "exp(x) - 1": "expm1",

@@ -12,6 +12,7 @@ import pytest
 import actc
 from actc.runtime.compiler import Compiler
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 X = np.array([-1, 0.5, 2], np.float32)
 FACTOR = 2
 TABLE = np.array([1, 2, 3], np.float32)
