@@ -61,9 +61,9 @@ def markdown(table):
     if isinstance(table, str):
         return table
     names = list(dict.fromkeys(name for result in table.results for name in result.seconds))
-    ratios = [result.ratio for result in table.results]
-    summary = f" Geometric mean {statistics.geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×." * (
-        len(ratios) > 2
+    shown = [round(result.ratio, 2) for result in table.results]  # As the overview reads them.
+    summary = f" Geometric mean {statistics.geometric_mean(shown):.2f}×, least {min(shown):.2f}×." * (
+        len(shown) > 2
     )
     lines = [
         f"**{table.title}.**{summary}\n",
