@@ -65,7 +65,9 @@ class Table:
         gc.disable()
         for _ in range(rounds):
             for who, run in contestants.items():
-                time.sleep(0.05 * (THREADS > 1))  # Let the last contestant's threads stop spinning.
+                time.sleep(
+                    0.15 * (THREADS > 1)
+                )  # OpenBLAS's threads spin for a tenth of a second after a call.
                 run()
                 start = time.perf_counter()
                 for _ in range(calls[who]):
