@@ -27,6 +27,12 @@ def test_mixed_program(seed):
     mixed.check(mixed.generate(seed), *mixed.settings(seed))
 
 
+def test_a_second_derivative_whose_branch_makes_a_tape_on_each_side(unoptimised):
+    steps = ("cumsum", 2, 57, 1016730729), ("elements", 0, 24, 669987019)
+    program = programs.Program(((100, 64), (64,)), steps, symbolic=True, dtype="f4", history=11)
+    mixed.check(program, "second", "scalar", 1)
+
+
 @pytest.mark.parametrize("fault", [pytest.param("lost bounds", marks=pytest.mark.long), "wrong slope"])
 def test_planted_faults_are_found_and_shrunk(fault, monkeypatch, tmp_path):
     monkeypatch.setenv("ACTC_CACHE_DIR", str(tmp_path))

@@ -346,7 +346,25 @@ class _StageFormer:
         condition = self.scalar(op.cond)
         results = self.builder.insert(scf.IfOp, [condition], types, regions=[*map(side, op.regions)])
         self.note_carried(_without_stacks(op.results), results)
-        self.join_stacks(op, *(yielded(region.block) for region in op.regions if region.blocks))
+        ways = [yielded(region.block) for region in op.regions if region.blocks]
+        for values in zip(*ways, strict=True):
+            if is_stack(values[0].type):
+                self.share_new_stack(values)
+        self.join_stacks(op, *ways)
+
+    def share_new_stack(self, values: Sequence[SSAValue]) -> None:
+        """Where each side of the last branch yields a stack of its own making, one from before it serves both."""
+        branch, own = self.builder.block.last_op, [self.stacks[value] for value in values]
+        makers = [stack.owner for stack in own if isinstance(stack.owner, flow.StackOp)]
+        assert branch
+        if not all(map(branch.is_ancestor, makers)):
+            return
+        self.builder.block.insert_op_before(shared := makers[0].clone(), branch)
+        for maker in makers:
+            maker.result.replace_all_uses_with(shared.result)
+            maker.detach()
+            maker.erase()
+        self.stacks |= dict.fromkeys(values, shared.result)
 
     def with_types(self, arrays: Sequence[SSAValue], types: Sequence[Attribute]) -> list[SSAValue]:
         """The arrays, copied where their shapes are not these, since `scf.if` compares whole types."""
