@@ -6,11 +6,12 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from functools import reduce
 from pathlib import Path
 
 import numpy as np
+
+from clock import seconds
 
 import actc
 from actc import nn
@@ -74,12 +75,6 @@ CASES = {
 
 def status(name):
     return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
-def seconds(run):
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
 
 
 def with_memory(run):

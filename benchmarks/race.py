@@ -65,9 +65,8 @@ class Table:
         gc.disable()
         for _ in range(rounds):
             for who, run in contestants.items():
-                time.sleep(
-                    0.15 * (THREADS > 1)
-                )  # OpenBLAS's threads spin for a tenth of a second after a call.
+                # OpenBLAS's threads spin for a tenth of a second after a call.
+                time.sleep(0.15 * (THREADS > 1))
                 run()
                 start = time.perf_counter()
                 for _ in range(calls[who]):

@@ -10,13 +10,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 from hardware import LOOPS, build
 from workloads import convolution, messages
+
+from clock import seconds
 
 import actc
 import actc.torch
@@ -26,12 +27,6 @@ FIRST_DERIVATIVE = {
     "actc": "import numpy as np, actc; actc.derivative(lambda x: x * np.tanh(x * {0}) + np.exp(-x * x))(np.ones(99, 'f'))",
     "JAX": "import jax, jax.numpy as np; jax.jit(jax.vmap(jax.grad(lambda x: x * np.tanh(x * {0}) + np.exp(-x * x))))(np.ones(99)).block_until_ready()",
 }
-
-
-def seconds(run):
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
 
 
 def startup():

@@ -3,12 +3,12 @@
 from race import THREADS, Table, record  # isort: skip
 
 import sys
-import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 import torch
+from clock import seconds
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 TEXT_MODELS = {
@@ -42,12 +42,6 @@ def training_step(model, inputs):
         model(**inputs)[0].square().mean().backward()
 
     return step
-
-
-def seconds(run):
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
 
 
 def models():
