@@ -13,9 +13,9 @@ _HUGE = 2.0**30
 """Above this, 1 is nothing beside x^2."""
 
 
-def one_plus_squared(tail: Term, sign: int = 1) -> Term:
-    """(lift + sign * tail)^2, rounded about once."""
-    return fma(tail, tail + 2 * sign * lift(tail), lift(tail) ** 2)
+def _one_minus_squared(tail: Term) -> Term:
+    """(lift - tail)^2, rounded about once."""
+    return fma(tail, tail + -2 * lift(tail), lift(tail) ** 2)
 
 
 def _double_decay(x: Term) -> tuple[Term, Term]:
@@ -38,7 +38,7 @@ def tanh(x: Term) -> Term:
 def tanh_slope(x: Term) -> Term:
     # Unlike 1 - tanh(x)^2, this does not cancel.
     _, tail = _double_decay(x)
-    return tail * (-4 * lift(x)) / one_plus_squared(tail, -1)
+    return tail * (-4 * lift(x)) / _one_minus_squared(tail)
 
 
 @function(lambda x, y: apply("cosh", x), cost=50)

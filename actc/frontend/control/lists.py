@@ -162,19 +162,26 @@ def appended(items: Any, item: Any, field: Field | None = None) -> Any:
 
 def append_to(holder: list[Any], item: Any) -> None:
     """`x.items.append(item)` or `x[key].append(item)`. The list comes in a `holder`, so that its names can be counted."""
-    trace, kind = state.trace, type(holder[0])
+    kind = type(holder[0])
     if kind is Growing and holder[0].field:
         holder[0].check_is_latest()
         holder[0].field.assign(holder[0].appended(item))
-        return
-    control = trace and trace.control
-    is_plain = not (trace and kind is Rows or kind is list and control and is_older(holder[0], control.start))
-    if is_plain or not (field := _sole_field(holder)):
-        if kind is Rows:
-            raise NeedsPython("fills a list that has a second name when it is next appended to")
-        callee(holder[0].append)(item)
-    else:
+    elif _must_be_replaced(holder[0]) and (field := _sole_field(holder)):
         field.assign(appended(holder[0], item, field))
+    elif kind is Rows:
+        raise NeedsPython("fills a list that has a second name when it is next appended to")
+    else:
+        callee(holder[0].append)(item)
+
+
+def _must_be_replaced(items: Any) -> bool:
+    """Whether appending gives another list: a loop has filled this one, or it is from before a loop or a branch."""
+    trace = state.trace
+    if trace is None:
+        return False
+    if type(items) is list:
+        return bool(trace.control) and is_older(items, trace.control.start)
+    return type(items) is Rows
 
 
 def _sole_field(holder: list[Any]) -> Field | None:

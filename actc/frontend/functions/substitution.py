@@ -465,7 +465,7 @@ class _Object:
         frozen = getattr(getattr(real, "__dataclass_params__", None), "frozen", False)
         watch(frozen and getattr(real, "__post_init__", None))
         made = real.__new__(real)  # pyright: ignore[reportCallIssue]
-        stand_in = fresh(_Object(made, writable=True))
+        stand_in = made_here(made)
         substitute(real.__init__)(made if frozen else stand_in, *args, **kwargs)
         return stand_in
 
