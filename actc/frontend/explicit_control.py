@@ -7,8 +7,8 @@ from functools import wraps
 from typing import Any
 
 from actc.frontend.functions.regions import Writes, inline
-from actc.frontend.functions.substitution import followed
 from actc.frontend.kernel import Kernel
+from actc.frontend.stand_ins.copies import followed
 from actc.frontend.tracing.trace import current, state
 from actc.frontend.tracing.tracebacks import with_short_tracebacks
 

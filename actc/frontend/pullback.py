@@ -44,7 +44,9 @@ class Pullback:
         values, structure = trees.flatten(self._value)
         seeds = map(_as_seed, seed_leaves(structure, cotangent, "cotangent"), values)
         given = (*self._primals, trees.unflatten(structure, seeds))
-        if not self._program.captured and self._program.is_current():  # The kernel's own path is quicker.
+        if (
+            not self._program.captures.arrays and self._program.is_current()
+        ):  # The kernel's own path is quicker.
             return self._reverse(*given)
         arguments = self._reverse._read(given, {})
         bound = self._as_traced.bind(choose_target(), arguments.leaves, self._sizes)
@@ -60,10 +62,10 @@ class Pullback:
         return self._reverse(*self._primals, cotangent)
 
     def _is_current(self) -> bool:
-        pairs = zip(self._program.captured_arrays(), self._as_traced.captured_arrays(), strict=True)
+        pairs = zip(self._program.captures.passed(), self._as_traced.captures.passed(), strict=True)
         return (
             self._program.is_current()
-            and not self._program.seeds
+            and not self._program.captures.seeds
             and all(now.tobytes() == then.tobytes() for now, then in pairs)
         )
 

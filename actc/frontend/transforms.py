@@ -17,11 +17,11 @@ from actc.frontend.functions.derivatives import trace_checkpoint, trace_custom, 
 from actc.frontend.functions.jacobians import trace_jacobian
 from actc.frontend.functions.loops import map_first_axis
 from actc.frontend.functions.regions import Results, Writes, as_scalars, inline, is_numeric
-from actc.frontend.functions.substitution import real_of, substitute
 from actc.frontend.kernel import Kernel
 from actc.frontend.numpy.libraries.generators import Draws
 from actc.frontend.numpy.views import moveaxis
 from actc.frontend.pullback import Pullback
+from actc.frontend.stand_ins.substitution import real_of, substitute
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.guards import guard_item
 from actc.frontend.tracing.operands import broadcast_shapes, lift, show

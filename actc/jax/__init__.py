@@ -91,7 +91,11 @@ class _Call:
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         program, sizes, results = self.find(arrays)
         elementwise = isinstance(self.kernel, Elementwise)
-        copies = None if program.reads_in_place else tuple(x.tobytes() for x in program.captured_arrays())
+        copies = (
+            None
+            if program.captures.are_read_in_place
+            else tuple(x.tobytes() for x in program.captures.passed())
+        )
         plan, workspace, _ = _plan(
             program, tuple(sizes[name] for name in program.size_names), elementwise, copies
         )

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from actc.frontend.functions.substitution import substitute
+from actc.frontend.stand_ins.substitution import substitute
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.trace import located
 from actc.frontend.tracing.trace import state as tracing

@@ -123,7 +123,7 @@ class _Bound:
 
     def __call__(self, args: Sequence[Any], device: torch.device) -> Any:
         program, args = self.program, [args[at] for at in self._leaves]
-        inputs = [_on(device, x) for x in (*(args[at] for at in self._passed), *program.captured_arrays())]
+        inputs = [_on(device, x) for x in (*(args[at] for at in self._passed), *program.captures.passed())]
         outputs = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in self._results]
         workspace = torch.empty(self._code.workspace_bytes, dtype=torch.uint8, device=device)
         pointers = [x.data_ptr() for x in (*inputs, *outputs, workspace)]

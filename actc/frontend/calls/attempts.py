@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from actc.errors import LimitError, TraceError
 from actc.frontend.functions.regions import Results
 from actc.frontend.numpy import SEMANTICS
+from actc.frontend.stand_ins.choosing import STAND_INS
 from actc.frontend.tracing import randomness
-from actc.frontend.tracing.trace import Trace
+from actc.frontend.tracing.trace import Manner, Trace
 
 
 def _is_same_trace(a: Trace, b: Trace) -> bool:
@@ -27,11 +29,30 @@ def _may_work_in_python(trace: Trace, error: Exception) -> bool:
     )
 
 
-def _more_plain_sites(trace: Trace, plain_sites: set[object]) -> set[object] | None:
-    """The likeliest culprits first. None leaves all to Python."""
-    hardening = {site for site, hardens in trace.compiled.items() if hardens}
-    more = (trace.suspects - plain_sites) or (hardening - plain_sites)
-    return plain_sites | more if more else None
+def _leaving_more_to_python(trace: Trace) -> Manner:
+    """The likeliest culprits first, and at last every loop and branch."""
+    manner, hardening = trace.manner, {site for site, hardens in trace.compiled.items() if hardens}
+    if more := (trace.suspects - manner.plain_sites) or (hardening - manner.plain_sites):
+        return replace(manner, plain_sites=manner.plain_sites | more)
+    return replace(manner, compiles_control=False, plain_sites=frozenset())
+
+
+def _with_other_choice(trace: Trace, error: Exception) -> Manner | None:
+    """The manner to try next, if the error may come of a choice about text, sizes or numbers."""
+    manner = trace.manner
+    if trace.has_unspelt_text:
+        return replace(manner, spells_in_branches=True)
+    if trace.slice_limits:  # As in `x + table[:len(x)]`, a named size must fit inside an axis.
+        return replace(manner, guesses=manner.guesses | trace.slice_limits)
+    if (
+        trace.has_rounded_to_float
+        and not manner.rounds_to_integers
+        and isinstance(error, IndexError | TypeError)
+    ):
+        return replace(manner, rounds_to_integers=True)
+    if trace.branched_on_number and not manner.fixes_branches:  # Not every side of such an `if` need work.
+        return replace(manner, fixes_branches=True)
+    return None
 
 
 def first_that_works(
@@ -41,39 +62,26 @@ def first_that_works(
     is_optional: bool,
     compiles_control: bool,
 ) -> tuple[Trace, Results]:
-    fix_branches, guesses, spells, rounds_to_integers = False, dict[str, int](), False, False
+    manner = Manner(compiles_control=compiles_control)
     earlier: Trace | None = None
-    plain_sites: set[object] | None = set() if compiles_control else None
     first_error: Exception | None = None
     while True:
-        options = is_optional, fix_branches, guesses, spells, plain_sites
-        trace = Trace(SEMANTICS, sizes, leaves, *options)
-        trace.rounds_to_integers = rounds_to_integers
+        trace = Trace(SEMANTICS, STAND_INS, manner, sizes, leaves, is_optional)
         generators = randomness.global_states()
         try:
             results = run(trace)
         except Exception as error:
-            if trace.has_unspelt_text:
-                spells = True
-            elif trace.slice_limits:  # As in `x + table[:len(x)]`, a named size must fit inside an axis.
-                guesses = guesses | trace.slice_limits
-            elif (
-                trace.has_rounded_to_float
-                and not rounds_to_integers
-                and isinstance(error, IndexError | TypeError)
-            ):
-                rounds_to_integers = True
-            elif trace.branched_on_number and not fix_branches:
-                fix_branches = True  # Not every side of an `if` on a Python number need work.
-            elif plain_sites is not None and _may_work_in_python(trace, error):
-                first_error, plain_sites = first_error or error, _more_plain_sites(trace, plain_sites)
+            if other := _with_other_choice(trace, error):
+                manner = other
+            elif manner.compiles_control and _may_work_in_python(trace, error):
+                first_error, manner = first_error or error, _leaving_more_to_python(trace)
             elif first_error:
                 raise first_error from None
             else:
                 raise
             continue
         if trace.has_unspelt_text:
-            spells = True
+            manner = replace(manner, spells_in_branches=True)
         elif not randomness.has_drawn(generators):
             return trace, results
         elif threading.active_count() == 1 or (earlier and not _is_same_trace(earlier, trace)):

@@ -13,8 +13,8 @@ from actc.dialects.symbolic import Shape, expr
 from actc.frontend.calls.arguments import Arguments, Spec, Static
 from actc.frontend.calls.releasing import released
 from actc.frontend.functions.regions import Results
-from actc.frontend.functions.substitution import container_kind, real_container_kind
 from actc.frontend.numpy.libraries.generators import stand_in_for
+from actc.frontend.stand_ins.containers import container_kind, real_container_kind
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.layouts import into_memory, steps_of
 from actc.frontend.tracing.randomness import is_numpys_generator

@@ -61,14 +61,14 @@ def describe(program: Program, inputs: Sequence[tuple[np.dtype, Shape]], name: s
     written = kernel.attribute(main_function(program.module), "writes")
     arrays = [
         *(_note(dtype, shape, at in written) for at, (dtype, shape) in enumerate(inputs)),
-        *(ArrayNote("uint64", (), ["which decides the random numbers"]) for _ in program.seeds),
+        *(ArrayNote("uint64", (), ["which decides the random numbers"]) for _ in program.captures.seeds),
         *(_note(dtype, shape) for dtype, shape in program.outputs),
     ]
     failures = [f"{failure.kind.__name__}: {failure.text}".partition("\n")[0] for failure in program.failures]
     embedded = {
         len(inputs) + at: _as_stored(array)
-        for at, array in enumerate(program.captured_arrays())
-        if at not in program.seeds
+        for at, array in enumerate(program.captures.passed())
+        if at not in program.captures.seeds
     }
     return Export(name, arrays, failures, embedded)
 

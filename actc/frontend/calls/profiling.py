@@ -42,8 +42,8 @@ def _is_copy(passed: np.ndarray, given: Any) -> bool:
 
 def _copied_captures(program: Program) -> list[str]:
     return [
-        f"a captured {dtype}{list(shape)}"
-        for passed, (array, shape, dtype) in zip(program.captured_arrays(), program.captured, strict=True)
+        f"a captured {array.dtype}{list(array.shape)}"
+        for passed, array in zip(program.captures.passed(), program.captures.arrays, strict=True)
         if _is_copy(passed, array)
     ]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Region
 
 from actc.dialects import kernel
 from actc.dialects.symbolic import Expr, Shape
@@ -23,58 +21,25 @@ from actc.errors import CompileError
 from actc.frontend.calls.arguments import Arguments, Static
 from actc.frontend.calls.attempts import first_that_works
 from actc.frontend.calls.boundary import Body, Boundary
+from actc.frontend.calls.captures import Captures
 from actc.frontend.calls.counts import limits
+from actc.frontend.calls.naming import function_of, identifier
 from actc.frontend.calls.releasing import collected
-from actc.frontend.calls.seeds import take_seed
 from actc.frontend.calls.writing import check_apart, check_writable
-from actc.frontend.functions.regions import Results
 from actc.frontend.numpy.numbers import LARGEST_COUNT
-from actc.frontend.tracing import dtypes, trees, volume
+from actc.frontend.tracing import trees, volume
 from actc.frontend.tracing.guards import still_holds
-from actc.frontend.tracing.layouts import as_memory, steps_of
-from actc.frontend.tracing.trace import Trace, located, refuse
-from actc.frontend.tracing.traced import Traced
+from actc.frontend.tracing.trace import located, refuse
 from actc.lowering.machine import choose_target, compiler_flags, read_machine, require_cpu_for
 from actc.lowering.targets import CUDA, Target
 from actc.passes.rewriter import main_function, remove_unused
 from actc.runtime import library, shim
 from actc.runtime.forking import fork_must_wait
-from actc.runtime.frozen import is_frozen, is_worth_keeping, panels_of
+from actc.runtime.frozen import panels_of
 from actc.runtime.reporting import Progress
 
 if TYPE_CHECKING:
     from actc.lowering.parts import Parts
-
-
-def _identifier(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]|^(?=\d)|^$", "_", text)
-
-
-def _result_names(results: Results) -> tuple[str, ...]:
-    """A dict's are its keys. Those in a tuple or a list are numbered first."""
-    assert results.structure is not None
-    _, keys, children = results.structure
-    labels = keys or [f"result{at}" for at in range(len(children))]
-    pairs = zip(labels, children, strict=True)
-    names = [name for label, child in pairs for name in trees.leaf_names(child, str(label), "{}_{}")]
-    return tuple(
-        _identifier(name) for name, x in zip(names, results.leaves, strict=True) if type(x) is Traced
-    )
-
-
-def _function_of(name: str, trace: Trace, argument_names: list[str], results: Results) -> func.FuncOp:
-    types = trace.block.arg_types, [value.type for value in trace.block.last_op.operands]  # pyright: ignore[reportOptionalMemberAccess]
-    function = func.FuncOp(name, types, Region(trace.block))
-    for argument, label in zip(trace.block.args, argument_names, strict=True):
-        argument.name_hint = label.rstrip("0123456789_") or "x"
-    kernel.annotate(function, format=kernel.FORMAT_VERSION, arguments=tuple(argument_names))
-    if any(keys for _, keys, _ in trees.containers(results.structure)):
-        kernel.annotate(function, results=_result_names(results))
-    if trace.requires:
-        kernel.annotate(function, requires=tuple(trace.requires))
-    if trace.counts:
-        kernel.annotate(function, counts=tuple(trace.counts))
-    return function
 
 
 class Program:
@@ -98,8 +63,8 @@ class Program:
         With `is_optional`, the caller falls back on plain sizes, whose bits this program must give.
         The integer arguments in `counts` are sizes too, and others may become so, unless it is None.
         """
-        self.name, self.dims, self.is_optional = _identifier(name), dims, is_optional
-        self._strided, self._copies_captures = set(arguments.steps), copies_captures
+        self.name, self.dims, self.is_optional = identifier(name), dims, is_optional
+        self._strided = set(arguments.steps)
         self._statics = [leaf.value for leaf in arguments.leaves if type(leaf) is Static]
         start, boundary = time.perf_counter(), Boundary(body, arguments, names, dims, counts, copies_captures)
         trace, results = first_that_works(
@@ -117,33 +82,26 @@ class Program:
             *trace.guards.values(),
             [shim.ITEM, environment, b"ACTC_TARGET", environment.get(b"ACTC_TARGET", shim.MISSING)],
         ]
-        self.captured = [(array, array.shape, array.dtype) for array, _ in trace.captured.values()]
-        self.seeds = {list(trace.captured).index(id(array)): source for source, array in trace.seeds.values()}
-        """The captured arrays that are seeds, each with its generator, or that one's place among the arguments."""
+        self.captures = Captures.of(trace)
         self.structure = results.structure
         self.constants = [leaf if type(leaf) is str else shim.MISSING for leaf in results.leaves]
         self.returned = [
             leaf if type(leaf) is shim.Argument else None for leaf in results.leaves if type(leaf) is not str
         ]
 
-        labels = (
-            label for label, leaf in zip(names, arguments.leaves, strict=True) if type(leaf) is not Static
-        )
-        hidden = (f"{'seed' if at in self.seeds else 'captured'}{at}" for at in range(len(self.captured)))
-        function = _function_of(self.name, trace, [*map(_identifier, labels), *hidden], results)
+        leaves = arguments.leaves
+        self._places = [at for at, leaf in enumerate(leaves) if type(leaf) is not Static]
+        self._array_places = [
+            count for count, at in enumerate(self._places) if type(leaves[at]) not in (int, float)
+        ]
+        self._not_frozen = [at for at, is_so in arguments.frozen.items() if not is_so]
+        labels = [*(identifier(names[at]) for at in self._places), *self.captures.names]
+        function = function_of(self.name, trace, labels, results)
         if boundary.written_inputs:
             kernel.annotate(function, writes=boundary.written_inputs)
-        self._places = [at for at, leaf in enumerate(arguments.leaves) if type(leaf) is not Static]
-        self._not_frozen = [at for at, is_so in arguments.frozen.items() if not is_so]
-        are_frozen = [arguments.frozen.get(at, False) for at in self._places]
-        are_frozen += [
-            not copies_captures and is_frozen(array) and is_worth_keeping(array)
-            for array, _, _ in self.captured
-        ]
+        are_frozen = [*(arguments.frozen.get(at, False) for at in self._places), *self.captures.are_frozen]
         if any(are_frozen):
             kernel.annotate(function, frozen=tuple(at for at, is_so in enumerate(are_frozen) if is_so))
-        given = (arguments.leaves[at] for at in self._places)
-        self._array_places = [at for at, leaf in enumerate(given) if type(leaf) not in (int, float)]
         self.size_names = kernel.size_names(function)
         self.module = ModuleOp([function])
         self._libraries: dict[tuple[str, bool], library.Library] = {}
@@ -155,9 +113,7 @@ class Program:
 
     def is_current(self) -> bool:
         """Whether all that the function read from outside is as it was."""
-        return all(map(still_holds, self.guards)) and all(
-            (a.shape, a.dtype) == (s, d) for a, s, d in self.captured
-        )
+        return all(map(still_holds, self.guards)) and self.captures.have_traced_forms
 
     def match(self, arguments: Arguments, shapes: dict[int, tuple[int, ...]]) -> dict[str, int] | None:
         """The symbolic sizes for these shapes, or None if the program is not valid for them."""
@@ -283,7 +239,7 @@ class Program:
             )
 
     def require_no_draws(self, user: str) -> None:
-        if self.seeds:
+        if self.captures.seeds:
             raise refuse(
                 f"The function draws random numbers, and {user} cannot.", "Pass them as an argument."
             )
@@ -311,7 +267,7 @@ class Program:
         `values` are the arguments' `plain_values`.
         """
         leaves = arguments.leaves
-        sources, captured = [array for array, _, _ in self.captured], self._with_seeds(leaves)
+        sources, captured = self.captures.arrays, self.captures.with_new_seeds(leaves)
         given = [
             *(
                 x if isinstance(x, np.ndarray) else leaf
@@ -342,30 +298,12 @@ class Program:
         """Whether it matters that a bound kernel is given the caller's own arrays, and not copies."""
         return bool(self.written) or any(self.returned)
 
-    def _is_viewed(self, captured: np.ndarray) -> bool:
-        return not self._copies_captures and bool(steps_of(captured))
-
-    def captured_arrays(self) -> list[np.ndarray]:
-        return [
-            as_memory(array) if self._is_viewed(array) else dtypes.contiguous(dtypes.as_array(array))
-            for array, _, _ in self.captured
-        ]
-
-    def _with_seeds(self, leaves: Sequence[Any]) -> list[np.ndarray]:
-        """The captured arrays for one call, which advances each generator."""
-        captured = self.captured_arrays()
-        for at, source in self.seeds.items():
-            captured[at] = take_seed(leaves[source].value if type(source) is int else source)
-        return captured
-
     def with_copied_captures(self, leaves: Sequence[Any]) -> Program:
         """This program, reading its captured arrays as they are now, and always drawing as this call would."""
-        if not self.captured:
+        if not self.captures.arrays:
             return self
         made = copy.copy(self)
-        pairs, made.seeds = zip(self.captured, self._with_seeds(leaves), strict=True), {}
-        copies = [array if is_frozen(array) else np.array(passed) for (array, _, _), passed in pairs]
-        made.captured = [(array, array.shape, array.dtype) for array in copies]
+        made.captures = self.captures.copied(leaves)
         return made
 
     def _kept(self, code: library.Library, leaves: Sequence[Any]) -> list[shim.Kept]:
@@ -376,14 +314,13 @@ class Program:
                 panels.of(leaves[self._places[panels.source]], code)
                 found.append(shim.Kept(self._places[panels.source], panels.key))
             else:
-                found.append(
-                    shim.Kept(-1, panels.of(self.captured[panels.source - len(self._places)][0], code))
-                )
+                captured = self.captures.arrays[panels.source - len(self._places)]
+                found.append(shim.Kept(-1, panels.of(captured, code)))
         return found
 
     def hidden_inputs(self, code: library.Library) -> list[Any]:
         """For code that is run on no frozen arguments: what it takes after those."""
-        return [*self.captured_arrays(), *(panels for _, panels in self._kept(code, ()))]
+        return [*self.captures.passed(), *(panels for _, panels in self._kept(code, ()))]
 
     def bind(
         self,
@@ -435,7 +372,7 @@ class Program:
         return shim.Plan(
             code=self.code(target, is_timed),
             arguments=[expected(*pair) for pair in enumerate(leaves)],
-            captured=self.captured_arrays() if captured is None else captured,
+            captured=self.captures.passed() if captured is None else captured,
             kept=self._kept(self.code(target, is_timed), leaves),
             outputs=[argument or next(outputs) for argument in self.returned],
             sizes=[sizes[name] for name in self.size_names],
@@ -450,11 +387,4 @@ class Program:
     @property
     def binds_for_good(self) -> bool:
         """Whether a bound kernel checks all that matters, and sees later changes to the captured arrays."""
-        return not self.fixed and not self.seeds and self.reads_in_place
-
-    @property
-    def reads_in_place(self) -> bool:
-        return all(
-            now is array or now.base is array or self._is_viewed(array)
-            for now, (array, _, _) in zip(self.captured_arrays(), self.captured, strict=True)
-        )
+        return not self.fixed and not self.captures.seeds and self.captures.are_read_in_place

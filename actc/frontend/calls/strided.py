@@ -50,7 +50,7 @@ class StridedCall:
     def _takes_targets(self, targets: list[np.ndarray], wanted: list[np.dtype]) -> bool:
         """Whether the kernel can write to them itself. One that may raise must leave them as they were."""
         _check_targets(targets, wanted, self.shape)
-        others = self.program.captured_arrays()
+        others = self.program.captures.passed()
         return not self.program.failures and all(
             type(target) is np.ndarray
             and target.dtype == dtype

@@ -33,7 +33,7 @@ class TimedCall(NamedTuple):
         shape: tuple[int, ...] | None = None,
     ) -> TimedCall:
         passed = arguments.plain_values()
-        own = [*passed, *program.captured_arrays()]
+        own = [*passed, *program.captures.passed()]
         own = [private_copy(x) if at in program.written else x for at, x in enumerate(own)]
         plan = program.plan(target, arguments.leaves, sizes, shape, own[len(passed) :], is_timed=True)
         bound = shim.bind(replace(plan, guards=()))

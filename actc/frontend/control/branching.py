@@ -46,7 +46,7 @@ class Caught(Plain):
 
 
 def _condition(site: Site, test: Any) -> Traced | bool:
-    if type(test) is not Traced or site in current().plain_sites:
+    if type(test) is not Traced or site in current().manner.plain_sites:
         return bool(test)
     return as_condition(test)
 

@@ -112,7 +112,7 @@ class _Loop:
         if not can_be_counted(items):
             check_use(items)
             yield from self.plain_steps(items)
-        elif self.site in self.trace.plain_sites:
+        elif self.site in self.trace.manner.plain_sites:
             yield from self.unrolled(items, 0, NeedsPython("was left to Python"))
         else:
             yield from self.compiled_if_possible(items)

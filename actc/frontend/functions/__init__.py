@@ -1,1 +1,1 @@
-"""Runs a user's function inside a trace: its stand-ins, and the regions of loops and derivatives."""
+"""Runs a user's function inside a trace, as the region of a loop or a derivative."""

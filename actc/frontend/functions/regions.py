@@ -14,8 +14,7 @@ from actc.dialects.base import Hoisting
 from actc.dialects.symbolic import Shape
 from actc.dialects.types import array_type
 from actc.frontend.control.joining import mark_as_made
-from actc.frontend.functions import introspection  # noqa: F401  (It adds stand-ins.)
-from actc.frontend.functions.substitution import substitute
+from actc.frontend.stand_ins.substitution import substitute
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.branches import explore
 from actc.frontend.tracing.journal import Journal, Stretch

@@ -15,10 +15,11 @@ from actc.dialects.symbolic import ZERO, axes, expr, is_size, product
 from actc.dialects.types import shape_of
 from actc.frontend.numpy.table import plain_type
 from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing.embedding import SMALL
 from actc.frontend.tracing.operators import Operators
 from actc.frontend.tracing.rows import Rows
 from actc.frontend.tracing.trace import current, refuse, relocated
-from actc.frontend.tracing.traced import SMALL, Order, Traced
+from actc.frontend.tracing.traced import Order, Traced
 from actc.passes.rewriter import ancestors
 
 _WHOLE_ARRAY_OPS = (

@@ -6,7 +6,7 @@ import cmath
 import math
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
 
@@ -18,14 +18,11 @@ from actc.frontend.numpy.dispatch import call, call_ufunc
 from actc.frontend.numpy.elementwise import astype, complex_from
 from actc.frontend.numpy.ufuncs import apply_ufunc, pointwise
 from actc.frontend.tracing import dtypes
-from actc.frontend.tracing.dtypes import COMPLEX128, FLOAT64, INT64
+from actc.frontend.tracing.dtypes import FLOAT64, INT64
 from actc.frontend.tracing.operands import able_to_meet, is_traced, lift, stored_as
 from actc.frontend.tracing.trace import NeedsPython, current, located
 from actc.frontend.tracing.traced import Traced
 from actc.primitives.arithmetic import fma, larger, smaller
-
-STAND_INS: dict[int, Any] = {}
-"""By the `id` of what each stands for."""
 
 
 def _when_traced(real: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -175,9 +172,9 @@ class _TypeStandIn(type):
         return repr(cls.stands_for)
 
 
-def stand_for_type(real: type, convert: Callable[..., Any], **members: Any) -> None:
+def type_stand_in(real: type, convert: Callable[..., Any], **members: Any) -> type:
     members |= {"stands_for": real, "convert": staticmethod(convert)}
-    STAND_INS[id(real)] = _TypeStandIn(real.__name__, (real,) if real is not np.bool_ else (), members)
+    return _TypeStandIn(real.__name__, (real,) if real is not np.bool_ else (), members)
 
 
 def _numpy_type(dtype: np.dtype) -> Callable[..., Any]:
@@ -210,7 +207,7 @@ def _rounding(name: str, x: Any) -> Any:
         return x if x.dims and x.dtype.kind != "c" else _as_int(x)
     whole = numbers.remember(apply_ufunc(name, x), getattr(np, name), [x])
     current().has_rounded_to_float |= x.is_scalar and not x.weak
-    return _as_int(whole) if x.is_scalar and (x.weak or current().rounds_to_integers) else whole
+    return _as_int(whole) if x.is_scalar and (x.weak or current().manner.rounds_to_integers) else whole
 
 
 def round_number(x: Traced, digits: Any) -> Any:
@@ -245,11 +242,6 @@ _MATH: dict[str, Callable[..., Any]] = {
     "hypot": lambda *sides: reduce(np.hypot, map(_as_float, sides[1:]), abs(_as_float(sides[0]))),
     "fma": lambda *operands: pointwise(fma, operands),
 }
-STAND_INS |= {
-    id(real): _when_traced(real, traced)
-    for name, traced in _MATH.items()
-    if (real := getattr(math, name, None))
-}
 _CMATH: dict[str, Callable[..., Any]] = {
     **{
         name: partial(_on_complex, name)
@@ -260,16 +252,27 @@ _CMATH: dict[str, Callable[..., Any]] = {
     "polar": lambda z: (_on_complex("abs", z), _on_complex("angle", z)),
     "rect": lambda length, angle: _as_complex(length * np.cos(angle), length * np.sin(angle)),
 }
-STAND_INS |= {id(getattr(cmath, name)): _when_traced(getattr(cmath, name), f) for name, f in _CMATH.items()}
-STAND_INS[id(max)] = _extreme(max, larger, "maximum")
-STAND_INS[id(min)] = _extreme(min, smaller, "minimum")
-STAND_INS[id(len)] = _length
-STAND_INS |= {id(function): showing(function) for function in (print, warnings.warn)}
-stand_for_type(float, _when_traced(float, _as_float), dtype=np.dtype(float))
-stand_for_type(complex, _when_traced(complex, _as_complex), dtype=COMPLEX128)
-stand_for_type(int, _when_traced(int, _as_int), dtype=np.dtype(int))
-stand_for_type(np.ndarray, lambda *args, **kwargs: call(np.ndarray, args, kwargs))
-for _name in """float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16 uint32 uint64
-bool_""".split():
-    _dtype = np.dtype(getattr(np, _name))
-    stand_for_type(_dtype.type, _numpy_type(_dtype), dtype=_dtype)
+_NUMPY_TYPES = """float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16 uint32 uint64
+bool_""".split()
+
+
+def _stand_ins() -> Iterator[tuple[Any, Any]]:
+    """Each after the real function or type."""
+    for module, functions in ((math, _MATH), (cmath, _CMATH)):
+        for name, traced in functions.items():
+            if real := getattr(module, name, None):
+                yield real, _when_traced(real, traced)
+    yield max, _extreme(max, larger, "maximum")
+    yield min, _extreme(min, smaller, "minimum")
+    yield len, _length
+    for function in (print, warnings.warn):
+        yield function, showing(function)
+    for kind, convert in ((float, _as_float), (complex, _as_complex), (int, _as_int)):
+        yield kind, type_stand_in(kind, _when_traced(kind, convert), dtype=np.dtype(kind))
+    yield np.ndarray, type_stand_in(np.ndarray, lambda *args, **kwargs: call(np.ndarray, args, kwargs))
+    for dtype in (np.dtype(getattr(np, name)) for name in _NUMPY_TYPES):
+        yield dtype.type, type_stand_in(dtype.type, _numpy_type(dtype), dtype=dtype)
+
+
+STAND_INS = {id(real): stand_in for real, stand_in in _stand_ins()}
+"""By the `id` of what each stands for."""

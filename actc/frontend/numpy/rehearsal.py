@@ -17,10 +17,11 @@ import numpy as np
 from actc.dialects.symbolic import Expr
 from actc.frontend.numpy.table import NO_VALUE, Call
 from actc.frontend.tracing import dtypes, trees
+from actc.frontend.tracing.embedding import SMALL
 from actc.frontend.tracing.operands import as_size, lift, show
 from actc.frontend.tracing.selection import Selection
 from actc.frontend.tracing.trace import current, relocated
-from actc.frontend.tracing.traced import SMALL, Traced
+from actc.frontend.tracing.traced import Traced
 
 _ARRAY_ROLES = ("Array", "Arrays", "Matrix", "Indices", "Operand")
 _filtering = threading.Lock()

@@ -62,7 +62,7 @@ def as_condition(value: Traced) -> Traced | bool:
         return not trace.same(value.size_expr, 0)
     if value.known is not None:
         return bool(value.known)
-    if value.evaluate and trace.fix_branches:
+    if value.evaluate and trace.manner.fixes_branches:
         return _fix(value.evaluate)
     if any(size != 1 for size in value.dims):
         raise refuse(

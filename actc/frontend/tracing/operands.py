@@ -14,10 +14,11 @@ from actc.dialects.types import I64
 from actc.errors import TraceError
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.dtypes import BOOLEAN, FLOAT64, INT64
+from actc.frontend.tracing.embedding import SMALL
 from actc.frontend.tracing.operators import Operators
 from actc.frontend.tracing.rows import Rows
 from actc.frontend.tracing.trace import current, located, refuse, relocated
-from actc.frontend.tracing.traced import SMALL, Traced
+from actc.frontend.tracing.traced import Traced
 from actc.frontend.tracing.trees import flatten
 from actc.primitives import arrays
 from actc.primitives.arithmetic import trunc

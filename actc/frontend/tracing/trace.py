@@ -6,8 +6,9 @@ import linecache
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -147,6 +148,23 @@ class Semantics(NamedTuple):
     branch: Callable[..., bool]
 
 
+@dataclass(frozen=True)
+class Manner:
+    """Choices that are made one way at first, and the other way after a trace has failed with that."""
+
+    guesses: dict[str, int] = field(default_factory=dict[str, int])
+    """For a size named in a `Spec`: what to take it to be, if not large."""
+    fixes_branches: bool = False
+    """Whether an `if` on a Python number among the arguments specialises."""
+    spells_in_branches: bool = False
+    """Whether text made inside a branch specialises. At first it is taken to be for an error's message."""
+    rounds_to_integers: bool = False
+    """Whether `math.floor` and the like give an integer for an element of an array."""
+    compiles_control: bool = True
+    plain_sites: frozenset[object] = frozenset()
+    """The loops and branches that are left to Python, although others are compiled."""
+
+
 class _State(threading.local):
     trace: Trace | None = None
 
@@ -198,15 +216,13 @@ class Trace:
     def __init__(
         self,
         semantics: Semantics,
+        stand_ins: Any,
+        manner: Manner,
         sizes: dict[str, int],
         numbers: Sequence[Any],
-        is_optional: bool = False,
-        fix_branches: bool = False,
-        guesses: dict[str, int] | None = None,
-        spells_in_branches: bool = False,
-        plain_sites: Collection[object] | None = (),
+        is_optional: bool,
     ) -> None:
-        self.semantics = semantics
+        self.semantics, self.stand_ins, self.manner = semantics, stand_ins, manner
         self.block = Block()
         self.builder = _TracingBuilder(self.block)
         self.error: ActcError | None = None
@@ -214,22 +230,15 @@ class Trace:
         """The value in this call of each symbolic size. One named in a `Spec` has none."""
         self.is_optional = is_optional
         """The sizes are symbolic only to save compiling, and a trace with plain ones is the fallback."""
-        self.guesses = guesses or {}
-        """For a size named in a `Spec`: what to take it to be, if not large."""
         self.slice_limits: dict[str, int] = {}
-        """For such a size: the most that it can be without a slice being cut short."""
+        """For a size named in a `Spec`: the most that it can be without a slice being cut short."""
         self.requires: dict[Expr, None] = {}
         self.numbers = numbers
         """This call's flat arguments, for the Python numbers among them."""
         self.fixed: list[tuple[Callable[[Sequence[Any]], Any], Any]] = []
         """Functions of the Python numbers that were specialised on, with their values."""
-        self.fix_branches = fix_branches
-        self.spells_in_branches = spells_in_branches
-        """Whether text made inside a branch specialises. At first it is taken to be for an error's message."""
-        self.has_unspelt_text = False
-        self.branched_on_number = False
-        self.rounds_to_integers = self.has_rounded_to_float = False
-        """Whether `math.floor` and the like give an integer for an element of an array, and if one has not."""
+        self.has_unspelt_text = self.branched_on_number = self.has_rounded_to_float = False
+        """Which choices of the `manner` have mattered."""
         self.guards: dict[object, Guard] = {}
         self.captured: dict[int, tuple[np.ndarray, Term]] = {}
         self.copies_captures = False
@@ -272,10 +281,8 @@ class Trace:
         """How many calls are around what is being traced whose callers vouch that they have no effects."""
         self.mappings = 0
         """How many vmaps are around what is being traced."""
-        self.rewrites, self.plain_sites = plain_sites is not None, plain_sites or ()
-        """Whether any loops and branches are compiled, and those that are left to Python."""
         self.compiled: dict[object, bool] = {}
-        """Those that have been, each with whether it has made a Python integer into data."""
+        """The loops and branches that have been compiled, each with whether it has made a Python integer into data."""
         self.suspects: set[object] = set()
         """Those that were still open when something went wrong."""
         self.reasons: list[BaseException] = []
@@ -369,7 +376,7 @@ class Trace:
             raise refuse(f"An array has {len(term.shape)} axes; the limit is {MOST_AXES}.", "", LimitError)
 
     def hint(self, size: Expr) -> int:
-        given = self.guesses | self.sizes
+        given = self.manner.guesses | self.sizes
         return size.evaluate(
             {name: given.get(name, _ANY_SIZE * (1 + sum(name.encode()))) for name in size.symbols}
         )

@@ -3,39 +3,32 @@
 from __future__ import annotations
 
 import operator
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from actc.dialects.index_map import IndexMap, compose
-from actc.dialects.symbolic import Expr, Shape, axes, by_axis, expr, linearize, product
-from actc.dialects.types import I64
-from actc.errors import TraceError
+from actc.dialects.symbolic import Expr, Shape, axes, by_axis, expr, product
 from actc.frontend.tracing import dtypes
+from actc.frontend.tracing.embedding import embedded
 from actc.frontend.tracing.operators import ArrayMethods
+from actc.frontend.tracing.python_values import Evaluate, PythonValues
 from actc.frontend.tracing.trace import (
     ESCAPED,
-    OUTSIDE_OR_REWRITE,
     Trace,
     current,
-    is_library_frame,
     located,
     refuse,
-    state,
 )
 from actc.primitives import arrays
-from actc.primitives.term import Term, complex_of, lookup
+from actc.primitives.term import Term, complex_of
 
-SMALL = 1024
-"""Constant arrays up to this size are computed by NumPy while tracing, and embedded as tables."""
 _LONGEST_VIEW_CHAIN = 12
 """Views are kept apart, since each alone has a simple transpose; past this they are composed."""
 _WEAK_NUMBERS = (bool, int, float, complex, np.float64, np.complex128)
 _COPY_ADVICE = "Write to a .copy() of it, and return that."
-Evaluate = Callable[[Sequence[Any]], Any]
 
 
 class Order(Enum):
@@ -61,17 +54,9 @@ class State(NamedTuple):
     is_stale: bool
 
 
-class Traced(ArrayMethods):
+class Traced(PythonValues, ArrayMethods):
     """An array or a scalar. It holds a term, or is a view of another, or a constant not yet used."""
 
-    weak = False
-    """Like a Python number, it takes the type of the arrays that it meets."""
-    size_expr: Expr | None = None
-    """For a symbolic size, or arithmetic on sizes."""
-    evaluate: Evaluate | None = None
-    """For arithmetic on Python numbers among the arguments: its value, from those arguments."""
-    as_number: Evaluate | None = None
-    """The same for a NumPy scalar among them, which is specialised on only where it must be."""
     is_unbounded = False
     """A Python integer made from data, whose arithmetic must not wrap around."""
     read_only = ""
@@ -282,8 +267,7 @@ class Traced(ArrayMethods):
             self._trace.check(self.is_set[0].term, UnboundLocalError, message)
         if self.parent is None and self._term is None:
             with self._trace.builder.back_in(self._trace.block):
-                is_captured = self.source is not None and self._known is None
-                self._term = self._trace.capture(self.source) if is_captured else self._embed()  # pyright: ignore
+                self._term = self._first_term()
         used = [self._term] if self._term is not None else self.view_operands
         if not all(self._trace.builder.sees(term.value) for term in used):
             raise refuse(
@@ -296,19 +280,11 @@ class Traced(ArrayMethods):
         assert self._term is not None
         return self._term
 
-    def _embed(self) -> Term:
-        assert self._known is not None
-        builder, element = self._trace.builder, dtypes.computed(self.dtype)
-        flat = self._known.astype(element.dtype).reshape(-1)
-        if flat.tobytes() == flat[:1].tobytes() * flat.size:
-            return arrays.full(builder, self.dims, flat[0].item() if flat.size else 0, element)
-        position = linearize(axes(self.ndim), self.dims)
-        is_small_integer = element is I64 and max(int(flat.max()), -int(flat.min())) < 1 << 24
-        if is_small_integer and (np.diff(flat) == flat[1] - flat[0]).all():
-            return arrays.iota(builder, self.dims, position * int(flat[1] - flat[0]) + int(flat[0]))
-        if flat.size > SMALL:
-            return self._trace.capture(np.ascontiguousarray(self._known))
-        return lookup(arrays.iota(builder, self.dims, position), flat.tolist(), element)
+    def _first_term(self) -> Term:
+        if self._known is not None:
+            return embedded(self._known, self.dtype, self.dims)
+        assert self.source is not None
+        return self._trace.capture(self.source)
 
     def assign(self, value: Traced) -> None:
         """Take the elements of a value of the same shape. Through a view, that is a scatter."""
@@ -476,44 +452,6 @@ class Traced(ArrayMethods):
     def __bool__(self) -> bool:
         return current().semantics.branch(self)
 
-    @property
-    def can_be_concrete(self) -> bool:
-        is_size = self.size_expr is not None and not self._trace.extents.are_in(self.size_expr)
-        return bool(self.evaluate or self.as_number) or is_size or self.known is not None
-
-    def concrete(self, need: str, advice: str) -> Any:
-        """The Python object that this stands for. Only constants, sizes and scalar arguments have one."""
-        if (known := self.known) is not None:
-            return known.copy() if not self.is_scalar else known.item() if self.weak else known[()]
-        if self.size_expr is not None:
-            size = self._trace.specialize(self.size_expr)
-            return size if self.weak else np.int64(size)
-        if (evaluate := self.evaluate or self.as_number) is not None:
-            # By its text, which tells 0.0 from -0.0, and finds a NaN equal to itself.
-            value = evaluate(self._trace.numbers)
-            self._trace.fixed.append((lambda numbers: repr(evaluate(numbers)), repr(value)))
-            return value
-        raise refuse(f"A traced value is {need}, but it has no value until the kernel runs.", advice)
-
-    def __index__(self) -> int:
-        advice = "Pass it as a Python int. To choose from a list by data, index np.array() of the list."
-        return operator.index(self.concrete("used as a size, a loop bound or a list index", advice))
-
-    def __int__(self) -> int:
-        return int(self.concrete("converted to a Python int", "Use .astype(int)."))
-
-    def __float__(self) -> float:
-        return float(self.concrete("passed to a function that needs a Python float", OUTSIDE_OR_REWRITE))
-
-    def __complex__(self) -> complex:
-        return complex(self.concrete("passed to a function that needs a Python number", OUTSIDE_OR_REWRITE))
-
-    def __hash__(self) -> int:
-        return hash(self.concrete("looked up in a set or a dict", "Compare it with == instead."))
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array(self.concrete("needed as a NumPy array", OUTSIDE_OR_REWRITE), dtype)
-
     def tolist(self) -> Any:
         if self.known is not None:
             return self.known.tolist()
@@ -531,35 +469,3 @@ class Traced(ArrayMethods):
         return self.copy("K")
 
     __deepcopy__ = __copy__
-
-    def _text(self, write: Callable[[Any], str]) -> str:
-        """Text may choose what a function does, so it is the real value's wherever there is one."""
-        placeholder = str(self.size_expr or f"Traced({self.dtype.name}{list(self.dims)})")
-        if state.trace is not self._trace or is_library_frame(sys._getframe(2)):
-            return placeholder
-        is_named_size = self.size_expr is not None and not self.size_expr.symbols <= self._trace.sizes.keys()
-        is_in_branch = self._trace.is_on_path or self._trace.control
-        if self.can_be_concrete and not is_named_size:
-            if self.known is not None or self._trace.spells_in_branches or not is_in_branch:
-                return write(self.concrete("made into text", ""))
-            self._trace.has_unspelt_text = True
-        elif self._may_be_a_key() and not self._trace.unprinted:
-            kind = "number" if dtypes.is_inexact(self.dtype) else "integer"
-            message = f"A traced {kind} is made into text, but it has no value until the kernel runs."
-            advice = "Pass it as a Python number, give its size a value, or index an array with it."
-            self._trace.unprinted = TraceError(located(message, advice))
-        return placeholder
-
-    def _may_be_a_key(self) -> bool:
-        """An integer, or a Python float that Python would know if it ran the loops and branches."""
-        is_from_control = self.weak and bool(self._trace.compiled or self._trace.control)
-        return not self.dims and (not dtypes.is_inexact(self.dtype) or is_from_control)
-
-    def __format__(self, format_spec: str) -> str:
-        return self._text(lambda value: format(value, format_spec))
-
-    def __str__(self) -> str:
-        return self._text(str)
-
-    def __repr__(self) -> str:
-        return self._text(repr)

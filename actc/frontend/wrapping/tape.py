@@ -62,7 +62,7 @@ class Taped:
         result = self._bound[half](*values) if half in self._bound else NotImplemented
         if result is NotImplemented:
             bound = self.halves[half].bind(choose_target(), values, self._sizes)
-            if self.program.reads_in_place:
+            if self.program.captures.are_read_in_place:
                 self._bound[half] = bound
             result = bound(*values)
         return result

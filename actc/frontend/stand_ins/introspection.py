@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from actc.frontend.functions.substitution import made_here, real_of, substitute
 from actc.frontend.numpy import python
 from actc.frontend.numpy.table import plain_type
+from actc.frontend.stand_ins.objects import made_here
+from actc.frontend.stand_ins.substitution import real_of, substitute
 from actc.frontend.tracing import trees
 from actc.frontend.tracing.guards import watch
 from actc.frontend.tracing.traced import Traced
@@ -65,8 +66,8 @@ def _on_real(function: Callable[..., Any]) -> Callable[..., Any]:
     return stand_in
 
 
-python.stand_for_type(type, _type)
-python.STAND_INS |= {
+STAND_INS: dict[int, Any] = {
+    id(type): python.type_stand_in(type, _type),
     id(isinstance): _isinstance,
     id(issubclass): lambda kind, bases: issubclass(plain_type(real_of(kind)), _plain_classes(bases)),
     id(hasattr): _hasattr,
