@@ -59,3 +59,16 @@ def test_an_integer_start_is_named_where_it_keeps_a_while_from_compiling():
 
     with pytest.raises(actc.TraceError, match="makes `y` both float64.* and int64"):
         actc.jit(adaptive)(np.array(1.0))
+
+
+@pytest.mark.parametrize("start", [lambda a: np.full(5000, 3.0), lambda a: a[:0] * 2])
+def test_a_while_that_reads_no_argument_is_compiled_if_only_the_kernel_knows_its_test(start, quick_compiles):
+    def shrunk(a):
+        x = start(a)
+        while np.sum(x * x) > 1:
+            x = x * 0.6
+        return a + np.sum(x)
+
+    a = np.arange(3.0)
+    assert actc.jit(shrunk).lower(a).mlir().count("act.multiply") < 10
+    np.testing.assert_allclose(actc.jit(shrunk)(a), shrunk(a))

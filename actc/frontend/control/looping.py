@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from xdsl.ir import Region
+from xdsl.ir import Operation, Region
 
 from actc.dialects import act, flow
 from actc.dialects.kernel import LONG_AXIS
@@ -79,6 +79,8 @@ class _Loop:
         self.start, self.guards = self.trace.tick(), len(frame.guards)
         self.live = site.live_after | site.live_in_step
         self.guarded_steps = 0
+        self.peeled = 0
+        """How many first steps Python has taken, before the rest are compiled."""
         self.is_long = False
         """Python has taken many steps of it already."""
         self.cause_of_paths: BaseException | None = None
@@ -122,11 +124,11 @@ class _Loop:
         self.frame.go_on(self.site)
 
     def compiled_if_possible(self, items: Any) -> Iterator[Any]:
-        trace, peeled, goes_on, was_on_path = self.trace, 0, True, self.trace.is_on_path
+        trace, goes_on, was_on_path = self.trace, True, self.trace.is_on_path
         while goes_on:
             mark, steps = trace.mark(), None
             try:
-                steps = counted(items).after(peeled)
+                steps = counted(items).after(self.peeled)
                 attempt = partial(self.compiled, steps, has_run=bool(trace.decide(steps.length - 1)))
                 yield from with_stacks(
                     self.frame, attempt, lambda request: not self.is_for_outer_loop(request)
@@ -137,18 +139,27 @@ class _Loop:
                     raise
                 trace.back_to(mark)
                 reason = error
-            may_peel = isinstance(reason, Mismatch) and peeled < _MOST_PEELED
+            may_peel = isinstance(reason, Mismatch) and self.peeled < _MOST_PEELED
             if may_peel and steps is not None and trace.decide(steps.length - 1):
                 goes_on = yield from self.plain_steps([steps.item(ZERO)])
-                peeled += 1
+                self.peeled += 1
                 if trace.is_on_path and not was_on_path:
                     self.cause_of_paths = reason
             elif isinstance(reason, _Shorter) and steps is not None and steps.length == flow.ENDLESS:
-                self.is_long, peeled = True, peeled + _CONSTANT_STEPS
-                goes_on = yield from self.plain_steps(steps.item(expr(at)) for at in range(_CONSTANT_STEPS))
+                self.is_long = True
+                goes_on = yield from self.plain_steps(self.constant_steps(steps))
             else:
-                yield from self.unrolled(items, peeled, reason)
+                yield from self.unrolled(items, self.peeled, reason)
                 return
+
+    def constant_steps(self, steps: Counted) -> Iterator[Any]:
+        """Those of a `while` that Python can take. Not every test that reads no argument has a value yet."""
+        guarded_before = self.guarded_steps
+        for at in range(_CONSTANT_STEPS):
+            if self.guarded_steps > guarded_before:
+                return
+            self.peeled += 1
+            yield steps.item(expr(at))
 
     def is_for_outer_loop(self, error: BaseException) -> bool:
         starts = self.trace.loop_starts
@@ -256,21 +267,30 @@ class _Loop:
         )
 
 
-def _is_better_unrolled(op: flow.LoopOp) -> bool:
-    trace, inner = current(), list(op.body.walk())
+def _has_known_length(op: flow.LoopOp) -> bool:
+    """Whether Python could count its steps, without fixing a size that must stay free."""
+    trace = current()
     if trace.extents.are_in(op.length) or not op.length.symbols.isdisjoint(trace.counts):
         return False
-    if not op.length.symbols <= trace.sizes.keys() or not (trace.is_optional or op.length.is_constant):
+    return op.length.symbols <= trace.sizes.keys() and (trace.is_optional or op.length.is_constant)
+
+
+def _gives_constants(op: flow.LoopOp, inner: list[Operation]) -> bool:
+    trace = current()
+    uses_local_size = trace.extents.by_name.keys() & flow.sizes_used(op) - {op.step}
+    if uses_local_size or not all(map(is_constant, inputs_of(op))):
         return False
-    is_known = not trace.extents.by_name.keys() & flow.sizes_used(op) - {op.step} and all(
-        map(is_constant, inputs_of(op))
-    )
-    if is_known and not trace.control and not any(isinstance(each, flow.LoopOp) for each in inner):
-        if op.length == flow.ENDLESS:
-            return op.exits
-        return trace.holds(_CONSTANT_OPS // len(inner) - op.length)
+    return not trace.control and not any(isinstance(each, flow.LoopOp) for each in inner)
+
+
+def _is_better_unrolled(op: flow.LoopOp) -> bool:
+    trace, inner = current(), list(op.body.walk())
+    if not _has_known_length(op):
+        return False
+    if _gives_constants(op, inner):
+        return op.exits if op.length == flow.ENDLESS else trace.holds(_CONSTANT_OPS // len(inner) - op.length)
     is_in_lanes = trace.mappings > 0 and all(is_scalar(x.type) for each in inner for x in each.results)
-    if op.exits and not is_in_lanes or any(isinstance(each, flow.LoopOp | flow.SizeOp) for each in inner):
+    if (op.exits and not is_in_lanes) or any(isinstance(each, flow.LoopOp | flow.SizeOp) for each in inner):
         return False
     if any(isinstance(each, flow.PushOp) and (op.exits or each.parent is not op.body) for each in inner):
         return False  # The data decide the list's length.
