@@ -7,7 +7,7 @@ where one is 0 there are no elements to index.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import gcd
@@ -133,6 +133,18 @@ def _common_factors(value: Expr, divisor: Expr) -> list[Expr]:
     return [*map(expr, sorted(numbers, reverse=True)), *map(symbol, monomial)]
 
 
+def _is_sum_of_sizes(value: Expr, extents: Iterable[Expr]) -> bool:
+    """Whether no term is negative, once each size starts from the least that leaves no extent empty."""
+    if value.positions(Operand):
+        return False
+    least = {
+        name: symbol(name) + max(0, 1 - extent.offset)
+        for extent in extents
+        if (name := (extent - extent.offset).atom) and not isinstance(name, Call)
+    }
+    return all(coefficient > 0 for _, coefficient in value.substitute(least).terms)
+
+
 @lru_cache(maxsize=1 << 16)
 def _prove(value: Expr, ranges: Ranges, depth: int) -> bool:
     """Eliminate one atom at a time, each by the bound that makes `value` least."""
@@ -153,14 +165,7 @@ def _prove(value: Expr, ranges: Ranges, depth: int) -> bool:
 
     atom = max(value.atoms(), key=urgency)
     if not isinstance(atom, Call) and atom not in extents:
-        if value.positions(Operand):
-            return False
-        least = {
-            name: symbol(name) + max(0, 1 - extent.offset)
-            for extent in extents.values()
-            if (name := (extent - extent.offset).atom) and not isinstance(name, Call)
-        }
-        return all(coefficient > 0 for _, coefficient in value.substitute(least).terms)
+        return _is_sum_of_sizes(value, extents.values())
 
     coefficient, rest = value.split(atom)
     if atom in coefficient.atoms():

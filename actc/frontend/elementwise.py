@@ -16,7 +16,7 @@ from actc.frontend.calls.strided import StridedCall
 from actc.frontend.calls.timed import TimedCall
 from actc.frontend.functions.loops import map_first_axis
 from actc.frontend.functions.regions import as_scalars, inline, is_numeric
-from actc.frontend.kernel import Family, Kernel, array_shapes
+from actc.frontend.kernel import Kernel, ProgramFamily, array_shapes
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.operands import broadcast_shapes, lift
 from actc.frontend.tracing.selection import Selection
@@ -96,7 +96,7 @@ class Elementwise(Kernel):
         return result if out is None else _write(out, result)
 
     def _new_program(
-        self, arguments: Arguments, family: Family, shapes: dict[int, tuple[int, ...]]
+        self, arguments: Arguments, family: ProgramFamily, shapes: dict[int, tuple[int, ...]]
     ) -> Program:
         program = self._program(arguments, dict.fromkeys(shapes, (symbol("n"),)), {})
         program.require_no_draws("an elementwise kernel outside actc.jit")  # It runs a block at a time.

@@ -46,7 +46,7 @@ def remember(table: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> An
 
 
 @dataclass
-class Family:
+class ProgramFamily:
     """The programs for one signature, and the sizes that have been seen to change."""
 
     shapes: dict[int, tuple[int, ...]]
@@ -54,6 +54,18 @@ class Family:
     programs: list[Program] = field(default_factory=list[Program])
     varying: set[tuple[int, int]] = field(default_factory=set[tuple[int, int]])
     varying_integers: set[int] = field(default_factory=set[int])
+
+    def changing_sizes(self, shapes: dict[int, tuple[int, ...]]) -> dict[tuple[int, int], int]:
+        """Of this call's sizes, by argument and axis, those that have ever differed from the first call's."""
+        sizes = {(at, axis): size for at, shape in shapes.items() for axis, size in enumerate(shape)}
+        self.varying |= {(at, axis) for (at, axis), size in sizes.items() if size != self.shapes[at][axis]}
+        return {place: size for place, size in sizes.items() if place in self.varying and size > 1}
+
+    def changing_counts(self, integers: dict[int, int]) -> dict[int, int]:
+        """The same for its integers, once some program has used a number as a size, or the like."""
+        if any(program.fixed for program in self.programs):
+            self.varying_integers |= {at for at, value in integers.items() if value != self.integers[at]}
+        return {at: integers[at] for at in sorted(self.varying_integers) if 1 < integers[at] < LARGEST_COUNT}
 
 
 class Kernel:
@@ -84,7 +96,7 @@ class Kernel:
         self._unrolled: Kernel | None = None
         self._forms = Forms()
         self._bound: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
-        self._families: OrderedDict[Hashable, Family] = OrderedDict()
+        self._families: OrderedDict[Hashable, ProgramFamily] = OrderedDict()
         self._passes_arrays_on = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -197,7 +209,7 @@ class Kernel:
     ) -> tuple[Program, dict[str, int]]:
         signature = signature, arguments.placement
         family = self._families.get(signature) or remember(
-            self._families, signature, Family(shapes, arguments.integers)
+            self._families, signature, ProgramFamily(shapes, arguments.integers)
         )
         stale = [program for program in family.programs if not program.is_current()]
         family.programs = [program for program in family.programs if program not in stale]
@@ -211,22 +223,10 @@ class Kernel:
         return program, program.match(arguments, shapes) or {}
 
     def _new_program(
-        self, arguments: Arguments, family: Family, shapes: dict[int, tuple[int, ...]]
+        self, arguments: Arguments, family: ProgramFamily, shapes: dict[int, tuple[int, ...]]
     ) -> Program:
         """Sizes that have changed are symbolic, unless they are so small that their bits would differ."""
-        places = [(at, axis, size) for at, shape in shapes.items() for axis, size in enumerate(shape)]
-        family.varying |= {(at, axis) for at, axis, size in places if size != family.shapes[at][axis]}
-        changing = {
-            (at, axis): size for at, axis, size in places if (at, axis) in family.varying and size > 1
-        }
-        integers = arguments.integers
-        if any(
-            program.fixed for program in family.programs
-        ):  # So some number is used as a size, or the like.
-            family.varying_integers |= {at for at, value in integers.items() if value != family.integers[at]}
-        counts = {
-            at: integers[at] for at in sorted(family.varying_integers) if 1 < integers[at] < LARGEST_COUNT
-        }
+        changing, counts = family.changing_sizes(shapes), family.changing_counts(arguments.integers)
         tried: list[object] = [({}, [])]
         for least in (0, SHORT_AXIS, LONG_AXIS):
             chosen = {place: size for place, size in changing.items() if size >= least}

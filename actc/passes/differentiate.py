@@ -196,6 +196,12 @@ class _Differentiator(Rewriter):
             source, *indices = op.operands
             assert found[0] is not None
             return [(source, arrays.scatter(totals.pop(source), found[0], op.map, [*map(resolve, indices)]))]
+        return self.pull_by_rule(op, found, active, resolve)
+
+    def pull_by_rule(
+        self, op: Operation, found: list[Term | None], active: set[SSAValue], resolve: Resolve
+    ) -> Cotangents:
+        """For an op whose rule takes its operands, its results and a cotangent for each result."""
         operands, results = [resolve(v) for v in op.operands], [resolve(v) for v in op.results]
         cotangents = [arrays.zeros_like(y) if c is None else c for c, y in zip(found, results, strict=True)]
         wanted = [at for at, value in enumerate(op.operands) if value in active]

@@ -126,6 +126,13 @@ def _sums_whole_axes(index_map: IndexMap, kept: Sequence[int]) -> bool:
     return not index_map.operand_count and staying.used_axes.isdisjoint(leaving.used_axes)
 
 
+def _gains_from_gathered_operands(op: act.ElementwiseOp, operands: Sequence[Term]) -> bool:
+    """Whether a view of its result had better be taken of each operand."""
+    moves = (arr.GatherOp, arr.ScatterOp, arr.IotaOp)
+    only_move = all(isinstance(term.value.owner, moves) or not term.shape for term in operands)
+    return op.primitive == "product" or (only_move and op.primitive != "stored")
+
+
 class Fuser(Rewriter):
     def __init__(self, builder: Builder, keeps_in_place: bool = False) -> None:
         super().__init__(builder)
@@ -184,17 +191,13 @@ class Fuser(Rewriter):
         if op.primitive == "add":
             for base, added in (operands, operands[::-1]):
                 found = self.made_by(added, arr.ScatterOp)
-                if (
-                    found
-                    and found[0].kind == "add"
-                    and found[1][0].constant == 0
-                    and found[0].result.type == op.result.type
-                    and (
-                        self.adds_few(found[0].map, found[1][1], added)
-                        or self.chain_onto_zero(base) is not None
-                    )
-                ):
-                    return arrays.scatter(splat(base, shape), found[1][1], found[0].map, found[1][2:])
+                if not found or found[0].kind != "add" or found[0].result.type != op.result.type:
+                    continue
+                scatter, (start, updates, *indices) = found
+                if start.constant != 0:
+                    continue
+                if self.adds_few(scatter.map, updates, added) or self.chain_onto_zero(base) is not None:
+                    return arrays.scatter(splat(base, shape), updates, scatter.map, indices)
         return reapply(op, operands)
 
     def tidy(
@@ -245,23 +248,19 @@ class Fuser(Rewriter):
             if fused is not None:
                 return fused
         found = self.made_by(x, act.ElementwiseOp)
+        may_push = x.shape and plain and self.depth < _DEEPEST_PUSH
         if (
             found
-            and found[0].primitive != "stored"
-            and x.shape
-            and plain
+            and may_push
+            and _gains_from_gathered_operands(*found)
             and not expands(index_map, domain, x.shape)
-            and self.depth < _DEEPEST_PUSH
         ):
-            moves = (arr.GatherOp, arr.ScatterOp, arr.IotaOp)
-            if found[0].primitive == "product" or all(
-                isinstance(t.value.owner, moves) or not t.shape for t in found[1]
-            ):
-                self.depth += 1
-                operands = [read(term) for term in found[1]]
-                self.depth -= 1
-                with self.builder.at(found[0].location):
-                    return splat(self.elementwise(found[0], operands), domain)
+            op, operands = found
+            self.depth += 1
+            operands = [read(term) for term in operands]
+            self.depth -= 1
+            with self.builder.at(op.location):
+                return splat(self.elementwise(op, operands), domain)
         return arrays.gather(x, domain, index_map, indices)
 
     def pieces(

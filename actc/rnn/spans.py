@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,40 +15,48 @@ SPAN_ELEMENTS = 1 << 20
 """A span has about this many hidden values."""
 
 
+State = tuple[np.ndarray, ...]
+
+
+def _one_way(
+    layout: Layout, weights: Any, x: np.ndarray, state: Any, lengths: Any
+) -> Iterator[tuple[slice, np.ndarray, State]]:
+    """For each span in the layout's direction: its times, its outputs and the state after it."""
+    steps, batch = x.shape[:2]
+    span = max(1, SPAN_ELEMENTS // (batch * layout.hidden_size))
+    starts = range(0, steps, span)
+    for start in reversed(starts) if layout.direction == "reverse" else starts:
+        times = slice(start, start + span)
+        left = None if lengths is None else np.clip(lengths.astype(np.int64) - start, 0, len(x[times]))
+        outputs, state = layers_kernel(layout, weights, x[times], state, left)
+        yield times, outputs, state
+
+
 def in_spans(
     layout: Layout, params: Any, x: np.ndarray, state: Any, lengths: Any
-) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+) -> tuple[np.ndarray, State]:
     """Run each one-way stack of layers over one span of time after another."""
-    steps, batch = x.shape[:2]
-    if lengths is not None and not ((lengths >= 0) & (lengths <= steps)).all():
+    if lengths is not None and not ((lengths >= 0) & (lengths <= len(x))).all():
         raise ValueError(located("lengths must be from 0 to the number of time steps"))
-    span, ways = max(1, SPAN_ELEMENTS // (batch * layout.hidden_size)), REVERSALS[layout.direction]
-    stacks = (
-        [[at] for at in range(len(params))]
-        if layout.direction == "bidirectional"
-        else [list(range(len(params)))]
-    )
-    finals: dict[int, tuple[np.ndarray, ...]] = {}
+    ways, every_layer = REVERSALS[layout.direction], list(range(len(params)))
+    stacks = [[at] for at in every_layer] if layout.direction == "bidirectional" else [every_layer]
+    side_by_side = 1 if layout.direction == "sum" else len(ways)
+    finals: dict[int, State] = {}
     for layers in stacks:
         y: Any = None
-        for way, reverse in enumerate(ways):
+        for way, is_reverse in enumerate(ways):
             rows = [layer * len(ways) + way for layer in layers]
-            one_way, weights = (
-                replace(layout, direction="reverse" if reverse else "forward"),
+            one_way = replace(layout, direction="reverse" if is_reverse else "forward")
+            weights, first = (
                 [[params[at][way]] for at in layers],
+                state and tuple(part[rows] for part in state),
             )
-            carried = state and tuple(part[rows] for part in state)
-            for start in range(0, steps, span)[:: -1 if reverse else 1]:
-                part = x[start : start + span]
-                left = None if lengths is None else np.clip(lengths.astype(np.int64) - start, 0, len(part))
-                found, carried = layers_kernel(one_way, weights, part, carried, left)
-                width, joined = found.shape[2], layout.direction != "sum"
-                y = (
-                    np.zeros((steps, batch, width * (len(ways) if joined else 1)), found.dtype)
-                    if y is None
-                    else y
-                )
-                y[start : start + span, :, way * width * joined :][:, :, :width] += found
-            finals |= {row: tuple(part[at] for part in carried) for at, row in enumerate(rows)}
+            for times, outputs, after in _one_way(one_way, weights, x, first, lengths):
+                width = outputs.shape[2]
+                if y is None:
+                    y = np.zeros((*x.shape[:2], width * side_by_side), outputs.dtype)
+                start = way % side_by_side * width
+                y[times, :, start : start + width] += outputs
+                finals |= {row: tuple(part[at] for part in after) for at, row in enumerate(rows)}
         x = y
     return x, tuple(np.stack(parts) for parts in zip(*(finals[row] for row in sorted(finals)), strict=True))

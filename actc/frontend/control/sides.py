@@ -199,6 +199,16 @@ class _Join:
             slot.joined.read_only = max(getattr(x, "read_only", "") for x in slot.values)
 
 
+def _changed_arrays(sides: Sequence[Outcome]) -> tuple[list[Traced], list[Traced]]:
+    """Those that some side leaves stale, and the others."""
+    changed = {key: array for side in sides for key, (array, _) in side.arrays.items()}
+    stale, written = list[Traced](), list[Traced]()
+    for key, array in changed.items():
+        states = (side.arrays[key][1] if key in side.arrays else array.state for side in sides)
+        (stale if any(state.is_stale for state in states) else written).append(array)
+    return stale, written
+
+
 def join(frame: Variables, site: Site, condition: Traced, first: Outcome, second: Outcome) -> None:
     """Make the variables and the arrays what `first` leaves where the condition holds, and else `second`."""
     if first.has_raised and second.has_raised:
@@ -221,20 +231,7 @@ def join(frame: Variables, site: Site, condition: Traced, first: Outcome, second
         plans[name] = is_set, structure, [joining.leaf(name, *pair) for pair in pairs], (a, b)
     variables = list(joining.slots)
 
-    changed = {
-        key: pair
-        for outcome in (first, second)
-        if not outcome.has_raised
-        for key, pair in outcome.arrays.items()
-    }
-    states = {
-        key: [x.arrays.get(key, (array, array.state))[1] for x in (first, second) if not x.has_raised]
-        for key, (array, _) in changed.items()
-    }
-    stale = [changed[key][0] for key in changed if any(state.is_stale for state in states[key])]
-    written = [
-        array for key, (array, _) in changed.items() if not any(state.is_stale for state in states[key])
-    ]
+    stale, written = _changed_arrays([side for side in (first, second) if not side.has_raised])
     joining.slots += [_Slot("an array", (array, array)) for array in written]
     joining.build()
 

@@ -57,10 +57,8 @@ def is_append(node: ast.AST, to: tuple[type, ...] = (ast.Name,)) -> bool:
     return False
 
 
-def own_lists(function: ast.FunctionDef) -> Names:
-    """The variables whose lists have no other name while they are appended to, so are as good as values."""
-    nodes = list(walk_scope(function))
-    appends: list[Any] = [node for node in nodes if is_append(node)]
+def _plain_uses(nodes: list[ast.AST], appends: list[Any]) -> set[int]:
+    """By `id`, the uses of a variable that cannot give its list a second name."""
     plain = {id(node.value.func.value) for node in appends}
     calls_of_append = {id(node.value) for node in appends}
     for node in nodes:
@@ -75,6 +73,14 @@ def own_lists(function: ast.FunctionDef) -> Names:
                 )
             case ast.Call(_, [name, *_]) if makes_an_array(node) or id(node) in calls_of_append:
                 plain.add(id(name))
+    return plain
+
+
+def own_lists(function: ast.FunctionDef) -> Names:
+    """The variables whose lists have no other name while they are appended to, so are as good as values."""
+    nodes = list(walk_scope(function))
+    appends: list[Any] = [node for node in nodes if is_append(node)]
+    plain = _plain_uses(nodes, appends)
     used_otherwise, shared, grown = set[str](), {x.arg for x in nodes if isinstance(x, ast.arg)}, set[str]()
     for statement in function.body:
         inner = [statement, *walk_scope(statement)]

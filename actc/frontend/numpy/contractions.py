@@ -189,17 +189,14 @@ def _rearranged(a: Traced, labels: Labels, result: Labels) -> Traced:
     return a.make_view(shape, IndexMap(tuple(axis(result.index(label)) for label in labels)), Order.UNKNOWN)
 
 
-@product_rule(np.einsum, is_rehearsed=False)
-def _einsum(*operands: Operand, out: Any = None, optimize: Any = False) -> Traced:
-    """Whatever `optimize` asks for, `contract` chooses the order."""
-    subscripts, *given = operands if type(operands[0]) is str else _from_sublists(operands)
+def _read_subscripts(subscripts: str, ranks: Sequence[int]) -> tuple[list[list[Any]], list[Any]]:
+    """A label for each axis of each operand, and for each of the result."""
     if re.search(r"- +>|\. +\.", subscripts):
         raise ValueError(located(f"the einsum subscripts {subscripts!r} have a space inside '->' or '...'"))
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    lifted = [as_array(operand) for operand in given]
-    if inputs.count(",") + 1 != len(lifted):
-        raise ValueError(located(f"the einsum subscripts {subscripts!r} do not fit {len(lifted)} operands"))
-    labels = [_labels(text, x.ndim) for text, x in zip(inputs.split(","), lifted, strict=True)]
+    if inputs.count(",") + 1 != len(ranks):
+        raise ValueError(located(f"the einsum subscripts {subscripts!r} do not fit {len(ranks)} operands"))
+    labels = [_labels(text, rank) for text, rank in zip(inputs.split(","), ranks, strict=True)]
     every = [label for own in labels for label in own]
     hidden = len({label for label in every if type(label) is int})
     if not arrow:
@@ -209,6 +206,16 @@ def _einsum(*operands: Operand, out: Any = None, optimize: Any = False) -> Trace
         raise ValueError(
             located(f"the einsum output {output!r} repeats a subscript, or has one that no input has")
         )
+    return labels, result
+
+
+@product_rule(np.einsum, is_rehearsed=False)
+def _einsum(*operands: Operand, out: Any = None, optimize: Any = False) -> Traced:
+    """Whatever `optimize` asks for, `contract` chooses the order."""
+    subscripts, *given = operands if type(operands[0]) is str else _from_sublists(operands)
+    lifted = [as_array(operand) for operand in given]
+    labels, result = _read_subscripts(subscripts, [x.ndim for x in lifted])
+    every = [label for own in labels for label in own]
     if out is not None:
         dtype = dtypes.promote(as_output(out).dtype, *(x.dtype for x in lifted))
         if dtype != out.dtype:

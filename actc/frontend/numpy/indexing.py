@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -201,19 +202,26 @@ def _position(index: Expr, size: Expr, at: int, conditions: list[Expr]) -> Expr 
     return index if is_from_start else index + size
 
 
+def _block_shape(index_arrays: Sequence[Traced]) -> Shape:
+    try:
+        return broadcast_shapes(*(part.dims for part in index_arrays))
+    except ValueError:
+        shapes = " ".join(show(part.dims) for part in index_arrays)
+        message = f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}"
+        raise IndexError(located(message)) from None
+
+
+def _block_start(parts: Sequence[Any]) -> int:
+    """The index arrays' axes stand in their place if they are neighbours, and else first."""
+    advanced = [at for at, part in enumerate(parts) if type(part) in (Traced, Expr)]
+    are_neighbours = advanced and advanced[-1] - advanced[0] + 1 == len(advanced)
+    return sum(part is not Ellipsis for part in parts[: advanced[0]]) if are_neighbours else 0
+
+
 def locate(a: Traced, index: Any) -> Place:
     parts = _parts(index, a.dims)
     arrays_given = [part for part in parts if type(part) is Traced]
-    try:
-        block = broadcast_shapes(*(part.dims for part in arrays_given))
-    except ValueError:
-        shapes = " ".join(show(part.dims) for part in arrays_given)
-        raise IndexError(
-            located(f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}")
-        ) from None
-    advanced = [at for at, part in enumerate(parts) if type(part) in (Traced, Expr)]
-    together = advanced and advanced[-1] - advanced[0] + 1 == len(advanced)
-    block_start = sum(part is not Ellipsis for part in parts[: advanced[0]]) if together else 0
+    block, block_start = _block_shape(arrays_given), _block_start(parts)
     is_empty = 0 in block  # NumPy then looks at no array's indices.
     shape: list[Expr] = []
     results: list[Expr] = []

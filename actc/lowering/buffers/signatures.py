@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects import func
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from actc.dialects import kernel, stage
 from actc.dialects.base import yielded
@@ -79,64 +79,76 @@ def _scratch_type(member: Stage, plan: Plan) -> Attribute | None:
     return None
 
 
+def _allocate(block: Block, type: Attribute, scope: str) -> SSAValue:
+    op = stage.AllocOp.create(result_types=[type], properties=stage.AllocOp.encode(scope=scope))
+    block.add_op(op)
+    return op.result
+
+
+def _slot_types(plan: Plan) -> dict[Stage, Attribute]:
+    """The partial totals of each sum across rows, which all threads share."""
+    sums = plan.across if plan.slots > 1 else ()
+    return {
+        member: storage_type(member.element, count_of(member.memory.type) * plan.slots) for member in sums
+    }
+
+
+def _move_onto_buffers(
+    member: Stage, buffers: dict[SSAValue, SSAValue], scratch: SSAValue | None
+) -> Operation:
+    op = member.op
+    for reading in member.reads:
+        reading.operands[0] = buffers[member.memory_of(reading.array)]
+    return type(op).create(
+        operands=[buffers[member.memory], *([] if scratch is None else [scratch])],
+        properties=op.properties,
+        regions=[op.detach_region(0)],
+        location=op.location,
+    )
+
+
+def _body_on_buffers(
+    plan: Plan, passed: list[SSAValue], slots: dict[Stage, Attribute], local: dict[SSAValue, str]
+) -> Block:
+    """Its arguments hold the `passed` arrays and the `slots`. It allocates each `local` array, in its scope."""
+    block = Block(arg_types=[*(storage_for(value.type) for value in passed), *slots.values()])
+    buffers: dict[SSAValue, SSAValue] = dict(zip(passed, block.args, strict=False))
+    scratch: dict[Stage, SSAValue] = dict(zip(slots, block.args[len(passed) :], strict=True))
+    for memory, scope in local.items():
+        padded = padded_tile(memory, plan) if scope == "tile" else None
+        buffers[memory] = _allocate(block, padded or storage_for(memory.type), scope)
+    for member in plan.stages:
+        if member not in slots and (needed := _scratch_type(member, plan)):
+            scratch[member] = _allocate(block, needed, "thread")
+    for member in plan.stages:
+        block.add_op(_move_onto_buffers(member, buffers, scratch.get(member)))
+    block.add_op(func.ReturnOp())
+    return block
+
+
 def bufferize_kernel(function: func.FuncOp) -> Signature:
     plan = checked_plan(function) if kernel.attribute(function, "grid") is None else Plan.of(function)
     old = function.body.block
-    stages = plan.stages
-    written = list(dict.fromkeys(member.memory for member in stages))
-    returned = [stages[0].memory_of(value) for value in yielded(old)]
-    made_here = [memory for memory in written if memory not in old.args]
-    scopes = {memory: _scope_of_temporary(memory, plan) for memory in made_here if memory not in returned}
+    written = list(dict.fromkeys(member.memory for member in plan.stages))
+    returned = [plan.stages[0].memory_of(value) for value in yielded(old)]
     read = [argument for argument in old.args if argument not in written]
     updated = [argument for argument in old.args if argument in written]
-    fresh = [memory for memory in made_here if scopes.get(memory, "whole") == "whole"]
-
-    passed: list[SSAValue] = [*read, *updated, *fresh]
-    slots = {
-        member: storage_type(member.element, count_of(member.memory.type) * plan.slots)
-        for member in (plan.across if plan.slots > 1 else ())
+    scopes = {
+        memory: "whole" if memory in returned else _scope_of_temporary(memory, plan)
+        for memory in written
+        if memory not in old.args
     }
-    block = Block(arg_types=[*(storage_for(value.type) for value in passed), *slots.values()])
-    buffers: dict[SSAValue, SSAValue] = dict(zip(passed, block.args, strict=False))
+    fresh = [memory for memory, scope in scopes.items() if scope == "whole"]
+    local = {memory: scope for memory, scope in scopes.items() if scope != "whole"}
 
-    def allocate(type: Attribute, scope: str) -> SSAValue:
-        block.add_op(
-            op := stage.AllocOp.create(result_types=[type], properties=stage.AllocOp.encode(scope=scope))
-        )
-        return op.result
-
-    for memory in made_here:
-        if memory not in buffers:
-            padded = padded_tile(memory, plan) if scopes[memory] == "tile" else None
-            buffers[memory] = allocate(padded or storage_for(memory.type), scopes[memory])
-    scratch: dict[Stage, list[SSAValue]] = {
-        member: [shared] for member, shared in zip(slots, block.args[len(passed) :], strict=True)
-    }
-    for member in stages:
-        if member not in slots and (needed := _scratch_type(member, plan)):
-            scratch[member] = [allocate(needed, "thread")]
-    for member in stages:
-        op = member.op
-        for reading in member.reads:
-            reading.operands[0] = buffers[member.memory_of(reading.array)]
-        block.add_op(
-            type(op).create(
-                operands=[buffers[member.memory], *scratch.get(member, [])],
-                properties=op.properties,
-                regions=[op.detach_region(0)],
-                location=op.location,
-            )
-        )
-    block.add_op(func.ReturnOp())
-
-    outputs = passed[len(read) :]
+    outputs, slots = [*updated, *fresh], _slot_types(plan)
     signature = Signature(
         read=[argument.index for argument in read],
         updated=[argument.index for argument in updated],
         fresh=[*(storage_for(memory.type) for memory in fresh), *slots.values()],
         results=[outputs.index(memory) for memory in returned],
     )
-    replace_body(function, block)
+    replace_body(function, _body_on_buffers(plan, [*read, *outputs], slots, local))
     kernel.annotate(function, outputs=len(outputs) + len(slots))
     kernel.set_level(function, Level.BUFFERS)
     return signature

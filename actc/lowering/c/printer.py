@@ -50,6 +50,10 @@ def _user_lines(op: Operation) -> str:
     return ", ".join(f"{file}:{number}" for file, number in places)
 
 
+def _unprintable(op: Operation) -> OpError:
+    return OpError(op, f"{op.name} cannot be printed as C; run lower-to-vector or compile first")
+
+
 class BodyPrinter:
     table_qualifiers = "static const"
 
@@ -115,43 +119,46 @@ class BodyPrinter:
         return [self.values[value] for value in yielded(block)]
 
     def operation(self, op: Operation, operands: list[Value]) -> list[Value]:
-        registers = self.registers
         type = op.results[0].type if op.results else BOOL.type
         if type.name == "arr.array":
             raise OpError(op, NOT_LOOPS)
         element, lanes = element_of(type), lanes_of(type)
-        if lanes % (wanted := registers.target.lanes):
+        if lanes % (wanted := self.registers.target.lanes):
             raise OpError(
                 op, f"{lanes} lanes do not fill the target's registers; use vectorize{{lanes={wanted}}}"
             )
+        if isinstance(op, CONTROL_OPS):
+            return self.control.operation(op, operands)
+        if op.regions:
+            return self.structured(op, operands)
+        if op.results:
+            return self.computed(op, operands, element, lanes)
+        self.statement(op, operands)
+        return []
+
+    def computed(self, op: Operation, operands: list[Value], element: Element, lanes: int) -> list[Value]:
+        """An op that gives values, of this element and this many lanes."""
+        registers = self.registers
         match op:
             case act.ConstantOp():
                 return [literal(read_number(op.value), element)]
             case act.LookupOp():
-                offsets = operands[0] if lanes else None
                 table = self.table(element, [read_number(entry) for entry in op.table])
-                return [
-                    LaneAccess(registers, table, literal(True, BOOL), operands[0].text, "1", offsets).load(
-                        element, lanes
-                    )
-                ]
+                offsets = operands[0] if lanes else None
+                access = LaneAccess(registers, table, literal(True, BOOL), operands[0].text, "1", offsets)
+                return [access.load(element, lanes)]
             case act.ElementwiseOp() if op.primitive == "cast" and operands[0].element is element:
                 return operands  # Its load has widened it.
             case act.ElementwiseOp():
                 return [registers.apply(op.primitive, operands, element)]
             case vec.IndexOp() if lanes:
-                return [
-                    registers.progression(
-                        self.expression(op.value, operands), self.expression(op.stride, operands), lanes
-                    )
-                ]
+                first, stride = (self.expression(value, operands) for value in (op.value, op.stride))
+                return [registers.progression(first, stride, lanes)]
             case vec.IndexOp():
                 return [registers.define(Value(element, [self.expression(op.value, operands)]))]
             case vec.ViewOp():
-                name = registers.name()
-                self.write(
-                    f"{self.declaration(op.result, name)} = ({C_TYPES[element.name]} *)({operands[0].text} + {operands[1].text});"
-                )
+                name, address = registers.name(), f"{operands[0].text} + {operands[1].text}"
+                self.write(f"{self.declaration(op.result, name)} = ({C_TYPES[element.name]} *)({address});")
                 return [Value(element, [name])]
             case vec.LoadOp():
                 access = self.access(op, operands)
@@ -159,6 +166,18 @@ class BodyPrinter:
                 return [access.load_halves(lanes) if widens else access.load(element, lanes)]
             case vec.LoadAdjacentOp():
                 return self.access(op, operands).load_adjacent(element, lanes, len(op.results))
+            case vec.SplatOp():
+                return [registers.vector(operands[0], lanes)]
+            case vec.FirstLanesOp():
+                return [registers.first_lanes(operands[0], lanes)]
+            case vec.CombineLanesOp():
+                return [registers.reduce(op.kind, operands[0])]
+            case _:
+                raise _unprintable(op)
+
+    def statement(self, op: Operation, operands: list[Value]) -> None:
+        """An op that only has an effect."""
+        match op:
             case vec.StoreAdjacentOp():
                 self.access(op, operands[op.count :]).store_adjacent(operands[: op.count])
             case vec.StoreOp():
@@ -166,49 +185,44 @@ class BodyPrinter:
             case vec.PrefetchOp():
                 self.write(f"__builtin_prefetch(&{self.access(op, operands).places(0)[0][1]});")
             case vec.SortOp():
-                threads = "0" if self.is_in_parallel else "threads"
                 buffer, spare, start, count, only = (operand.text for operand in operands)
-                self.write(
-                    f"{self.sort(operands[0].element)}({buffer} + {start}, {spare}, {count}, {only}, {threads});"
-                )
+                sort, threads = self.sort(operands[0].element), "0" if self.is_in_parallel else "threads"
+                self.write(f"{sort}({buffer} + {start}, {spare}, {count}, {only}, {threads});")
             case vec.ExternOp():
                 buffer, start, *numbers = (operand.text for operand in operands)
-                self.write(
-                    f"{self.library_call(op, operands[0].element)}({buffer} + {start}, {', '.join(numbers)});"
-                )
-            case vec.SplatOp():
-                return [registers.vector(operands[0], lanes)]
-            case vec.FirstLanesOp():
-                return [registers.first_lanes(operands[0], lanes)]
-            case vec.CombineLanesOp():
-                return [registers.reduce(op.kind, operands[0])]
+                routine = self.library_call(op, operands[0].element)
+                self.write(f"{routine}({buffer} + {start}, {', '.join(numbers)});")
             case vec.LeaveOp():
-                self.write(f"if (__builtin_expect({registers.has_nan(operands[0])}, 0)) break;")
+                self.write(f"if (__builtin_expect({self.registers.has_nan(operands[0])}, 0)) break;")
             case arr.CheckOp() if operands[0].element is not BOOL:
                 self.check_index(op, operands[0].text)
             case arr.CheckOp():
                 self.write(f"if (__builtin_expect(!{operands[0].text}, 0)) return {op.code};")
+            case func.CallOp() if callee_of(op) in self.callees:
+                arguments = ", ".join([*(operand.text for operand in operands), "threads"])
+                self.write(f"{self.callees[callee_of(op)]}({arguments});")
+            case _:
+                raise _unprintable(op)
+
+    def structured(self, op: Operation, operands: list[Value]) -> list[Value]:
+        """An op with regions."""
+        match op:
             case scf.ForOp():
                 return self.loop(op, operands)
+            case vec.RepeatOp():
+                return [self.repeat(op, operands[0])]
+            case act.RareOp():
+                return self.rare(op, operands)
             case scf.IfOp() if not op.results:
                 for opening, side in zip((f"if ({operands[0].text})", "else"), blocks_of(op), strict=False):
                     with self.braces(opening):
                         self.block(side)
-            case func.CallOp() if callee_of(op) in self.callees:
-                arguments = ", ".join([*(operand.text for operand in operands), "threads"])
-                self.write(f"{self.callees[callee_of(op)]}({arguments});")
-            case vec.RepeatOp():
-                return [self.repeat(op, operands[0])]
-            case _ if isinstance(op, CONTROL_OPS):
-                return self.control.operation(op, operands)
-            case act.RareOp():
-                return self.rare(op, operands)
             case vec.ParallelOp(drives=True):
                 self.parallel_driver(op, *operands)
             case vec.ParallelOp():
                 self.parallel(op, *operands)
             case _:
-                raise OpError(op, f"{op.name} cannot be printed as C; run lower-to-vector or compile first")
+                raise _unprintable(op)
         return []
 
     def check_index(self, op: arr.CheckOp, index: str) -> None:

@@ -166,19 +166,34 @@ class Registers:
             [str(self.scalar_table[f"{name}.{suffix}"]).format(*c) for c in columns], element, lanes
         )
 
+    def _cast_in_registers(self, name: str, suffix: str, x: Value, to: Element, lanes: int) -> Value | None:
+        template, layout = self.target.table.get(f"{name}.{suffix}"), layout_of(to)
+        keeps_bits = layout == layout_of(x.element) and (name == "bitcast" or to.bits > x.element.bits)
+        changes_extension = to.bits == 16 and "i" in (
+            to.kind,
+            x.element.kind,
+        )  # A signed lane is sign-extended.
+        if keeps_bits and not changes_extension:
+            return Value(to, x.parts, lanes, layout)
+        if name == "bitcast" and isinstance(template, str):
+            return Value(to, [template.format(part) for part in x.parts], lanes, layout)
+        return self.convert(template, x, to, layout) if template else None
+
+    def _simplest_select(self, operands: list[Value], layout: str) -> tuple[str, list[Value]]:
+        """Selecting against zero is one logical op."""
+        mask, where_true, where_false = operands
+        for name, value, other in (("keep", where_true, where_false), ("drop", where_false, where_true)):
+            if str(other.constant) in ("0", "0.0") and f"{name}.{layout}" in self.target.table:
+                return name, [mask, value]
+        return "select", operands
+
     def _in_registers(
         self, name: str, suffix: str, operands: list[Value], element: Element, lanes: int
     ) -> Value | None:
         table, last = self.target.table, operands[-1]
         layout, result = layout_of(last.element), layout_of(element)
         if name in ("cast", "bitcast"):
-            template = table.get(f"{name}.{suffix}")
-            relabels = layout == result and (name == "bitcast" or element.bits > last.element.bits)
-            if relabels and not (element.bits == 16 and "i" in (element.kind, last.element.kind)):
-                return Value(element, last.parts, lanes, layout)
-            if name == "bitcast" and isinstance(template, str):
-                return Value(element, [template.format(part) for part in last.parts], lanes, result)
-            return self.convert(template, last, element, result) if template else None
+            return self._cast_in_registers(name, suffix, last, element, lanes)
         fixed: list[str] = []
         if last.element is BOOL:
             suffix = layout = result = next(operand.layout for operand in operands if operand.lanes)
@@ -190,10 +205,7 @@ class Registers:
             suffix, on = layout, operands[0].forms.get("count", "")
             if on.isdigit() and f"select.{layout}" in table:
                 return self._select_first(int(on), operands, lanes)
-            for at, word in ((2, "keep"), (1, "drop")):  # Selecting against zero is one logical op.
-                if str(operands[at].constant) in ("0", "0.0") and f"{word}.{layout}" in table:
-                    name, _ = word, operands.pop(at)
-                    break
+            name, operands = self._simplest_select(operands, layout)
         if f"{name}.{suffix}" not in table:
             return None
         vectors = [self.vector(x, lanes, f"m{layout[1:]}" if x.element is BOOL else layout) for x in operands]

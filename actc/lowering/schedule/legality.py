@@ -251,6 +251,17 @@ def _product_loop_reasons(nest: Nest, product: ProductPlan) -> Iterator[str]:
             yield "`pack [i2]` and `tile [i3]` need a `tile [i2]`, and one axis of terms"
 
 
+def _may_cycle(nest: Nest, axes: tuple[int, ...]) -> bool:
+    if not axes:
+        return False
+    last, length = nest.loops[-1], nest.extent(axes)
+    are_last = last.word == "vector" and (last.axes or ())[-len(axes) :] == axes
+    are_maps = all(isinstance(member.op, stage.MapOp) for member in nest.stages)
+    are_whole = set(axes).isdisjoint(nest.row_axes) and all(loop.word != "tile" for loop in nest.loops)
+    are_few = length.is_constant and 0 < length.offset <= _MOST_UNROLLED
+    return are_last and are_maps and are_whole and are_few
+
+
 def _loop_reasons(nest: Nest) -> Iterator[str]:
     """Whether the loops visit each point once."""
     rank, loops, rows = len(nest.domain), nest.loops, nest.row_axes
@@ -267,18 +278,8 @@ def _loop_reasons(nest: Nest) -> Iterator[str]:
             yield f"`{loop}` has no axes"
         if loop.word == "tile" and not any(_visits(later, loop) for later in loops[at + 1 :]):
             yield f"`{loop}` must be followed by a loop over the same axes"
-    if cycle := find(nest.schedule, "cycle"):
-        axes, length = cycle.axes or (), nest.extent(cycle.axes or ())
-        are_last = bool(axes) and loops[-1].word == "vector" and (loops[-1].axes or ())[-len(axes) :] == axes
-        are_maps = all(isinstance(member.op, stage.MapOp) for member in nest.stages)
-        is_whole = (
-            set(axes).isdisjoint(rows)
-            and "tile" not in words
-            and length.is_constant
-            and 0 < length.offset <= _MOST_UNROLLED
-        )
-        if not (are_last and are_maps and is_whole):
-            yield f"`{cycle}` is for maps, and names a few last points of an untiled `vector` that are not rows"
+    if (cycle := find(nest.schedule, "cycle")) and not _may_cycle(nest, cycle.axes or ()):
+        yield f"`{cycle}` is for maps, and names a few last points of an untiled `vector` that are not rows"
     if rows and not any((loop.axes or ())[: len(rows)] == rows for loop in visiting):
         yield f"some loop's axes must start with the rows, {_named(rows)}"
 

@@ -122,17 +122,28 @@ class Walk:
             return self.run_start or self.record[0]
         return self.run_start if self.turned_axis is None else max(self.turned_axis, 1)
 
+    def _loops_over_records(self, rows: Axes) -> list[Directive]:
+        first_lane = max(self.run_start, len(rows)) if self.run_start else 0
+        lanes = tuple(range(first_lane, self.record[0])) or rows
+        outer = [rows, *((at,) for at in range(len(rows), lanes[0]))] if lanes[0] else []
+        if self._only_cycles and not outer:
+            return [Directive("vector", tuple(range(self.rank))), Directive("cycle", self.record)]
+        unroll = Directive("unroll", self.record, self.nest.extent(self.record))
+        return [*(Directive("for", axes) for axes in outer if axes), Directive("vector", lanes), unroll]
+
+    def _loops_down_columns(self, rows: Axes, lanes: Axes) -> list[Directive]:
+        are_neighbours = SIZES.nonnegative(4 * FLOATS_IN_LINE - self.nest.extent(lanes))
+        together = expr(_SHORT_ROWS_SUMMED_TOGETHER if are_neighbours else _ROWS_SUMMED_TOGETHER)
+        return [
+            Directive("tile", rows, together),
+            Directive("vector", lanes),
+            Directive("unroll", rows, together),
+        ]
+
     def loops(self, rows: Axes, has_few_rows: bool) -> list[Directive]:
         everything = tuple(range(self.rank))
         if self.record and len(rows) <= self.record[0]:
-            lanes = (
-                everything[max(self.run_start, len(rows)) if self.run_start else 0 : self.record[0]] or rows
-            )
-            outer = [rows, *((at,) for at in range(len(rows), lanes[0]))] if lanes[0] else []
-            if self._only_cycles and not outer:
-                return [Directive("vector", everything), Directive("cycle", self.record)]
-            unroll = Directive("unroll", self.record, self.nest.extent(self.record))
-            return [*(Directive("for", axes) for axes in outer if axes), Directive("vector", lanes), unroll]
+            return self._loops_over_records(rows)
         if rows == everything and has_few_rows and not self.nest.reduced:
             return [Directive("vector", everything, ONE)]  # A tile's rows would not fill a vector.
         if self.rank == 1 and goes_lane_by_lane(self.nest.first):
@@ -143,13 +154,7 @@ class Walk:
         outer = [axes for axes in (rows, *((at,) for at in range(len(rows), start))) if axes]
         turned, lanes = (self.turned_axis,), everything[start:]
         if outer == [rows] and self._sums_columns:
-            are_neighbours = SIZES.nonnegative(4 * FLOATS_IN_LINE - self.nest.extent(lanes))
-            together = expr(_SHORT_ROWS_SUMMED_TOGETHER if are_neighbours else _ROWS_SUMMED_TOGETHER)
-            return [
-                Directive("tile", rows, together),
-                Directive("vector", lanes),
-                Directive("unroll", rows, together),
-            ]
+            return self._loops_down_columns(rows, lanes)
         if self.turned_axis is None or turned not in outer:
             return [*(Directive("for", axes) for axes in outer), Directive("vector", lanes)]
         # Blocks of a cache line by eight lanes, so that each line is used up once it is fetched.

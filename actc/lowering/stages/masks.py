@@ -121,8 +121,12 @@ def _primitive(op: act.ElementwiseOp, operands: list[Interval]) -> Interval:
             return a
         case "cast", _ if op.operands[0].type == BOOL.type:
             return Interval(0, 1)
-        case _ if not element.is_float:
-            return ANYTHING
+        case _:
+            return _arithmetic(op, operands) if element.is_float else ANYTHING
+
+
+def _arithmetic(op: act.ElementwiseOp, operands: list[Interval]) -> Interval:
+    match op.primitive, operands:
         case "negative", [a]:
             return Interval(-a.high, -a.low)
         case "add", [a, b]:

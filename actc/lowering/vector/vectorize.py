@@ -244,27 +244,11 @@ class _Vectorizer(_Expanding):
                 return self.inline(op.body, [begin])
             return term.loop((begin, end, 1), [], lambda index: self.inline(op.body, [index]))
         count = (end - begin).constant
-        if op.kinds:
-            main = tail = REDUCTION_LANES
-            if all(
-                type == I64.type for type in op.result_types
-            ):  # Any order will do, and these take many registers.
-                main = tail = max(self.register, 2)
-            while count is not None and main // 2 >= max(count, self.register, 2):
-                main = tail = main // 2  # The lanes left out would hold only the neutral value.
-        elif op.lanes:
-            main = tail = max(op.lanes, self.register)
-            if count:  # No more registers than it fills.
-                main = tail = min(main, -(-count // self.register) * self.register)
-        elif self.is_minor:
-            main = tail = self.register
-        else:
-            main, tail = self.register * _interleaving(op, count and count // self.register), self.register
+        main, tail = self.lanes_for(op, count)
+        elements = (Term(self.builder, result).element for result in op.results)
         totals = [
             _splat(constant(self.builder, neutral(kind, element), element), main)
-            for kind, element in zip(
-                op.kinds, (Term(self.builder, r).element for r in op.results), strict=True
-            )
+            for kind, element in zip(op.kinds, elements, strict=True)
         ]
         long = sum(1 for _ in op.walk()) > self.longest and not op.lanes
         middle = begin if long else begin + _multiple_below(end - begin, main)
@@ -283,6 +267,25 @@ class _Vectorizer(_Expanding):
             )
             for total, result, kind in zip(totals, op.results, op.kinds, strict=True)
         ]
+
+    def lanes_for(self, op: vec.LoopOp, count: int | None) -> tuple[int, int]:
+        """In a step of the main loop, and in one of the tail."""
+        register = self.register
+        if op.kinds:
+            least = max(register, 2)
+            # Any order will do for integers, and these take many registers.
+            lanes = least if all(type == I64.type for type in op.result_types) else REDUCTION_LANES
+            while count is not None and lanes // 2 >= max(count, least):
+                lanes //= 2  # The lanes left out would hold only the neutral value.
+            return lanes, lanes
+        if op.lanes:
+            lanes = max(op.lanes, register)
+            if count:  # No more registers than it fills.
+                lanes = min(lanes, -(-count // register) * register)
+            return lanes, lanes
+        if self.is_minor:
+            return register, register
+        return register * _interleaving(op, count and count // register), register
 
     def strip(
         self,
