@@ -61,14 +61,40 @@ def test_an_integer_start_is_named_where_it_keeps_a_while_from_compiling():
         actc.jit(adaptive)(np.array(1.0))
 
 
-@pytest.mark.parametrize("start", [lambda a: np.full(5000, 3.0), lambda a: a[:0] * 2])
-def test_a_while_that_reads_no_argument_is_compiled_if_only_the_kernel_knows_its_test(start, quick_compiles):
-    def shrunk(a):
-        x = start(a)
-        while np.sum(x * x) > 1:
-            x = x * 0.6
-        return a + np.sum(x)
+def shrunk_by_while(x):
+    while np.sum(x * x) > 1:
+        x = x * 0.6
+    return x
 
-    a = np.arange(3.0)
-    assert actc.jit(shrunk).lower(a).mlir().count("act.multiply") < 10
-    np.testing.assert_allclose(actc.jit(shrunk)(a), shrunk(a))
+
+def shrunk_until_break(x):
+    for _ in range(500):
+        if np.sum(x * x) < 1:
+            break
+        x = x * 0.6
+    return x
+
+
+def shrunk_often(x):
+    for _ in range(500):
+        x = x * 0.99
+    return x
+
+
+@pytest.mark.parametrize("shrunk", [shrunk_by_while, shrunk_until_break, shrunk_often])
+def test_a_loop_on_a_large_constant_is_not_unrolled(shrunk, quick_compiles):
+    function, a = lambda a: a + np.sum(shrunk(np.full(5000, 3.0))), np.arange(3.0)
+    assert actc.jit(function).lower(a).mlir().count("act.multiply") < 10
+    np.testing.assert_allclose(actc.jit(function)(a), function(a))
+
+
+@pytest.mark.parametrize("shrunk", [shrunk_by_while, shrunk_until_break])
+def test_a_loop_is_compiled_if_its_test_reads_no_argument_and_yet_is_traced(shrunk, quick_compiles):
+    function, a = lambda a: shrunk(np.cos(a @ a.T)), np.ones((3, 0))
+    assert actc.jit(function).lower(a).mlir().count("act.multiply") < 10
+    np.testing.assert_allclose(actc.jit(function)(a), function(a))
+
+
+def test_a_loop_on_small_constants_gives_a_constant():
+    function = lambda a: a + shrunk_until_break(np.ones(3)) + shrunk_by_while(np.ones(3))
+    assert "act.multiply" not in actc.jit(function).lower(np.ones(3)).mlir()

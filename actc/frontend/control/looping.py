@@ -13,10 +13,10 @@ from typing import Any
 
 from xdsl.ir import Operation, Region
 
-from actc.dialects import act, flow
+from actc.dialects import act, arr, flow
 from actc.dialects.kernel import LONG_AXIS
 from actc.dialects.symbolic import ZERO, Expr, expr, symbol
-from actc.dialects.types import is_scalar
+from actc.dialects.types import count_of, is_scalar
 from actc.errors import LimitError
 from actc.frontend.control.branching import Caught
 from actc.frontend.control.carries import Carries
@@ -30,6 +30,7 @@ from actc.frontend.control.sides import Outcome, Side
 from actc.frontend.control.stacking import with_stacks
 from actc.frontend.control.steps import Counted, can_be_counted, counted, is_endless
 from actc.frontend.numpy.constants import is_constant
+from actc.frontend.tracing.embedding import SMALL
 from actc.frontend.tracing.extents import Extent
 from actc.frontend.tracing.operands import lift
 from actc.frontend.tracing.trace import Mismatch, NeedsPython, current, state
@@ -50,6 +51,10 @@ _CONSTANT_OPS = 20_000
 
 class _Shorter(NeedsPython):
     """Nothing is wrong with the loop, but it is better unrolled."""
+
+
+class _ConstantWithExit(_Shorter):
+    """It reads no argument, so Python may be able to tell when it ends."""
 
 
 class _PlainStep:
@@ -145,7 +150,7 @@ class _Loop:
                 self.peeled += 1
                 if trace.is_on_path and not was_on_path:
                     self.cause_of_paths = reason
-            elif isinstance(reason, _Shorter) and steps is not None and steps.length == flow.ENDLESS:
+            elif isinstance(reason, _ConstantWithExit) and steps is not None:
                 self.is_long = True
                 goes_on = yield from self.plain_steps(self.constant_steps(steps))
             else:
@@ -153,9 +158,10 @@ class _Loop:
                 return
 
     def constant_steps(self, steps: Counted) -> Iterator[Any]:
-        """Those of a `while` that Python can take. Not every test that reads no argument has a value yet."""
+        """Those that Python can take. Not every test that reads no argument has a value yet."""
         guarded_before = self.guarded_steps
-        for at in range(_CONSTANT_STEPS):
+        count = _CONSTANT_STEPS if steps.length == flow.ENDLESS else self.trace.specialize(steps.length)
+        for at in range(count):
             if self.guarded_steps > guarded_before:
                 return
             self.peeled += 1
@@ -255,9 +261,9 @@ class _Loop:
         results = trace.builder.insert(flow.LoopOp, values_of(starts), types, properties, [region])
         op = trace.builder.block.last_op
         assert isinstance(op, flow.LoopOp)
-        if not self.is_long and _is_better_unrolled(op):
+        if not self.is_long and (reason := _reason_to_unroll(op)):
             trace.builder.block.detach_op(op).drop_all_references()
-            raise _Shorter("is short")
+            raise reason
         self.frame.set(carries.leave(terms(trace.builder, results), None if exits else length, has_run))
         if length == flow.ENDLESS and exits and not self.site.has_break:
             self.frame.jumps[RETURNS] = True  # It has no other way out.
@@ -280,15 +286,34 @@ def _gives_constants(op: flow.LoopOp, inner: list[Operation]) -> bool:
     uses_local_size = trace.extents.by_name.keys() & flow.sizes_used(op) - {op.step}
     if uses_local_size or not all(map(is_constant, inputs_of(op))):
         return False
-    return not trace.control and not any(isinstance(each, flow.LoopOp) for each in inner)
+    needs_kernel = any(isinstance(each, flow.LoopOp) or _is_too_large_for_numpy(each) for each in inner)
+    return not trace.control and not needs_kernel
 
 
-def _is_better_unrolled(op: flow.LoopOp) -> bool:
-    trace, inner = current(), list(op.body.walk())
-    if not _has_known_length(op):
+def _is_too_large_for_numpy(op: Operation) -> bool:
+    """Arithmetic on large constants is the kernel's, so unrolling it would gain nothing."""
+    if not isinstance(op, act.ElementwiseOp | arr.ReduceOp):
         return False
-    if _gives_constants(op, inner):
-        return op.exits if op.length == flow.ENDLESS else trace.holds(_CONSTANT_OPS // len(inner) - op.length)
+    counts = (count_of(operand.type) for operand in op.operands)
+    return any(count.is_constant and count.offset > SMALL for count in counts)
+
+
+def _reason_to_unroll(op: flow.LoopOp) -> _Shorter | None:
+    inner = list(op.body.walk())
+    if not _has_known_length(op):
+        return None
+    if not _gives_constants(op, inner):
+        return _Shorter("is short") if _is_short(op, inner) else None
+    is_affordable = (
+        op.exits if op.length == flow.ENDLESS else current().holds(_CONSTANT_OPS // len(inner) - op.length)
+    )
+    if not is_affordable:
+        return None
+    return (_ConstantWithExit if op.exits else _Shorter)("reads only constants")
+
+
+def _is_short(op: flow.LoopOp, inner: list[Operation]) -> bool:
+    trace = current()
     is_in_lanes = trace.mappings > 0 and all(is_scalar(x.type) for each in inner for x in each.results)
     if (op.exits and not is_in_lanes) or any(isinstance(each, flow.LoopOp | flow.SizeOp) for each in inner):
         return False
