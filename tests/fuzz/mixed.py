@@ -64,7 +64,9 @@ def check(program, mode, target, threads):
     scale += 1e-3 * dot(map(abs, values), map(abs, weights))
     along = lambda step: dot(program.moved(step), weights)
     if mode == "second":
-        quotients = [(along(h) - 2 * along(0) + along(-h)) / h**2 for h in (1e-3, 1e-4, 1e-5, 2e-6)]
+        # A kink may lie within the smallest step, so the last two keep to one side.
+        places = [(0, 1e-3), (0, 1e-4), (0, 1e-5), (0, 2e-6), (2e-6, 2e-6), (-2e-6, 2e-6)]
+        quotients = [(along(at + h) - 2 * along(at) + along(at - h)) / h**2 for at, h in places]
         scale += 1e-2 * dot(map(abs, values), map(abs, weights))  # The smallest step magnifies rounding.
     else:
         quotients = [(along(h) - along(-h)) / (2 * h) for h in (1e-6, 1e-7, 1e-9)]
