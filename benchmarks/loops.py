@@ -72,6 +72,7 @@ def prefix_sum(x, count):
 def calls():
     x, out, strided, number = np.ones(16), np.empty(16), np.ones(32)[::2], np.float32(3)
     each, whole, counting = actc.elementwise(affine), actc.jit(affine), actc.jit(prefix_sum)
+    pairs = actc.jit(lambda x, width: x.reshape(-1, width) * 2)
     lowered, counts = whole.lower(x).compile(), itertools.cycle(range(2, 17))
     forms = {
         "plain": lambda: each(x),
@@ -84,6 +85,7 @@ def calls():
         "`jit`, a keyword": lambda: whole(x, scale=3.0),
         "`jit`, a NumPy scalar": lambda: whole(x, number),
         "`jit`, a new trip count": lambda: counting(x, next(counts)),
+        "`jit`, an integer that is a size": lambda: pairs(x, 2),
         "`lower(...).compile()`": lambda: lowered(x),
     }
     seconds = Table("").race("calls", {"actc": forms["plain"], **forms}).seconds

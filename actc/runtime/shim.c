@@ -30,7 +30,7 @@ static Object *(*set_handler)(Object *);
 static Object *handler, *missing;
 
 enum { NUMBERS, OBJECTS, CAPTURED, GUARDS, FINISH, FAIL };
-enum { ARRAY, FLOAT, INTEGER, SAME, STRIDED, ARGUMENT };
+enum { ARRAY, FLOAT, INTEGER, SAME, STRIDED, ARGUMENT, PINNED };
 enum { ITEM, ATTRIBUTE, PREDICATE };
 enum { CONTIGUOUS = 1, FORCE_CAST = 0x10, WRITABLE = 0x400, FAST_CALL = 0x80, LONG_CALL_BYTES = 1 << 15, SMALL_WORKSPACE = 8192 };
 struct header { int64_t entry, workspace_size, arguments, captured, kept, outputs, single, sizes, written, counts, limits, polls, walks; };
@@ -116,6 +116,8 @@ static Object *launch(Object *plan, Object *const *arguments, intptr_t given) {
     if (given != header->arguments) goto mismatch;
     for (int64_t at = 0; at < inputs; at++) {
         Object *object = at < given ? arguments[at] : PyTuple_GetItem(PyTuple_GetItem(plan, CAPTURED), at - given);
+        const int64_t *pin = *next == PINNED ? next + 1 : NULL; /* A count of bytes, and two words that hold them. */
+        if (pin) next += 4;
         const int64_t kind = *next++;
         int overflow = 0;
         passed[at] = NULL;
@@ -139,6 +141,7 @@ static Object *launch(Object *plan, Object *const *arguments, intptr_t given) {
             if (overflow) goto mismatch;
             arrays[count++] = scalars + at;
         }
+        if (pin && memcmp(arrays[count - 1], pin + 1, (size_t)pin[0])) goto mismatch;
     }
     for (int64_t at = 0; at < header->kept; at++, next++) {
         Object *found = PyTuple_GetItem(objects, inputs + at), *owner = *next < 0 ? NULL : ((Array *)arguments[*next])->base;

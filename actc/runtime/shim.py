@@ -29,7 +29,7 @@ Guard = list[Any]
 """`[kind, owner, key, value]`: `owner[key]`, `getattr(owner, key)` or `owner(key)` is `value`."""
 Layout = tuple[np.dtype, tuple[int, ...]]
 
-_ARRAY, _FLOAT, _INTEGER, _SAME, _STRIDED, _ARGUMENT = range(6)
+_ARRAY, _FLOAT, _INTEGER, _SAME, _STRIDED, _ARGUMENT, _PINNED = range(7)
 NO_MEMORY = 1 << 30
 """A status of actc_abi.h."""
 _loading = threading.Lock()
@@ -40,6 +40,14 @@ class Same:
     """An argument that is not passed to the kernel, and must be this very object."""
 
     value: object
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """A number, or an array with no axes, that must have these very bytes."""
+
+    argument: Any
+    data: bytes
 
 
 @dataclass(frozen=True)
@@ -162,7 +170,7 @@ class Plan:
     """How to check a call's arguments, and to run a kernel on them."""
 
     code: library.Library
-    arguments: Sequence[Layout | Strided | type | Same]
+    arguments: Sequence[Layout | Strided | type | Same | Pinned]
     captured: Sequence[np.ndarray]
     kept: Sequence[Kept]
     outputs: Sequence[Layout | Strided | Argument]
@@ -203,6 +211,9 @@ def bind(plan: Plan) -> Callable[..., Any]:
     numbers = [*header, *plan.sizes, *plan.written, *chain(*plan.counts, *plan.limits)]
     objects: list[object] = []
     for argument in (*plan.arguments, *((array.dtype, array.shape) for array in plan.captured)):
+        if isinstance(argument, Pinned):
+            numbers += [_PINNED, len(argument.data), *struct.unpack("2q", argument.data.ljust(16))]
+            argument = argument.argument
         if isinstance(argument, tuple):
             numbers += _described(argument)
             objects.append(argument[0])

@@ -52,6 +52,33 @@ def test_forms_in_any_order_are_not_mistaken_for_each_other(make, rng):
         np.testing.assert_allclose(got, expected, rtol=1e-15, strict=True)
 
 
+def in_rows(x, width):
+    return x.reshape(-1, width).sum(1)
+
+
+def by_name(x, number):
+    return x * len(str(number))
+
+
+@pytest.mark.parametrize(
+    ("make", "function", "numbers"),
+    [
+        (actc.jit, in_rows, [2, 3]),
+        (actc.jit, in_rows, [np.int16(2), np.int16(3)]),
+        (actc.jit, by_name, [0.0, -0.0, 0.25]),
+        (actc.jit, by_name, [1 + 2j, 1 + 2.5j]),
+        (actc.elementwise, by_name, [1, 100]),
+    ],
+)
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_number_that_was_specialised_on_is_checked_by_the_shim(make, function, numbers, step, rng):
+    kernel, x = make(function), rng.random(24)[::step]
+    for number in numbers:
+        np.testing.assert_allclose(kernel(x, number), function(x, number))
+    for number in numbers:
+        np.testing.assert_allclose(without_python(kernel)(x, number), function(x, number))
+
+
 OUTS = {
     "apart": lambda a: (a[:10], a[10:20]),
     "in place": lambda a: (a[:10], a[:10]),

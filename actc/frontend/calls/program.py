@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 from xdsl.dialects import func
@@ -40,6 +40,17 @@ from actc.runtime.reporting import Progress
 
 if TYPE_CHECKING:
     from actc.lowering.parts import Parts
+
+
+class _Watched:
+    """A call's arguments, which note the places that are read."""
+
+    def __init__(self, leaves: Sequence[Any]) -> None:
+        self.leaves, self.read = leaves, set[int]()
+
+    def __getitem__(self, at: int) -> Any:
+        self.read.add(at)
+        return self.leaves[at]
 
 
 class Program:
@@ -278,7 +289,7 @@ class Program:
         for at, name in self.written.items():
             check_writable([*arguments.given, *sources][at], given[at], name)
         are_far = check_apart(self.written, given)
-        plan = self.plan(target, leaves, sizes, shape, captured)
+        plan = self.pinned(self.plan(target, leaves, sizes, shape, captured), leaves)
         bound = shim.bind(plan if are_far else replace(plan, written=()))
         passed = [*values, *captured]
         copies = {id(passed[at]): at for at in range(len(passed)) if at in self.dims or at in self.written}
@@ -384,7 +395,18 @@ class Program:
             limits=limits(self.counts, claims, lengths, sizes),
         )
 
+    def pinned(self, plan: shim.Plan, leaves: Sequence[Any]) -> shim.Plan:
+        """The plan for only these values of the numbers that the program has specialised on."""
+        numbers = _Watched(leaves)
+        for evaluate, _ in self.fixed:
+            evaluate(cast(Any, numbers))
+        arguments = [
+            shim.Pinned(argument, np.asarray(leaves[at]).tobytes()) if at in numbers.read else argument
+            for at, argument in enumerate(plan.arguments)
+        ]
+        return replace(plan, arguments=arguments)
+
     @property
     def binds_for_good(self) -> bool:
-        """Whether a bound kernel checks all that matters, and sees later changes to the captured arrays."""
-        return not self.fixed and not self.captures.seeds and self.captures.are_read_in_place
+        """Whether a kernel bound to a `pinned` plan checks all that matters, and sees later changes to the captured arrays."""
+        return not self.captures.seeds and self.captures.are_read_in_place

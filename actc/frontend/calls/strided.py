@@ -29,6 +29,7 @@ class StridedCall:
         the targets from `place` on."""
         program, wanted = self.program, [dtype for dtype, _ in self.program.outputs]
         plan = program.plan(choose_target(), self.arguments.leaves, self.sizes, self.shape, None, is_timed)
+        plan = program.pinned(plan, self.arguments.leaves)
         leaves = [x.value if type(x) is Static else x for x in self.arguments.leaves]
         is_direct = self.targets is None or self._takes_targets(self.targets, wanted)
         targets = self.targets if self.targets and is_direct else []
