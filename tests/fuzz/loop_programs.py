@@ -23,7 +23,7 @@ def f(a, b, m, s, count):
     n = len(a)
     x, y, k = s, 0.5, 0
     c, d = np.zeros(n), a * 0.5
-    log = []
+    log = [0.1, 0.2, s]
 """
 VECTORS = ("a", "b", "c", "d")
 
@@ -98,6 +98,7 @@ class Writer:
             ),
         ]
         numbers = [f"x = {p}", f"y += 0.1 * {p}", "x, y = y, x", "k += 1", f"log.append({p})"]
+        numbers.append(f"log.append(0.5 * log[{self.pick([-1, -2, -3])}] + {p})")
         names = [
             f"c = {self.vector()}",
             f"d = {self.vector()}",

@@ -38,8 +38,10 @@ def _leaving_more_to_python(trace: Trace) -> Manner:
 
 
 def _with_other_choice(trace: Trace, error: Exception) -> Manner | None:
-    """The manner to try next, if the error may come of a choice about text, sizes or numbers."""
+    """The manner to try next, if the error may come of a choice about lists, text, sizes or numbers."""
     manner = trace.manner
+    if trace.deepest_item:
+        return replace(manner, recent_items=trace.deepest_item)
     if trace.has_unspelt_text:
         return replace(manner, spells_in_branches=True)
     if trace.slice_limits:  # As in `x + table[:len(x)]`, a named size must fit inside an axis.

@@ -144,7 +144,7 @@ def flatten(value: Any) -> tuple[list[Any], Any]:
 
 def unflatten(structure: Any, leaves: Sequence[Any]) -> Any:
     made = trees.unflatten(structure[1], leaves)
-    return Growing(*made, field=structure[2]) if structure[0] else made
+    return Growing(made, structure[2]) if structure[0] else made
 
 
 def pair_up(name: Name, first: Any, second: Any) -> tuple[Any, list[tuple[Any, Any]]]:

@@ -6,19 +6,24 @@ import gc
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from actc.dialects.symbolic import ZERO, Expr
+from actc.dialects.index_map import IndexMap
+from actc.dialects.symbolic import ZERO, Expr, axes
 from actc.dialects.types import array_type
+from actc.errors import LimitError
 from actc.frontend.control.effects import before_change, callee, is_older
 from actc.frontend.control.fields import Field, fields_holding
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.operands import common_dtype, converted, lift
 from actc.frontend.tracing.rows import Rows
-from actc.frontend.tracing.trace import NeedsPython, current, state
+from actc.frontend.tracing.trace import NeedsPython, current, refuse, state
 from actc.frontend.tracing.traced import Order, Traced
 from actc.primitives import arrays, control
 from actc.primitives.term import Term
+
+MOST_RECENT = 32
+"""A loop carries each item that it may read, and moves all of them at every step."""
 
 
 @dataclass(eq=False)
@@ -37,17 +42,26 @@ class MustGrow(NeedsPython):
     """A plain list is appended to. The outermost loop that is younger than it starts again, with a stack."""
 
     def __init__(self, items: Any, item: Traced, is_nested: bool, field: Field | None) -> None:
-        super().__init__("appends to a list, and reads more of it than its length and its last item")
+        super().__init__("appends to a list, and reads more of it than its length and its last items")
         self.items, self.item, self.is_nested, self.field = items, item, is_nested, field
+
+
+class Parts(NamedTuple):
+    """All of a growing list that loops carry and branches join."""
+
+    stack: Stack
+    length: Any
+    recent: tuple[Any, ...]
+    """Its last few items, the newest first, and zeros for those that it does not have yet."""
+    tally: Tally
+    is_nested: bool
 
 
 class Growing:
     """Like a number, it never changes: appending gives another."""
 
-    def __init__(
-        self, stack: Stack, count: Any, last: Any, tally: Tally, is_nested: bool, field: Field | None
-    ) -> None:
-        self.parts, self.field = (stack, count, last, tally, is_nested), field
+    def __init__(self, parts: Parts, field: Field | None) -> None:
+        self.parts, self.field = parts, field
         """Where it is kept, unless that is a variable."""
 
     @staticmethod
@@ -58,41 +72,53 @@ class Growing:
         is_nested |= getattr(items, "is_nested", False)
         given = [rows] if rows is not None else [_as_item(item) for item in items]
         dtype, weak = common_dtype([like, *given])
-        zeros = arrays.full(trace.builder, like.dims, 0, dtypes.computed(dtype))
-        last = Traced(zeros, dtype, weak=weak)
+
+        def as_item(term: Term) -> Traced:
+            made = Traced(term, dtype, weak=weak)
+            return made if like.is_scalar else made.as_array()
+
+        zeros, places = (
+            arrays.full(trace.builder, like.dims, 0, dtypes.computed(dtype)),
+            range(trace.manner.recent_items),
+        )
         stack = Stack(control.stack_for(trace.builder, zeros.value.type))
-        made = Growing(stack, 0, last if like.is_scalar else last.as_array(), Tally(ZERO), is_nested, field)
+        made = Growing(Parts(stack, 0, tuple(as_item(zeros) for _ in places), Tally(ZERO), is_nested), field)
         if rows is None:
             for item in items:
                 made = made.appended(item)
             return made
         made._check(rows.dims[1:], rows)
-        stack = Stack(control.push(stack.term, converted(rows, dtype)))
-        return Growing(stack, rows.shape[0], last, Tally(rows.dims[0]), is_nested, field)
+        whole = converted(rows, dtype)
+        recent = tuple(as_item(_row_from_end(whole, place)) for place in places)
+        for item in () if like.is_scalar else recent:
+            item.may_share([rows])
+        stack = Stack(control.push(stack.term, whole))
+        return Growing(Parts(stack, rows.shape[0], recent, Tally(rows.dims[0]), is_nested), field)
 
     def _check(self, dims: Sequence[Expr], item: Traced) -> None:
-        last = lift(self.parts[2])
+        last = lift(self.parts.recent[0])
         is_alike = len(dims) == last.ndim and all(map(current().are_surely_same, dims, last.dims))
         if not is_alike or common_dtype([item, last])[0] != last.dtype:
             raise NeedsPython("appends items of different shapes or types to a list")
 
     def appended(self, item: Any) -> Growing:
-        stack, count, last, tally, is_nested = self.parts
-        is_nested, item = is_nested or _is_nested(item), _as_item(item)
+        stack, length, recent, tally, is_nested = self.parts
+        is_nested, item, last = is_nested or _is_nested(item), _as_item(item), recent[0]
         self._check(item.dims, item)
         kept = last.like(arrays.broadcast_to(converted(item, last.dtype), last.dims))
         if not item.is_scalar:  # The list holds the array itself, so a later write would change the item.
             kept.as_array().may_share([item])
             current().appended.append(kept)
-        more = Tally(None if tally.count is None else tally.count + 1)
-        return Growing(
-            Stack(control.push(stack.term, kept.term)), count + 1, kept, more, is_nested, self.field
+        stack, tally = (
+            Stack(control.push(stack.term, kept.term)),
+            Tally(None if tally.count is None else tally.count + 1),
         )
+        return Growing(Parts(stack, length + 1, (kept, *recent[:-1]), tally, is_nested), self.field)
 
     def finished(self) -> Rows:
-        stack, count, last, tally, is_nested = self.parts
-        length = current().size_from(lift(count).term) if tally.count is None else tally.count
-        _, rows = control.pop(stack.term, array_type(last.term.element, (length, *last.dims)))
+        stack, length, (last, *_), tally, is_nested = self.parts
+        count = current().size_from(lift(length).term) if tally.count is None else tally.count
+        _, rows = control.pop(stack.term, array_type(last.term.element, (count, *last.dims)))
         return Rows(Traced(rows, last.dtype).as_array(Order.C), is_nested)
 
     def check_is_latest(self) -> None:
@@ -101,10 +127,23 @@ class Growing:
 
     def __getitem__(self, index: Any) -> Any:
         self.check_is_latest()
-        if type(index) is not int or index != -1 or self.parts[4] is not False:
-            raise NeedsPython("reads a list that it appends to, and not only its last item")
-        current().check(lift(self.parts[1] > 0).term, IndexError, "list index out of range")
-        return self.parts[2]
+        trace, (_, length, recent, _, is_nested) = current(), self.parts
+        if type(index) is Traced and index.weak and index.can_be_concrete:
+            index = index.concrete("", "")
+        if type(index) is not int or not -MOST_RECENT <= index < 0 or is_nested is not False:
+            raise NeedsPython(
+                f"reads a list that it appends to, and not at a fixed index from -1 to -{MOST_RECENT}"
+            )
+        if -index > len(recent):
+            trace.deepest_item = -index
+            raise refuse(
+                "This item of the list has not been kept.", kind=LimitError
+            )  # The next trace keeps it.
+        trace.check(lift(length >= -index).term, IndexError, "list index out of range")
+        item = recent[-1 - index]
+        if not item.is_scalar:
+            trace.appended.append(item)
+        return item
 
     def __iter__(self) -> Iterator[Any]:
         raise NeedsPython("reads all of a list that it appends to")
@@ -114,7 +153,14 @@ class Growing:
 
     def traced_length(self) -> Any:
         self.check_is_latest()
-        return self.parts[1]
+        return self.parts.length
+
+
+def _row_from_end(rows: Term, place: int) -> Term:
+    """Zeros, if there are too few."""
+    count, *dims = rows.shape
+    row = count - 1 - place
+    return arrays.gather(rows, tuple(dims), IndexMap((row, *axes(len(dims))), (row,)))
 
 
 def _is_nested(item: Any) -> bool:

@@ -34,6 +34,7 @@ from actc.frontend.control.simplifying import (
     Simplifier,
     is_append,
     listing,
+    makes_a_list,
     makes_an_array,
     own_lists,
     summing,
@@ -295,6 +296,9 @@ class _Rewriter(ast.NodeTransformer):
         return node if is_target else expression("__actc__.fresh(VALUE)", node, VALUE=node)
 
     visit_Dict = visit_Set = visit_ListComp = visit_DictComp = visit_SetComp = visit_List
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        return self.visit_List(node) if makes_a_list(node) else self.generic_visit(node)
 
     def visit_Match(self, node: ast.Match) -> Any:
         constants = [x.value for x in ast.walk(node) if isinstance(x, ast.MatchSingleton)]

@@ -57,19 +57,30 @@ def is_append(node: ast.AST, to: tuple[type, ...] = (ast.Name,)) -> bool:
     return False
 
 
+def makes_a_list(node: ast.AST | None) -> bool:
+    """A new one, as `[0.0] * n` does."""
+    match node:
+        case ast.List() | ast.ListComp() | ast.Call(ast.Name("list")):
+            return True
+        case ast.BinOp(left, ast.Mult() | ast.Add()):
+            return makes_a_list(left)
+        case _:
+            return False
+
+
 def _plain_uses(nodes: list[ast.AST], appends: list[Any]) -> set[int]:
     """By `id`, the uses of a variable that cannot give its list a second name."""
     plain = {id(node.value.func.value) for node in appends}
     calls_of_append = {id(node.value) for node in appends}
     for node in nodes:
         match node:
-            case ast.Assign([ast.Name() as name], ast.List()) | ast.Call(ast.Name("len"), [name]):
+            case ast.Call(ast.Name("len"), [name]) | ast.Subscript(name, _, ast.Load()):
                 plain.add(id(name))
-            case ast.AnnAssign(ast.Name() as name, _, ast.List()) | ast.Subscript(name, _, ast.Load()):
-                plain.add(id(name))
+            case ast.Assign([ast.Name() as name], value) | ast.AnnAssign(ast.Name() as name, _, value):
+                plain.update([id(name)] if makes_a_list(value) else [])
             case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if len(names) == len(values):
                 plain.update(
-                    id(name) for name, value in zip(names, values, strict=True) if isinstance(value, ast.List)
+                    id(name) for name, value in zip(names, values, strict=True) if makes_a_list(value)
                 )
             case ast.Call(_, [name, *_]) if makes_an_array(node) or id(node) in calls_of_append:
                 plain.add(id(name))

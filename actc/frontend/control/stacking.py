@@ -46,7 +46,7 @@ def _finish(name: Name, frame: Frame) -> None:
     value = frame.variables()[name] if isinstance(name, str) else name.value
     if type(value) is Growing:
         rows = fresh(value.finished())
-        rows.array.may_share([value.parts[2]] if is_array(value.parts[2]) else [])
+        rows.array.may_share(list(filter(is_array, value.parts.recent)))
         frame.set({name: rows})
 
 

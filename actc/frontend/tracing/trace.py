@@ -160,6 +160,8 @@ class Manner:
     """Whether text made inside a branch specialises. At first it is taken to be for an error's message."""
     rounds_to_integers: bool = False
     """Whether `math.floor` and the like give an integer for an element of an array."""
+    recent_items: int = 1
+    """How many of its last items can be read from a list that a loop appends to."""
     compiles_control: bool = True
     plain_sites: frozenset[object] = frozenset()
     """The loops and branches that are left to Python, although others are compiled."""
@@ -239,6 +241,8 @@ class Trace:
         """Functions of the Python numbers that were specialised on, with their values."""
         self.has_unspelt_text = self.branched_on_number = self.has_rounded_to_float = False
         """Which choices of the `manner` have mattered."""
+        self.deepest_item = 0
+        """How far from its end such a list was read, if that was beyond the `recent_items`."""
         self.guards: dict[object, Guard] = {}
         self.captured: dict[int, tuple[np.ndarray, Term]] = {}
         self.copies_captures = False
