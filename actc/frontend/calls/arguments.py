@@ -6,6 +6,7 @@ import inspect
 import numbers
 import operator
 import re
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from types import FunctionType
@@ -71,12 +72,13 @@ class Static:
         if not outer and is_numpys_generator(value):  # Each call takes a seed from its own.
             return kind
         if issubclass(kind, (numbers.Number, np.generic, range)):
-            return kind, repr(value)
+            return kind, repr(value), self._attributes(value, inner)
         if id(value) in outer:
             return outer.index(id(value))
         if issubclass(kind, (tuple, list, dict, set, frozenset)):
             self.may_change |= not issubclass(kind, (tuple, frozenset))
-            return kind, *(self._key(x, inner) for x in (value.items() if issubclass(kind, dict) else value))
+            items = value.items() if issubclass(kind, dict) else value
+            return kind, self._attributes(value, inner), *(self._key(x, inner) for x in items)
         try:
             hash(value)
         except TypeError:
@@ -87,6 +89,14 @@ class Static:
         if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False) and type(state) is dict:
             state = tuple(state.items())
         return kind, value, state and self._key(state, inner)
+
+    def _attributes(self, value: Any, outer: tuple[int, ...]) -> Hashable:
+        """Those of a subclass of a number or a container, which its `==` does not look at."""
+        own = dict(getattr(value, "__dict__", ()))
+        if isinstance(value, defaultdict):
+            own["default_factory"] = value.default_factory
+        self.may_change |= hasattr(value, "__dict__")
+        return tuple((name, self._key(x, outer)) for name, x in own.items())
 
     def is_unchanged(self) -> bool:
         return self.key == self._key(self.value, ())
@@ -165,7 +175,7 @@ class Arguments:
         for at, array in made.arrays.items() if nested else ():
             if isinstance(leaves[at], np.generic | complex):
                 made.layouts[at] = None
-            elif type(array) is np.ndarray and array.ndim > 1 and not array.flags.c_contiguous:
+            elif type(array) is np.ndarray and not array.flags.c_contiguous:
                 made.layouts[at] = Order.of(array)
         return made
 

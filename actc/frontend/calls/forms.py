@@ -43,7 +43,11 @@ class Forms:
         """`bound` has taken `passed` for a call whose leaves were `given`."""
         pairs = enumerate(zip(given, passed, strict=True))
         conversions = [_conversion(at, x, y) for at, (x, y) in pairs if x is not y and type(y) is np.ndarray]
-        if None not in conversions:
+        # The shim sees a container's class, and not the attributes that one instance may have.
+        may_have_attributes = any(
+            trees.class_of(kind).__dictoffset__ for kind, _, _ in trees.containers(structure)
+        )
+        if None not in conversions and not may_have_attributes:
             (_, _, positional), keywords = structure[2]
             form = shim.Form((tuple, None, positional), keywords, tuple(filter(None, conversions)), bound)
             self._latest = [form, *self._latest[: _KEPT - 1]]

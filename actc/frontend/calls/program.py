@@ -139,11 +139,17 @@ class Program:
         if not all(0 <= sizes[name] < LARGEST_COUNT for name in self.counts):
             return None
         valid = all(claim.evaluate(sizes) >= 0 for claim in self.requires)
-        return (
-            sizes
-            if valid and all(evaluate(arguments.leaves) == value for evaluate, value in self.fixed)
-            else None
-        )
+        return sizes if valid and self._has_fixed_numbers(arguments.leaves) else None
+
+    def _has_fixed_numbers(self, leaves: Sequence[Any]) -> bool:
+        try:
+            return all(evaluate(leaves) == value for evaluate, value in self.fixed)
+        except (
+            ArithmeticError,
+            TypeError,
+            ValueError,
+        ):  # It may be in a branch that this call does not take.
+            return False
 
     def gives_plain_bits(self, sizes: dict[str, int]) -> bool:
         """Whether a trace with these sizes as plain numbers would give the same bits."""

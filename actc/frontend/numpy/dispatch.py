@@ -15,7 +15,7 @@ from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.operands import as_axis, fitted, lift, same_shape, show, stored_as
 from actc.frontend.tracing.rows import Rows
 from actc.frontend.tracing.selection import Selection
-from actc.frontend.tracing.trace import OUTSIDE_OR_REWRITE, located, refuse
+from actc.frontend.tracing.trace import OUTSIDE_OR_REWRITE, current, located, refuse
 from actc.frontend.tracing.traced import Order, Traced
 from actc.primitives.term import NotForComplex
 
@@ -67,6 +67,17 @@ def _has_unsupported_dtype(call: Call) -> bool:
     return wanted is not None and wanted != "bfloat16" and not dtypes.is_supported(np.dtype(wanted))
 
 
+def _narrows_a_scalar(arguments: Any, result: Traced) -> bool:
+    """Whether a float64 scalar has given way to a narrower array, which it does not when NumPy computes constants."""
+    if not current().is_optional or result.dtype in (dtypes.FLOAT64, dtypes.COMPLEX128):
+        return False
+    return any(
+        type(x) in (np.float64, np.complex128)
+        or (type(x) is Traced and x.weak and dtypes.is_inexact(x.dtype))
+        for x in trees.flatten(arguments)[0]
+    )
+
+
 def _inherit_order(results: Any, arguments: Any) -> None:
     """NumPy lays most new arrays out like their operands."""
     if any(type(x) is Traced and x.ndim > 1 and not x.is_row_major for x in trees.flatten(arguments)[0]):
@@ -101,7 +112,8 @@ def _follow(call: Call, name: str) -> Any:
         result = call.follow()
     except NotForComplex:
         raise refuse(f"{name} cannot be compiled for complex numbers.", FOR_REAL_NUMBERS) from None
-    if call.rule.is_approximate and type(result) is Traced and dtypes.is_inexact(result.dtype):
+    is_inexact = type(result) is Traced and dtypes.is_inexact(result.dtype)
+    if is_inexact and (call.rule.is_approximate or _narrows_a_scalar(call.arguments, result)):
         need_plain_sizes_if_constant(call.arguments)
     _inherit_order(result, call.arguments)
     if out is None or "out" in call.rule.signature.parameters:

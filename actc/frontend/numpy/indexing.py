@@ -194,6 +194,8 @@ def _position(index: Expr, size: Expr, at: int, conditions: list[Expr]) -> Expr 
         return None
     slack = size - 1 - index if is_from_start else index + size
     if (fits := trace.decide(slack)) is False:
+        if trace.is_optional and not trace.control:  # With plain sizes it raises now, where it can be caught.
+            raise refuse("This index is out of range, so the sizes must be plain numbers.")
         return None
     if fits is None:
         given, room = (arrays.iota(trace.builder, (), each) for each in (index, slack))

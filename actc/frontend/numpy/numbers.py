@@ -62,7 +62,10 @@ _KEEP_BOOLEANS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.equal, np.no
 
 
 def is_size(x: Any) -> bool:
-    return x.size_expr is not None if type(x) is Traced else type(x) in (int, np.int64) and abs(x) < 1 << 32
+    """A narrower or an unsigned integer may serve as one, but its arithmetic is not that of sizes."""
+    if type(x) is Traced:
+        return x.size_expr is not None and x.dtype == INT64
+    return type(x) in (int, np.int64) and abs(x) < 1 << 32
 
 
 def _fits_64_bits(size: Expr) -> bool:

@@ -52,6 +52,12 @@ def _hasattr(value: Any, name: str) -> bool:
     return hasattr(value.__class__ if value.weak else value.dtype.type, name)
 
 
+def _getattr(value: Any, name: str, *default: Any) -> Any:
+    if default and type(value) is Traced and not _hasattr(value, name):
+        return default[0]
+    return getattr(value, name, *default)
+
+
 def _on_real(function: Callable[..., Any]) -> Callable[..., Any]:
     """A library's function that needs the real object, and so reads it without guards."""
 
@@ -71,6 +77,7 @@ STAND_INS: dict[int, Any] = {
     id(isinstance): _isinstance,
     id(issubclass): lambda kind, bases: issubclass(plain_type(real_of(kind)), _plain_classes(bases)),
     id(hasattr): _hasattr,
+    id(getattr): _getattr,
     id(dataclasses.is_dataclass): lambda value: dataclasses.is_dataclass(real_of(value)),
     **{
         id(function): _on_real(function)

@@ -56,7 +56,7 @@ class PythonValues:
             return known.copy() if not self.is_scalar else known.item() if self.weak else known[()]
         if self.size_expr is not None:
             size = self._trace.specialize(self.size_expr)
-            return size if self.weak else np.int64(size)
+            return size if self.weak else self._dtype.type(size)
         if (evaluate := self.evaluate or self.as_number) is not None:
             # By its text, which tells 0.0 from -0.0, and finds a NaN equal to itself.
             value = evaluate(self._trace.numbers)
