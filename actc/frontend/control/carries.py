@@ -29,7 +29,7 @@ from actc.frontend.control.joining import (
     split_unset,
     unflatten,
 )
-from actc.frontend.control.lists import Tally
+from actc.frontend.control.lists import Tally, has_changed
 from actc.frontend.control.sides import Outcome
 from actc.frontend.tracing.trace import Mismatch, NeedsPython, current
 from actc.frontend.tracing.traced import Traced
@@ -79,6 +79,8 @@ class Carries:
         self.variables = {name: Variable.of(name, start) for name, start in starts.items()}
         self.written: dict[int, Traced] = {}
         self.stale: dict[int, Traced] = {}
+        self.listed: list[Leaf] = []
+        """Those whose arrays a list may hold."""
         for leaf in self.leaves:  # It is likely to change, and each guess that is wrong costs a trace.
             is_scalar = is_number(leaf.start) and not is_array(leaf.start) and type(leaf.start) is not bool
             if is_scalar and not has_containers(starts[leaf.name]):  # Those may be changed in place instead.
@@ -231,8 +233,18 @@ class Carries:
         changed = self.written.keys() | self.stale.keys()
         for leaf in filter(self.is_written, self.carried):
             changed |= {id(leaf.inside), *(leaf.end.memories() if is_array(leaf.end) else ())}
-        if any(item.is_stale or not changed.isdisjoint(item.memories()) for item in items):
+        held = self._find_listed(items)
+        if any(map(has_changed, items)) or not changed.isdisjoint(held):
             raise NeedsPython("writes to an array that it has appended to a list")
+
+    def _find_listed(self, items: Sequence[Traced]) -> set[int]:
+        """The memories that lists may hold. An array that one holds after a step, it holds in the next."""
+        held = {key for item in items for key in item.memories()}
+        ends = {leaf: leaf.end.memories() for leaf in self.carried if is_array(leaf.end)}
+        while more := [leaf for leaf in ends if leaf not in self.listed and not held.isdisjoint(ends[leaf])]:
+            self.listed += more
+            held.update(id(leaf.inside) for leaf in more)
+        return held
 
     def check_callers_arrays(self) -> None:
         """In `x += 1; x = 2 * x`, the caller's array is written to by the first step alone."""
@@ -262,6 +274,9 @@ class Carries:
     def leave(self, results: Sequence[Term], steps: Expr | None, has_run: bool) -> dict[Name, Any]:
         """As `enter`, after the last step. `steps` is their number, unless data decide it."""
         values = self._bind(results)
+        for leaf in self.listed:
+            current().appended.append(item := values[leaf].snapshot())
+            item.may_share([values[leaf]])
         for leaf in self.leaves:
             if type(leaf.start) is Tally and type(leaf.end) is Tally:
                 before, each = leaf.start.count, leaf.end.count

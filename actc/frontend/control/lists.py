@@ -8,15 +8,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from actc.dialects.index_map import IndexMap
 from actc.dialects.symbolic import ZERO, Expr, axes
 from actc.dialects.types import array_type
 from actc.errors import LimitError
-from actc.frontend.control.effects import before_change, callee, is_older
+from actc.frontend.control.effects import before_change, callee, fresh, is_older
 from actc.frontend.control.fields import Field, fields_holding
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.operands import common_dtype, converted, lift
-from actc.frontend.tracing.rows import Rows
+from actc.frontend.tracing.rows import Rows, as_item_like
 from actc.frontend.tracing.trace import NeedsPython, current, refuse, state
 from actc.frontend.tracing.traced import Order, Traced
 from actc.primitives import arrays, control
@@ -50,15 +52,20 @@ class Parts(NamedTuple):
     """All of a growing list that loops carry and branches join."""
 
     stack: Stack
+    dtype: np.dtype
+    """The stack's, as `np.array` would choose it. After `[0.0]`, that is wider than a float32 item's."""
     length: Any
     recent: tuple[Any, ...]
     """Its last few items, the newest first, and zeros for those that it does not have yet."""
     tally: Tally
-    is_nested: bool
+    is_opaque: bool
+    """As for `Rows`."""
 
 
 class Growing:
     """Like a number, it never changes: appending gives another."""
+
+    __hash__: Any = None
 
     def __init__(self, parts: Parts, field: Field | None) -> None:
         self.parts, self.field = parts, field
@@ -66,60 +73,74 @@ class Growing:
 
     @staticmethod
     def of(items: Any, like: Traced, is_nested: bool, field: Field | None = None) -> Growing:
-        trace, rows = current(), items.array if type(items) is Rows else None
-        if id(items) in trace.joined_containers:
+        """For a plain list or `Rows`, to which an item that is `like` this is about to be appended."""
+        trace = current()
+        if id(items) in trace.joined_containers or id(items) in trace.listed:
             raise NeedsPython("appends to a list that may have a second name")
-        is_nested |= getattr(items, "is_nested", False)
-        given = [rows] if rows is not None else [_as_item(item) for item in items]
-        dtype, weak = common_dtype([like, *given])
+        if type(items) is Rows:
+            return Growing._of_rows(items, like, is_nested, field)
+        given = [_as_item(item) for item in items]
+        parts = _empty(like, given, dtypes.promote(like.dtype, *(item.dtype for item in given)))
+        # An integer that follows another may have been computed from it, which a float could not stand for.
+        goes_on_in_other_kind = bool(given) and _kind(given[-1]) == _kind(like) != _kind(parts.recent[0])
+        made = Growing(parts._replace(is_opaque=is_nested or goes_on_in_other_kind), field)
+        for item in items:
+            made = made.appended(item)
+        return made
 
-        def as_item(term: Term) -> Traced:
-            made = Traced(term, dtype, weak=weak)
-            return made if like.is_scalar else made.as_array()
-
-        zeros, places = (
-            arrays.full(trace.builder, like.dims, 0, dtypes.computed(dtype)),
-            range(trace.manner.recent_items),
-        )
-        stack = Stack(control.stack_for(trace.builder, zeros.value.type))
-        made = Growing(Parts(stack, 0, tuple(as_item(zeros) for _ in places), Tally(ZERO), is_nested), field)
-        if rows is None:
-            for item in items:
-                made = made.appended(item)
-            return made
-        made._check(rows.dims[1:], rows)
-        whole = converted(rows, dtype)
-        recent = tuple(as_item(_row_from_end(whole, place)) for place in places)
-        for item in () if like.is_scalar else recent:
-            item.may_share([rows])
-        stack = Stack(control.push(stack.term, whole))
-        return Growing(Parts(stack, rows.shape[0], recent, Tally(rows.dims[0]), is_nested), field)
+    @staticmethod
+    def _of_rows(items: Rows, like: Traced, is_nested: bool, field: Field | None) -> Growing:
+        rows = items.array
+        parts = _empty(like, [items.like], dtypes.promote(like.dtype, rows.dtype))
+        Growing(parts, field)._check(rows.dims[1:], items.like)
+        last, whole = parts.recent[0], converted(rows, parts.dtype)
+        ends = (Traced(_row_from_end(whole, place), parts.dtype) for place in range(len(parts.recent)))
+        recent = tuple(as_item_like(last, row) for row in ends)
+        if not like.is_scalar:
+            current().appended.append(rows)
+            for item in recent:
+                item.may_share([rows])
+        stack, length = Stack(control.push(parts.stack.term, whole)), rows.shape[0]
+        is_opaque = is_nested or items.is_opaque or _kind(items.like) != _kind(last)
+        return Growing(Parts(stack, parts.dtype, length, recent, Tally(rows.dims[0]), is_opaque), field)
 
     def _check(self, dims: Sequence[Expr], item: Traced) -> None:
         last = lift(self.parts.recent[0])
         is_alike = len(dims) == last.ndim and all(map(current().are_surely_same, dims, last.dims))
-        if not is_alike or common_dtype([item, last])[0] != last.dtype:
+        if not is_alike or common_dtype([item, last])[0] != last.dtype or not _fits(item, self.parts.dtype):
             raise NeedsPython("appends items of different shapes or types to a list")
 
     def appended(self, item: Any) -> Growing:
-        stack, length, recent, tally, is_nested = self.parts
-        is_nested, item, last = is_nested or _is_nested(item), _as_item(item), recent[0]
+        stack, dtype, length, recent, tally, is_opaque = self.parts
+        is_nested, item, last = _is_nested(item), _as_item(item), lift(recent[0])
         self._check(item.dims, item)
-        kept = last.like(arrays.broadcast_to(converted(item, last.dtype), last.dims))
+        kept = as_item_like(last, item.like(arrays.broadcast_to(item.term, last.dims)))
+        kept.weak = kept.weak and item.weak
         if not item.is_scalar:  # The list holds the array itself, so a later write would change the item.
             kept.as_array().may_share([item])
             current().appended.append(kept)
-        stack, tally = (
-            Stack(control.push(stack.term, kept.term)),
+        changes_kind = item.known is None and _kind(item) != _kind(last)
+        parts = Parts(
+            Stack(control.push(stack.term, arrays.broadcast_to(converted(item, dtype), last.dims))),
+            dtype,
+            length + 1,
+            (kept, *recent[:-1]),
             Tally(None if tally.count is None else tally.count + 1),
+            is_nested or changes_kind or is_opaque,
         )
-        return Growing(Parts(stack, length + 1, (kept, *recent[:-1]), tally, is_nested), self.field)
+        return Growing(parts, self.field)
 
-    def finished(self) -> Rows:
-        stack, length, (last, *_), tally, is_nested = self.parts
+    def finished(self, first_appended: int) -> Rows:
+        """The arrays that it may hold are the trace's `appended`, from this one on."""
+        stack, dtype, length, (last, *_), tally, is_opaque = self.parts
         count = current().size_from(lift(length).term) if tally.count is None else tally.count
-        _, rows = control.pop(stack.term, array_type(last.term.element, (count, *last.dims)))
-        return Rows(Traced(rows, last.dtype).as_array(Order.C), is_nested)
+        _, popped = control.pop(stack.term, array_type(dtypes.computed(dtype), (count, *last.dims)))
+        rows = Traced(popped, dtype).as_array(Order.C)
+        held = [] if last.is_scalar else current().appended[first_appended:]
+        rows.may_share(held)
+        if any(map(has_changed, held)):
+            rows.make_stale()
+        return fresh(Rows(rows, last, is_opaque is not False))
 
     def check_is_latest(self) -> None:
         if self.field and self.field.value is not self:
@@ -127,13 +148,15 @@ class Growing:
 
     def __getitem__(self, index: Any) -> Any:
         self.check_is_latest()
-        trace, (_, length, recent, _, is_nested) = current(), self.parts
+        trace, length, recent = current(), self.parts.length, self.parts.recent
         if type(index) is Traced and index.weak and index.can_be_concrete:
             index = index.concrete("", "")
-        if type(index) is not int or not -MOST_RECENT <= index < 0 or is_nested is not False:
+        if type(index) is not int or not -MOST_RECENT <= index < 0:
             raise NeedsPython(
                 f"reads a list that it appends to, and not at a fixed index from -1 to -{MOST_RECENT}"
             )
+        if self.parts.is_opaque is not False:
+            raise NeedsPython("reads a list that it fills with lists, tuples or numbers of several kinds")
         if -index > len(recent):
             trace.deepest_item = -index
             raise refuse(
@@ -148,12 +171,50 @@ class Growing:
     def __iter__(self) -> Iterator[Any]:
         raise NeedsPython("reads all of a list that it appends to")
 
+    def __eq__(self, other: object) -> bool:
+        raise NeedsPython("compares a list that it appends to")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        raise NeedsPython("reads all of a list that it appends to")
+
+    @property
+    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return list
+
     def __len__(self) -> int:
         raise NeedsPython("needs the length of a list that it appends to")
 
     def traced_length(self) -> Any:
         self.check_is_latest()
         return self.parts.length
+
+
+def has_changed(item: Traced) -> bool:
+    """Whether one of the trace's `appended` arrays has been written to since."""
+    return item.is_stale or item.version > 0
+
+
+def _empty(like: Traced, others: Sequence[Traced], stored: np.dtype) -> Parts:
+    trace, (dtype, weak) = current(), common_dtype([like, *others])
+    zeros = arrays.full(trace.builder, like.dims, 0, dtypes.computed(dtype))
+    recent = [Traced(zeros, dtype, weak=weak) for _ in range(trace.manner.recent_items)]
+    stack = Stack(control.stack_for(trace.builder, array_type(dtypes.computed(stored), like.dims)))
+    return Parts(
+        stack, stored, 0, tuple(x if like.is_scalar else x.as_array() for x in recent), Tally(ZERO), False
+    )
+
+
+def _kind(item: Traced) -> str:
+    return item.dtype.kind.replace("u", "i").replace("V", "f")
+
+
+def _fits(item: Traced, dtype: np.dtype) -> bool:
+    """Whether the item keeps its value as one of this type. A Python float is rounded, as it is in arithmetic."""
+    if dtypes.promote(item.dtype, dtype) == dtype:
+        return True
+    if item.weak and dtypes.is_inexact(item.dtype):
+        return dtypes.is_inexact(dtype)
+    return item.known is not None and bool(item.known.astype(dtype) == item.known)
 
 
 def _row_from_end(rows: Term, place: int) -> Term:
@@ -198,10 +259,13 @@ def appended(items: Any, item: Any, field: Field | None = None) -> Any:
     if control_ and is_older(items, control_.start):
         raise MustGrow(items, _as_item(item), _is_nested(item), field)
     if type(items) is Rows:
-        return Growing.of(items, _as_item(item), _is_nested(item)).appended(item).finished()
+        first = len(current().appended)
+        return Growing.of(items, _as_item(item), _is_nested(item)).appended(item).finished(first)
     before_change(items)
     if type(item) is Rows:
         _note_second_name(item)
+    elif type(item) is list:
+        current().listed[id(item)] = item
     items.append(item)
     return items
 

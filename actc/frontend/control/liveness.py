@@ -123,6 +123,8 @@ class Liveness:
                 return live - _targets(*node.targets) | _reads(node)
             case ast.AugAssign():
                 return live | _reads(node) | _targets(node.target)
+            case ast.FunctionDef():  # Its body is `read_later`.
+                return live | _reads(*node.decorator_list, *node.args.defaults, *node.args.kw_defaults)
             case ast.With():
                 return self._before(node.body, live) | _reads(*node.items) | live
             case _:

@@ -197,9 +197,10 @@ class _Loop:
             for name in variables
             if (name in site.assigned and name in self.live) or type(variables[name]) is Growing
         ]
-        starts: dict[Name, Any] = {
-            name: DEAD if has_run and name not in site.live_in_step else variables[name] for name in names
-        }
+        starts: dict[Name, Any] = {name: variables[name] for name in names}
+        for name in names if has_run else ():
+            if name not in site.live_in_step and type(variables[name]) is not Growing:
+                starts[name] = DEAD
         carries = Carries(starts | {RETURNS: False, RESULT: frame.result})
         mark = trace.mark()
         for _ in range(_MOST_TRACES):

@@ -253,6 +253,5 @@ def _assembled(name: Name, is_set: Any, structure: Any, leaves: list[Any], sides
     if len(living) == 1 and not any(type(leaf) is _Slot for leaf in leaves):
         return join_unset(name, filled(is_set), living[0])
     value = unflatten(structure, [filled(leaf) for leaf in leaves])
-    if len(living) > 1:
-        note_joined(value, *living)
+    note_joined(value, *living)
     return join_unset(name, filled(is_set), value)

@@ -68,10 +68,12 @@ def makes_a_list(node: ast.AST | None) -> bool:
             return False
 
 
-def _plain_uses(nodes: list[ast.AST], appends: list[Any]) -> set[int]:
-    """By `id`, the uses of a variable that cannot give its list a second name."""
+def _plain_uses(nodes: list[ast.AST], appends: list[Any], receivers: Names) -> set[int]:
+    """By `id`, the uses of a variable that cannot give its list a second name unseen.
+
+    An append to one of the `receivers` notes that name."""
     plain = {id(node.value.func.value) for node in appends}
-    calls_of_append = {id(node.value) for node in appends}
+    calls_of_append = {id(node.value) for node in appends if node.value.func.value.id in receivers}
     for node in nodes:
         match node:
             case ast.Call(ast.Name("len"), [name]) | ast.Subscript(name, _, ast.Load()):
@@ -91,7 +93,14 @@ def own_lists(function: ast.FunctionDef) -> Names:
     """The variables whose lists have no other name while they are appended to, so are as good as values."""
     nodes = list(walk_scope(function))
     appends: list[Any] = [node for node in nodes if is_append(node)]
-    plain = _plain_uses(nodes, appends)
+    own = Names(node.value.func.value.id for node in appends)
+    while (fewer := _with_one_name(function, appends, _plain_uses(nodes, appends, own))) != own:
+        own = fewer
+    return own
+
+
+def _with_one_name(function: ast.FunctionDef, appends: list[Any], plain: set[int]) -> Names:
+    nodes = list(walk_scope(function))
     used_otherwise, shared, grown = set[str](), {x.arg for x in nodes if isinstance(x, ast.arg)}, set[str]()
     for statement in function.body:
         inner = [statement, *walk_scope(statement)]

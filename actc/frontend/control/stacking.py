@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from actc.frontend.control.effects import fresh
 from actc.frontend.control.fields import Name
 from actc.frontend.control.frames import Frame
-from actc.frontend.control.joining import is_array
 from actc.frontend.control.lists import Growing, MustGrow
-from actc.frontend.tracing.trace import NeedsPython
+from actc.frontend.tracing.trace import NeedsPython, current
 
 
 def with_stacks(
@@ -19,6 +17,7 @@ def with_stacks(
     """The attempt is made again for each list that it turns out to append to."""
     before: dict[Name, Any] = {**frame.variables()}
     grown: list[Name] = []
+    first_appended = len(current().appended)
     try:
         while True:
             try:
@@ -39,15 +38,9 @@ def with_stacks(
     finally:
         before.clear()  # A traceback may keep it, and it would count as a second name for a field's list.
     for name in grown:
-        _finish(name, frame)
-
-
-def _finish(name: Name, frame: Frame) -> None:
-    value = frame.variables()[name] if isinstance(name, str) else name.value
-    if type(value) is Growing:
-        rows = fresh(value.finished())
-        rows.array.may_share(list(filter(is_array, value.parts.recent)))
-        frame.set({name: rows})
+        value = frame.variables()[name] if isinstance(name, str) else name.value
+        if type(value) is Growing:
+            frame.set({name: value.finished(first_appended)})
 
 
 def _names_of(request: MustGrow, frame: Frame) -> list[Name]:

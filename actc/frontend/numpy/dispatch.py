@@ -161,7 +161,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if args and type(args[0]) is Rows:
         if function in _JOINERS and len(args) + len(kwargs) <= 2 and kwargs.keys() <= {"axis"}:
             return _JOINERS[function](args[0].array, *args[1:], **kwargs).copy()
-        args = (args[0].array.snapshot(), *args[1:])
+        first = list(args[0]) if function is np.block else args[0].array.snapshot()
+        args = (first, *args[1:])
     if name := scipy_name(function):
         return _dispatch(name, function, name, args, kwargs)
     module = (getattr(function, "__module__", None) or "numpy").replace("numpy", "np", 1)

@@ -16,6 +16,7 @@ from actc.frontend.numpy.dispatch import call_ufunc
 from actc.frontend.tracing.dtypes import BOOLEAN, COMPLEX128, FLOAT64, INT64
 from actc.frontend.tracing.operands import as_size, lift
 from actc.frontend.tracing.operators import PYTHON_OPERATORS
+from actc.frontend.tracing.rows import Rows
 from actc.frontend.tracing.trace import current
 from actc.frontend.tracing.traced import Traced
 from actc.primitives.term import Term
@@ -244,8 +245,11 @@ def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
         array = operands[is_text.index(False)]
         return np.full_like(array, ufunc is np.not_equal, bool) if array.ndim else ufunc is np.not_equal
     is_number = [_is_python_number(x) for x in operands]
-    if ufunc is np.multiply and any(is_number) and any(type(x) in (list, tuple, str) for x in operands):
-        return NotImplemented  # A Python integer repeats a list.
+    if ufunc is np.multiply and any(type(x) in (list, tuple, str, Rows) for x in operands):
+        if any(is_number) or any(
+            type(x) is Traced and x.is_scalar and x.dtype.kind in "iu" for x in operands
+        ):
+            return NotImplemented  # An integer repeats a list.
     if all(is_number):
         return _on_python_numbers(ufunc, operands)
     if ufunc is np.power and type(operands[1]) is int and operands[1] == 2 and operands[0].dtype == BOOLEAN:

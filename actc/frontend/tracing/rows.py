@@ -5,8 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.trace import NeedsPython
 from actc.frontend.tracing.traced import Traced
+
+
+def as_item_like(like: Traced, value: Traced) -> Traced:
+    """The value with the type of a list's item, which may be a Python number's."""
+    made = like.like(
+        value.term.cast(dtypes.computed(like.dtype)) if value.dtype != like.dtype else value.term
+    )
+    made.is_unbounded = like.weak and like.dtype.kind == "i"
+    return made if like.is_scalar else made.as_array()
 
 
 class Rows:
@@ -14,23 +24,27 @@ class Rows:
 
     __hash__: Any = None
 
-    def __init__(self, array: Traced, is_nested: bool = False) -> None:
-        self.array, self.is_nested = array, is_nested
-        """Whether its items are lists or tuples, which a row would not stand for."""
+    def __init__(self, array: Traced, like: Traced, is_opaque: bool) -> None:
+        self.array, self.like = array, like
+        """One that has the type of its items."""
+        self.is_opaque = is_opaque
+        """Whether a row would not stand for an item: they are lists or tuples, or both integers and floats."""
         array.read_only = "is an item of a list that a loop has filled"
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is tuple or getattr(index, "ndim", 0):
             raise TypeError(f"list indices must be integers or slices, not {index.__class__.__name__}")
-        return Rows(self.array[index], self.is_nested) if type(index) is slice else self._items()[index]
-
-    def _items(self) -> Traced:
-        if self.is_nested:
-            raise NeedsPython("fills a list with lists or tuples, which are then read one by one")
-        return self.array
+        if type(index) is slice:
+            return Rows(self.array[index], self.like, self.is_opaque)
+        if self.is_opaque:
+            raise NeedsPython(
+                "fills a list with lists, tuples or numbers of several kinds, which are then read one by one"
+            )
+        row = self.array[index]
+        return as_item_like(self.like, row) if self.like.is_scalar else row
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._items())
+        return (self[at] for at in range(len(self)))
 
     def __len__(self) -> int:
         return len(self.array)

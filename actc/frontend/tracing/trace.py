@@ -276,6 +276,8 @@ class Trace:
         self.births: dict[int, tuple[Any, int]] = {}
         """When each list, dict or object that the function has made was made."""
         self.joined_containers: dict[int, Any] = {}
+        self.listed: dict[int, Any] = {}
+        """The lists that are items of plain ones. Python may append to them, but a compiled loop may not."""
         self.appended: list[Any] = []
         """The arrays that compiled loops have put into lists."""
         self.frames: list[Any] = []
