@@ -4,10 +4,13 @@ import importlib.util
 
 import numpy as np
 import pytest
+import scipy.linalg
 from compare import check_all_derivatives, check_as_python, check_gradients, check_mapped, close, flattened
 from science_samples import SAMPLES, bode, summary
+from scipy import special
 
 import actc
+from actc.frontend.tracing import trees
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -120,3 +123,48 @@ def test_the_examples_fit_and_plot(name, tmp_path, pytestconfig):
     spec.loader.exec_module(example)
     np.testing.assert_allclose(example.main(tmp_path / "fit.png"), example.TRUTH, rtol=example.PRECISION)
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+STAMPS = 1_700_000_000_000_000_000 + np.array([3, 1, 2, 0])
+NARROW = np.float32([0.05, 0.15, 0.3])
+CORNERS = {
+    "histogram with constant edges": (lambda x: np.histogram(x, [0, 0.1, 0.2, 0.3]), NARROW),
+    "histogram in a wider range": (lambda x, y: np.histogram(x, 2, (y[0], y[1])), NARROW, np.array([0, 0.3])),
+    "lexsort of two types": (lambda p, t: np.lexsort((p, t)), np.arange(4.0), STAMPS),
+    "digitize of large integers": (np.digitize, STAMPS, np.sort(STAMPS)[1:3]),
+    "r_ with a count": (lambda n: np.r_[0 : 1 : n * 1j], 3),
+    "gradient beside a NaN": (np.gradient, np.array([1, 2, np.nan, 4, 5]), np.arange(5.0)),
+    "solve of small integers": (
+        lambda a, b: scipy.linalg.solve(a, b),
+        np.int8([[3, 1], [1, 2]]),
+        np.int8([1, 2]),
+    ),
+    "lstsq with no cutoff": (lambda a, b: np.linalg.lstsq(a, b, 0)[0], np.diag([1, 1e-18]), np.ones(2)),
+    "float32 quantiles": (
+        lambda x, q: np.quantile(x, q, method="higher"),
+        np.arange(11.0),
+        np.float32([0.1, 0.3]),
+    ),
+    "quantiles of no rows": (lambda x: np.quantile(x, 0.5, axis=1), np.zeros((0, 3))),
+    "nanmax from NaN": (lambda x: np.nanmax(x, 1, initial=np.nan), np.array([[1, np.nan], [np.nan, np.nan]])),
+    "geomspace to a float32": (lambda x: np.geomspace(1.0, x.max(), 4), np.float32([1234.5])),
+    "logsumexp with a list": (lambda x: special.logsumexp(x, b=[0.5, 0.5]), np.arange(2.0)),
+    "ix_ of an empty list": (lambda x, i: x[np.ix_([], i)], np.eye(2), np.arange(2)),
+}
+
+
+@pytest.mark.parametrize("case", CORNERS)
+def test_corners(case, quick_compiles):
+    function, *args = CORNERS[case]
+    found, expected = (trees.flatten(f(*args))[0] for f in (actc.jit(function), function))
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12, strict=True)
+
+
+def test_two_middle_values_that_tie_share_the_medians_gradient():
+    assert actc.grad(np.median)(np.array([1.0, 2, 2, 5])).tolist() == [0, 0.5, 0.5, 0]
+
+
+def test_a_weight_of_zero_in_logsumexp_has_a_gradient():
+    gradient = actc.grad(lambda b, a: special.logsumexp(a, b=b))
+    close(gradient(np.array([0.0, 1, 0]), np.array([1.0, 2, 1e4]))[:2], np.array([np.exp(-1), 1]), 1e-14)

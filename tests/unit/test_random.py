@@ -243,3 +243,22 @@ def test_exported_c_takes_a_seed(tmp_path):
         "cc main.c draw.c -lm && ./a.out", shell=True, cwd=tmp_path, capture_output=True, text=True
     )
     assert float.fromhex(done.stdout) == kernel(fresh())[1]
+
+
+def test_less_usual_arguments_of_draws():
+    def draws(rng, x, y):
+        rng.permuted(y, out=y)
+        return (
+            rng.integers(0, [1, 5], size=(50, 2)),
+            rng.integers(0, len(x), len(x)),
+            rng.standard_gamma(2.0) * y,
+            rng.multivariate_normal(np.zeros(2), np.eye(2), check_valid="ignore"),
+        )
+
+    y = np.arange(50, dtype=np.float32)
+    pairs, nothing, scaled, point = actc.jit(draws)(np.random.default_rng(0), np.zeros(0), y)
+    assert pairs.max(0).tolist() == [0, 4]
+    assert (nothing.shape, scaled.dtype, point.shape) == ((0,), np.float32, (2,))
+    assert sorted(y) == list(range(50)) != y.tolist()
+    with pytest.raises(ValueError, match="high - low < 0"):
+        actc.jit(lambda rng, low: rng.uniform(low, 0))(np.random.default_rng(0), y)

@@ -253,6 +253,6 @@ class Joiner:
 
 def _spanned(span: slice) -> Any:
     start, step = 0 if span.start is None else span.start, 1 if span.step is None else span.step
-    if type(step) is complex:
+    if lift(step).dtype.kind == "c":
         return numpy.linspace(start, span.stop, int(abs(step)))
     return numpy.arange(start, span.stop, step)

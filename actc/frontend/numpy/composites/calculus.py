@@ -36,10 +36,9 @@ def _end_slope(f: Any, near: Any, far: Any) -> Any:
 
 def _uneven_slopes(f: Any, steps: Any, edge_order: int) -> list[Any]:
     before, after = steps[:-1], steps[1:]
-    inside = (
-        -after / (before * (before + after)) * f[..., :-2]
-        + (after - before) / (before * after) * f[..., 1:-1]
-    )
+    # Where all steps are equal NumPy leaves the centre out, so it does not spread a NaN.
+    centre = numpy.where(numpy.all(steps == steps[0]) & ~numpy.isfinite(f[..., 1:-1]), 0, f[..., 1:-1])
+    inside = -after / (before * (before + after)) * f[..., :-2] + (after - before) / (before * after) * centre
     inside = inside + before / (after * (before + after)) * f[..., 2:]
     if edge_order == 1:
         return [(f[..., 1:2] - f[..., :1]) / steps[0], inside, (f[..., -1:] - f[..., -2:-1]) / steps[-1]]
@@ -204,7 +203,7 @@ def _geomspace(
     require((start != 0) & (stop != 0), "Geometric sequence cannot include zero")
     common = dtypes.promote(start.dtype, stop.dtype, dtypes.FLOAT64, *[dtype] * (dtype is not None))
     sign = numpy.sign(start.astype(common))
-    first, last = as_array(start / sign), as_array(stop / sign)
+    first, last = (as_array(end.astype(common) / sign) for end in (start, stop))
     points = numpy.logspace(numpy.log10(first), numpy.log10(last), num, endpoint, dtype=common)
     points[-1:] = last if endpoint else points[-1:]
     points[:1] = first

@@ -15,7 +15,7 @@ from actc.frontend.numpy.checks import require
 from actc.frontend.numpy.composites.searching import looked_up, searchsorted
 from actc.frontend.numpy.table import Array, DType, Operand, composite, numpy
 from actc.frontend.tracing import dtypes
-from actc.frontend.tracing.operands import as_array, is_surely_empty, lift, same_shape
+from actc.frontend.tracing.operands import as_array, common_dtype, is_surely_empty, lift, same_shape
 from actc.frontend.tracing.trace import current, located, refuse
 from actc.primitives import arrays
 from actc.primitives.term import NotForComplex
@@ -63,7 +63,8 @@ def _edges(x: Any, bins: Any, given: Any, dtype: Any = None) -> Any:
 def _bin_edges(a: Array, bins: Operand = 10, range: Operand = None, weights: Array | None = None) -> Any:
     if weights is not None and not same_shape(weights.dims, a.dims):
         raise ValueError(located("weights should have the same shape as a."))
-    edges = _edges(a, bins, range, a.dtype if dtypes.is_float(a.dtype) else float)
+    dtype = common_dtype([a, *map(lift, () if range is None else range)])[0]
+    edges = _edges(a, bins, range, dtype if dtypes.is_float(dtype) else float)
     if _is_count(bins):
         require(edges[:-1] < edges[1:], "Too many bins for data range.")
     return edges
@@ -74,6 +75,9 @@ def _bin_of(x: Any, edges: Any, are_even: bool) -> Any:
     last = edges.shape[0] - 2
     if last < 0:
         return numpy.full(x.shape, -1)
+    x = x.astype(
+        dtypes.promote(x.dtype, edges.dtype)
+    )  # The end of a constant would give way to a narrower type.
     if are_even:  # A guess by division is off by at most one.
         guess = numpy.clip((x - edges[0]) / (edges[-1] - edges[0]) * (last + 1), 0, last).astype(np.int64)
         found = guess - (x < looked_up(edges, guess)) + ((x >= looked_up(edges, guess + 1)) & (guess < last))

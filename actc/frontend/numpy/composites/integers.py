@@ -57,6 +57,7 @@ def _ravel_multi_index(multi_index: Arrays, dims: Sizes, mode: Any = "raise", or
 @composite(np.ix_)
 def _ix(*args: Array) -> Any:
     lines = [numpy.flatnonzero(x) if x.dtype == bool else x for x in args]
+    lines = [x.astype(np.int64) if x.dims == (0,) else x for x in lines]  # An empty list has become floats.
     return tuple(x[(*[None] * at, slice(None), *[None] * (len(args) - 1 - at))] for at, x in enumerate(lines))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from actc.frontend.numpy.checks import require
 from actc.frontend.numpy.table import Array, DType, Operand, composite, numpy
 from actc.frontend.tracing import dtypes
+from actc.frontend.tracing.operands import lift
 
 
 def _filled(a: Any, value: float) -> Any:
@@ -54,7 +55,16 @@ def _extreme(
     initial: Operand = None,
     where: Operand = True,
 ) -> Any:
-    filled = _filled(a, -math.inf if name == "max" else math.inf)
+    neutral = -math.inf if name == "max" else math.inf
+    if initial is not None and dtypes.is_float(a.dtype) and lift(initial).dtype.kind == "f":
+        found = getattr(numpy, name)(
+            _filled(a, neutral), axis, keepdims=keepdims, where=where, initial=neutral
+        )
+        has_numbers = numpy.any(~numpy.isnan(a), axis, keepdims=keepdims, where=where)
+        return getattr(numpy, f"f{name}")(
+            numpy.where(has_numbers, found, math.nan), lift(initial).astype(a.dtype)
+        )[()]
+    filled = _filled(a, neutral)
     found = getattr(numpy, name)(filled, axis, keepdims=keepdims, where=where, **_given(initial=initial))
     if initial is not None or not dtypes.is_float(a.dtype):
         return found

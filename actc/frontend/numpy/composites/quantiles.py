@@ -11,7 +11,7 @@ import numpy as np
 from actc.frontend.numpy.checks import require
 from actc.frontend.numpy.table import Array, Operand, composite, numpy
 from actc.frontend.tracing import dtypes
-from actc.frontend.tracing.operands import as_axes, is_surely_empty, lift
+from actc.frontend.tracing.operands import as_axes, is_surely_below, is_surely_empty, lift
 from actc.frontend.tracing.trace import current, located, refuse
 from actc.primitives.arithmetic import stop_gradient
 
@@ -41,8 +41,11 @@ def _neighbours(rows: Any, rank: int) -> list[Any]:
     if not current().differentiations or not dtypes.is_float(rows.dtype):
         return found
     # Finding each again is much quicker than reversing the partition.
-    places = (numpy.argmax(rows == value[..., None], axis=-1, keepdims=True) for value in found)
-    return [numpy.take_along_axis(rows, place, -1)[..., 0] for place in places]
+    is_first, is_second = (rows == value[..., None] for value in found)
+    first = numpy.argmax(is_first, axis=-1, keepdims=True)
+    is_another = is_second & (numpy.arange(rows.shape[-1]) != first)  # If the two tie, each has its share.
+    second = numpy.argmax(is_second.astype(np.int32) + is_another, axis=-1, keepdims=True)
+    return [numpy.take_along_axis(rows, place, -1)[..., 0] for place in (first, second)]
 
 
 def _around(rows: Any, position: Any, count: Any, may_be_empty: bool) -> list[Any]:
@@ -106,11 +109,11 @@ def _quantile(
         raise refuse(
             f"A quantile cannot be compiled with method {method!r}.", f"Use one of {', '.join(_METHODS)}."
         )
-    if is_surely_empty(a):
-        if not skips_nan:
-            raise IndexError(located("an empty array has no quantiles"))
-        return numpy.nanmean(a, axis, keepdims=keepdims)
     given, (rows, reduced) = lift(q), _as_rows(a, axis)
+    if is_surely_empty(a) and skips_nan:
+        return numpy.nanmean(a, axis, keepdims=keepdims)
+    if is_surely_below(rows.dims[-1], 1):
+        raise IndexError(located("an empty array has no quantiles"))
     fraction = given if whole == 1 else given / whole
     require(
         (fraction >= 0) & (fraction <= 1),
@@ -118,9 +121,8 @@ def _quantile(
     )
     count = _count(rows, skips_nan)
     fraction = fraction[(..., *[None] * (rows.ndim - 1))] if lift(fraction).dims else fraction
-    position = numpy.clip(
-        _position(lift(fraction).astype(float), count, method), 0, numpy.maximum(count - 1, 0)
-    )
+    exact = lift(fraction) if lift(fraction).dtype == np.float32 else lift(fraction).astype(float)
+    position = numpy.clip(lift(_position(exact, count, method)).astype(float), 0, numpy.maximum(count - 1, 0))
     before, after = _around(rows, position, count, skips_nan and dtypes.is_float(a.dtype))
     is_whole_number = method == "linear" and whole == 1 and given.dtype.kind != "f"
     if method in (*_CHOICES, "inverted_cdf") or is_whole_number:

@@ -65,8 +65,8 @@ def searchsorted(a: Array, v: Array, side: str = "left", sorter: Indices | None 
 
 @composite(np.digitize)
 def _digitize(x: Array, bins: Array, right: bool = False) -> Any:
-    bins, side = bins.astype(float), "left" if right else "right"
-    rises, falls = numpy.all(~(bins[1:] < bins[:-1])), numpy.all(~(bins[1:] > bins[:-1]))
+    ends, side = bins.astype(float), "left" if right else "right"
+    rises, falls = numpy.all(~(ends[1:] < ends[:-1])), numpy.all(~(ends[1:] > ends[:-1]))
     require(rises | falls, "bins must be monotonically increasing or decreasing")
     position = searchsorted(numpy.where(rises, bins, bins[::-1]), x, side)
     return numpy.where(rises, position, bins.shape[0] - position)[()]
@@ -112,9 +112,12 @@ def _interp(
 
 
 @composite(np.lexsort)
-def _lexsort(keys: Array, axis: int = -1) -> Any:
+def _lexsort(keys: Operand, axis: int = -1) -> Any:
     """Stable sorts, from the least key to the main one."""
-    if keys.ndim == 1:
+    keys = [
+        as_array(key) for key in (keys if type(keys) in (tuple, list) else as_array(keys))
+    ]  # Each has its own type.
+    if not keys[0].ndim:
         return np.int64(0)
     order = numpy.argsort(keys[0], axis)
     for key in keys[1:]:

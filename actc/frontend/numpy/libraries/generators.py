@@ -112,13 +112,15 @@ class Draws:
         return Traced(select(spans.equals(0), bits, apply("remainder", bits, spans)), np.dtype(np.uint64))
 
     def _integers(self, low: Any, high: Any, size: Any, dtype: Any, endpoint: bool) -> Any:
+        low, high = (lift(x) if isinstance(x, list | tuple) else x for x in (low, high))
         low, high = (0, low) if high is None else (low, high)
         wanted, (first, last) = as_dtype(plain_type(dtype)), (low, high if endpoint else high - 1)
         if wanted.kind not in "iub":
             raise TypeError(located(f"Unsupported dtype {wanted} for integers"))
         least, most = map(int, dtypes.stored(wanted).limits)
-        require(lift(low <= high if endpoint else low < high), "low >= high")
-        require(lift(first >= least) & lift(last <= most), f"low or high is out of bounds for {wanted}")
+        if 0 not in _shape_for(size):
+            require(lift(low <= high if endpoint else low < high), "low >= high")
+            require(lift(first >= least) & lift(last <= most), f"low or high is out of bounds for {wanted}")
         first, last = (as_array(x).astype(np.uint64) for x in (first, last))
         found = (first + self._below(last - first + 1, _shape_for(size, first, last))).astype(wanted)
         return _result(found, size) if wanted == np.int64 else found
@@ -191,7 +193,7 @@ class Draws:
         return self._drawn(scaled, size, shape=(shape, "scale"), scale=(scale, "scale"))
 
     def standard_gamma(self, shape: Any, size: Any = None, dtype: Any = np.float64) -> Any:
-        return self.gamma(shape, 1.0, size).astype(_float_type(dtype))
+        return _result(self.gamma(shape, 1.0, size).astype(_float_type(dtype)), size)
 
     def chisquare(self, df: Any, size: Any = None) -> Any:
         return self._drawn(lambda u, df: 2 * rejection.gamma(u, df / 2), size, df=(df, "positive"))
@@ -218,8 +220,19 @@ class Draws:
             return self._drawn(lambda u, p: (u() < p).astype(int), size, p=(p, "chance"))
         return self._drawn(rejection.binomial, size, n=(as_array(n).astype(int), "mean"), p=(p, "chance"))
 
-    def multivariate_normal(self, mean: Any, cov: Any, size: Any = None, *, method: str = "svd") -> Any:
-        """Every method takes a Cholesky factor. All but that one allow a singular covariance."""
+    def multivariate_normal(
+        self,
+        mean: Any,
+        cov: Any,
+        size: Any = None,
+        check_valid: str = "warn",
+        tol: float = 1e-8,
+        *,
+        method: str = "svd",
+    ) -> Any:
+        """Every method takes a Cholesky factor. All but that one allow a singular covariance.
+
+        One that is not semidefinite is an error, whatever `check_valid` says."""
         mean, cov = as_array(mean).astype(float), as_array(cov).astype(float)
         if mean.ndim != 1 or cov.shape != 2 * mean.shape:
             raise ValueError(located("mean must be a vector, and cov a square matrix of its length"))
@@ -303,7 +316,14 @@ class TracedGenerator(Draws):
     ) -> Any:
         return self._integers(low, high, size, dtype, endpoint)
 
-    def permuted(self, x: Any, *, axis: Any = None) -> Any:
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        require(~(as_array(high) < as_array(low)), "high - low < 0")
+        return super().uniform(low, high, size)
+
+    def permuted(self, x: Any, *, axis: Any = None, out: Any = None) -> Any:
+        if out is not None:
+            out[...] = self.permuted(x, axis=axis)
+            return out
         items = as_array(x)
         if axis is None:
             return self.permutation(items.ravel()).reshape(items.shape)

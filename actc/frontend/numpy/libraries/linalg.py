@@ -180,7 +180,7 @@ def _pinv(a: Matrix, rcond: Operand = None, hermitian: bool = False, *, rtol: Op
 def _lstsq(a: Matrix, b: Array, rcond: Operand = None) -> Any:
     if rcond is None:
         return least_squares(a, b, _usual_tolerance(a, float), cuts_only_noise=True)
-    return least_squares(a, b, numpy.where(rcond < 0, 2.0**-53, rcond), _is_noise(rcond))
+    return least_squares(a, b, numpy.where((rcond <= 0) | (rcond >= 1), 2.0**-53, rcond), _is_noise(rcond))
 
 
 def least_squares(a: Any, b: Any, relative: Any, cuts_only_noise: bool) -> Any:

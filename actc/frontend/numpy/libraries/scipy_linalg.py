@@ -183,7 +183,8 @@ def _solve(
     assume_a: Any = None,
     transposed: bool = False,
 ) -> Any:
-    a, b = _prepared(check_finite, a, b)
+    are_integers = not dtypes.is_inexact(a.dtype) and not dtypes.is_inexact(b.dtype)
+    a, b = _prepared(check_finite, a.astype(float) if are_integers else a, b)
     if transposed and a.dtype.kind == "c":
         raise NotImplementedError(located("scipy.linalg.solve cannot solve a transposed complex system"))
     if assume_a in ("pos", "positive definite"):

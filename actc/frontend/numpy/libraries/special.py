@@ -12,7 +12,7 @@ from actc.frontend.numpy.checks import require
 from actc.frontend.numpy.table import Array, Operand, numpy, unrehearsed
 from actc.frontend.numpy.ufuncs import apply_ufunc, pointwise
 from actc.frontend.tracing import dtypes
-from actc.frontend.tracing.operands import as_array, as_axes
+from actc.frontend.tracing.operands import as_array, as_axes, lift
 from actc.frontend.tracing.trace import located, refuse
 from actc.primitives import activations, gamma
 from actc.primitives.arithmetic import stop_gradient
@@ -43,14 +43,18 @@ def _log_of_total(shifted: Any, axis: Any) -> Any:
 def _logsumexp(
     a: Array, axis: Any = None, b: Operand = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
+    b = lift(b) if isinstance(b, list | tuple) else b
     x = numpy.atleast_1d(_floats(a if b is None else a.astype(numpy.result_type(a, b))))
     if b is None:
         most = _largest(x, axis)
         found = _log_of_total(x - most, axis) + most
         sign = numpy.where(found == -math.inf, 0, numpy.sign(abs(found) + 1))
     else:
-        x = numpy.where(as_array(b) == 0, -math.inf, x)
-        most = _largest(x, axis)
+        is_left_out = as_array(b) == 0
+        most = _largest(numpy.where(is_left_out, -math.inf, x), axis)
+        # A weight of zero has a derivative, unless its power would overflow.
+        is_harmless = x - most < math.log(np.finfo(dtypes.computed(x.dtype).dtype).max) - 1
+        x = numpy.where(is_left_out & ~is_harmless, -math.inf, x)
         total = numpy.sum(b * numpy.exp(x - most), axis, keepdims=True)
         found, sign = numpy.log(abs(total) if return_sign else total) + most, numpy.sign(total)
     found, sign = (
