@@ -10,13 +10,14 @@ from xdsl.ir import Block, Operation, SSAValue
 from actc.dialects import act, ad, arr
 from actc.dialects.builder import Builder
 from actc.dialects.index_map import IndexMap
+from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import Expr, Shape, axis, by_axis
 from actc.dialects.types import BOOL, shape_of
 from actc.errors import CompileError
 from actc.passes.divergence import uses_step
 from actc.passes.rewriter import Rewriter, inputs_of, reapply
 from actc.primitives import arrays, ordering
-from actc.primitives.control import checkpoint
+from actc.primitives.control import checkpoint, only_where
 from actc.primitives.matrices import insert_routine
 from actc.primitives.term import Term, terms, values_of
 
@@ -51,6 +52,9 @@ class Batcher(Rewriter):
 
     def rewrite(self, op: Operation, operands: list[Term]) -> Sequence[Term]:
         if not any(map(self.is_batched, inputs_of(op))) and not uses_step(op, self.steps.values):
+            if isinstance(op, arr.CheckOp) and not op.guards and not SIZES.nonnegative(self.length - 1):
+                has_steps = arrays.iota(self.builder, (), self.length) > 0  # With none, nothing fails.
+                operands = [only_where(has_steps, operands[0])]
             return self.copy(op, operands)
         match op:
             case arr.IotaOp():

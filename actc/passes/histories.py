@@ -70,5 +70,10 @@ def _power(access: Access) -> int:
 
 
 def worth_restoring(op: Operation, saved: Collection[object]) -> list[History]:
-    histories = (History(result) for result in op.results if shape_of(result.type))
-    return [history for history in histories if history.is_whole and history.pays(saved)]
+    """No write is in two of them, since it is undone for one array."""
+    chosen: list[History] = []
+    for history in (History(result) for result in op.results if shape_of(result.type)):
+        is_apart = all(other.earlier.keys().isdisjoint(history.earlier) for other in chosen)
+        if history.is_whole and is_apart and history.pays(saved):
+            chosen.append(history)
+    return chosen

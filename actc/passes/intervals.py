@@ -75,23 +75,32 @@ def _is_integer(value: SSAValue) -> bool:
     return value.type == I64.type
 
 
-def _steps_from(start: SSAValue, value: SSAValue) -> set[int] | None:
-    """The constants that may have been added to `start`, if the value is only that."""
-    if value is start or not isinstance(value, OpResult):
-        return set() if value is start else None
-    op, added, sources = value.op, set[int](), list[tuple[SSAValue, SSAValue]]()
-    if isinstance(op, act.ElementwiseOp) and op.primitive in ("add", "subtract"):
-        step = act.constant_of(op.operands[1])
-        if step is not None and abs(step) <= _SMALL_STEP:
-            added, sources = {int(step if op.primitive == "add" else -step)}, [(start, op.operands[0])]
-    elif isinstance(op, act.ElementwiseOp) and op.primitive == "select":
-        sources = [(start, side) for side in op.operands[1:]]
-    elif isinstance(op, scf.IfOp):
-        sources = [(start, yielded(side)[value.index]) for side in blocks_of(op)]
-    elif isinstance(op, flow.LoopOp):
-        sources = [(start, op.operands[value.index]), (op.body.args[value.index], op.nexts[value.index])]
-    found = [_steps_from(*pair) for pair in sources]
-    return None if not found or None in found else added.union(*(steps or () for steps in found))
+def _steps_from(start: SSAValue, end: SSAValue) -> set[int] | None:
+    """The constants that may have been added to `start`, if `end` is only that."""
+    added, waiting, seen = set[int](), [(start, end)], set[tuple[SSAValue, SSAValue]]()
+    while waiting:
+        first, value = pair = waiting.pop()
+        if value is first or pair in seen:
+            continue
+        seen.add(pair)
+        if not isinstance(value, OpResult):
+            return None
+        op = value.op
+        if isinstance(op, act.ElementwiseOp) and op.primitive in ("add", "subtract"):
+            step = act.constant_of(op.operands[1])
+            if step is None or abs(step) > _SMALL_STEP:
+                return None
+            added.add(int(step if op.primitive == "add" else -step))
+            waiting.append((first, op.operands[0]))
+        elif isinstance(op, act.ElementwiseOp) and op.primitive == "select":
+            waiting += [(first, side) for side in op.operands[1:]]
+        elif isinstance(op, scf.IfOp):
+            waiting += [(first, yielded(side)[value.index]) for side in blocks_of(op)]
+        elif isinstance(op, flow.LoopOp):
+            waiting += [(first, op.operands[value.index]), (op.body.args[value.index], op.nexts[value.index])]
+        else:
+            return None
+    return added
 
 
 class Intervals:

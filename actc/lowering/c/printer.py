@@ -50,6 +50,12 @@ def _user_lines(op: Operation) -> str:
     return ", ".join(f"{file}:{number}" for file, number in places)
 
 
+def _outlining(inner: Operation | Block) -> Operation | None:
+    """The nearest op around it whose region is a C function of its own."""
+    op = inner.parent_op()
+    return op if op is None or isinstance(op, vec.ParallelOp) else _outlining(op)
+
+
 def _unprintable(op: Operation) -> OpError:
     return OpError(op, f"{op.name} cannot be printed as C; run lower-to-vector or compile first")
 
@@ -228,7 +234,9 @@ class BodyPrinter:
     def check_index(self, op: arr.CheckOp, index: str) -> None:
         """It tests what chose the verdict first, since the C compiler would compute all of it each time."""
         failed = f"{index} != INT64_MIN"
-        if test := index_test(op.operands[0]):
+        verdict = op.operands[0]
+        is_in_this_function = _outlining(verdict.owner) is _outlining(op)
+        if is_in_this_function and (test := index_test(verdict)):
             failed, index = f"!{self.values[test[0]].text}", self.values[test[1]].text
         self.write(f"if (__builtin_expect({failed}, 0)) return actc_bad_index({op.code}, {index});")
 
