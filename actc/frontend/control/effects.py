@@ -98,6 +98,15 @@ def updating(value: Any) -> None:
         before_change(value)
 
 
+def _only_stores(kind: type, action: Callable[..., Any], key: Any) -> bool:
+    """Whether setting this item or attribute runs none of the class's own code."""
+    if action is operator.setitem:
+        return not isinstance(getattr(kind, "__setitem__", None), types.FunctionType)
+    member = getattr(kind, key, None)
+    setters = kind.__setattr__, getattr(type(member), "__set__", None)
+    return not isinstance(member, property) and not any(isinstance(x, types.FunctionType) for x in setters)
+
+
 class _Changing:
     """`table[key] += x` writes to an array, and then stores that same array, which changes nothing more."""
 
@@ -109,7 +118,7 @@ class _Changing:
             object.__getattribute__(self, "owner"),
             object.__getattribute__(self, "__dict__").get("read"),
         )
-        if value and value[0] is read and _is_array(read):
+        if value and value[0] is read and _is_array(read) and _only_stores(owner.__class__, action, key):
             return
         find = {operator.setitem: Field.of_item, setattr: Field.of_attribute}.get(action)
         if current().control and find and (field := find(owner, key)):

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 Names = frozenset[str]
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_CONSUMERS = "all any dict frozenset fromiter fsum join list max min prod reduce set sorted sum tuple".split()
+"""The functions that use up a generator before they return."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,12 @@ def has_handler(node: ast.AST) -> bool:
     return any(isinstance(inner, ast.ExceptHandler) for inner in walk_scope(node))
 
 
+def may_catch(node: ast.AST) -> bool:
+    if isinstance(node, ast.With):
+        return not all("errstate(" in ast.unparse(item) for item in node.items)
+    return isinstance(node, ast.ExceptHandler)
+
+
 def _reads(*nodes: ast.AST | None) -> Names:
     found = (inner for node in nodes if node for inner in ast.walk(node))
     return Names(x.id for x in found if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Store))
@@ -78,13 +86,19 @@ def assigned_in(node: ast.AST) -> Names:
 def read_later(function: ast.AST) -> Names:
     """What nested functions and generators read, whenever they run."""
     nodes = list(walk_scope(function))
-    used_at_once = {id(x) for node in nodes if isinstance(node, ast.Call) for x in node.args}
+    calls = (node for node in nodes if isinstance(node, ast.Call))
+    used_at_once = {
+        id(x) for call in calls if ast.unparse(call.func).rpartition(".")[2] in _CONSUMERS for x in call.args
+    }
     names = Names()
     for node in nodes:
         if isinstance(node, _SCOPES) or (isinstance(node, ast.GeneratorExp) and id(node) not in used_at_once):
             is_plain = not any(isinstance(inner, ast.Nonlocal) for inner in ast.walk(node))
             own = (
                 assigned_in(node) if isinstance(node, ast.FunctionDef | ast.Lambda) and is_plain else Names()
+            )
+            own -= _targets(
+                *(inner.target for inner in walk_scope(node) if isinstance(inner, ast.comprehension))
             )
             names |= _reads(node) - own | (Names() if is_plain else _targets(node))
     return names
@@ -125,13 +139,13 @@ class Liveness:
                 return live | _reads(node) | _targets(node.target)
             case ast.FunctionDef():  # Its body is `read_later`.
                 return live | _reads(*node.decorator_list, *node.args.defaults, *node.args.kw_defaults)
-            case ast.With():
+            case ast.With() if not may_catch(node):
                 return self._before(node.body, live) | _reads(*node.items) | live
             case _:
                 return self._before_any_order(node, live)
 
     def _before_any_order(self, node: ast.stmt, live: Names) -> Names:
-        """For a `try`, a `match` or a simple statement: all that it reads is live all through it."""
+        """For a `try`, a `with` that may catch, a `match` or a simple statement: all that it reads is live all through it."""
         updated = (x.target for x in walk_scope(node) if isinstance(x, ast.AugAssign))
         live |= Names() if isinstance(node, _SCOPES) else _reads(node) | _targets(*updated)
         parts = (

@@ -28,7 +28,7 @@ from actc.frontend.control.lists import Growing, MustGrow
 from actc.frontend.control.liveness import Names, Site
 from actc.frontend.control.sides import Outcome, Side
 from actc.frontend.control.stacking import with_stacks
-from actc.frontend.control.steps import Counted, can_be_counted, counted, is_endless
+from actc.frontend.control.steps import Counted, can_be_counted, counted, has_effects, is_endless
 from actc.frontend.numpy.constants import is_constant
 from actc.frontend.tracing.embedding import SMALL
 from actc.frontend.tracing.extents import Extent
@@ -92,9 +92,9 @@ class _Loop:
         """Why Python took a first step, if a branch in that was then left to it too."""
 
     def plain_steps(
-        self, items: Iterable[Any], most_guarded: float = float("inf")
+        self, items: Iterable[Any], most_guarded: float = float("inf"), has_effects: bool = False
     ) -> Generator[Any, None, bool]:
-        """The result is whether the loop may go on."""
+        """The result is whether the loop may go on. With `has_effects`, to take an item changes something."""
         frame, turns = self.frame, self.trace.paths[-1].taken
         for item in items:
             turns_before = len(turns)
@@ -109,6 +109,8 @@ class _Loop:
                 raise self.cause_of_paths or self.trace.reasons[-1]
             if may_have_jumped:
                 frame.go_on(self.site)
+                if len(frame.guards) > self.guards and has_effects:
+                    raise NeedsPython("may or may not take another item from an iterator")
         return True
 
     def close_guards(self, live: Names | None = None) -> None:
@@ -118,7 +120,7 @@ class _Loop:
     def run(self, items: Any) -> Iterator[Any]:
         if not can_be_counted(items):
             check_use(items)
-            yield from self.plain_steps(items)
+            yield from self.plain_steps(items, has_effects=has_effects(items))
         elif self.site in self.trace.manner.plain_sites:
             yield from self.unrolled(items, 0, NeedsPython("was left to Python"))
         else:

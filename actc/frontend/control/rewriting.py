@@ -27,6 +27,7 @@ from actc.frontend.control.liveness import (
     Site,
     assigned_in,
     has_handler,
+    may_catch,
     own_jumps,
     walk_scope,
 )
@@ -75,15 +76,19 @@ def _can_rewrite(function: ast.AST) -> bool:
         is_odd_name = isinstance(node, ast.Name) and (
             node.id in _SEES_ITS_FRAME or (node.id.startswith("__") and not node.id.endswith("__"))
         )
-        if catches or is_crossed or is_odd_name or isinstance(node, _FOREIGN):
+        if catches or is_crossed or _skips_cleanup(node) or is_odd_name or isinstance(node, _FOREIGN):
             return False
     return True
 
 
-def _may_catch(node: ast.AST) -> bool:
-    if isinstance(node, ast.With):
-        return not all("errstate(" in ast.unparse(item) for item in node.items)
-    return isinstance(node, ast.ExceptHandler)
+def _skips_cleanup(node: ast.AST) -> bool:
+    """Whether a `return` that may be traced has a `finally` or an `__exit__` to run, which only the other side would."""
+    if not (isinstance(node, ast.Try) and node.finalbody) and not (
+        isinstance(node, ast.With) and may_catch(node)
+    ):
+        return False
+    forks = (inner for inner in walk_scope(node) if isinstance(inner, ast.If | ast.For | ast.While))
+    return any(isinstance(inner, ast.Return) for fork in forks for inner in walk_scope(fork))
 
 
 def _can_wait(*nodes: ast.expr) -> bool:
@@ -129,16 +134,24 @@ class _Rewriter(ast.NodeTransformer):
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
         return node
 
+    def visit_defaults(self, arguments: ast.arguments) -> None:
+        """They are computed where the function is defined."""
+        arguments.defaults = self.visit_all(arguments.defaults)
+        arguments.kw_defaults = [value and self.visit(value) for value in arguments.kw_defaults]
+
     def visit_Lambda(self, node: ast.Lambda) -> Any:
+        self.visit_defaults(node.args)
         if _can_rewrite(node):
             node.body = expression("__actc__.same(VALUE)", node.body, VALUE=self.visit(node.body))
         return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        self.visit_defaults(node.args)
+        node.decorator_list = self.visit_all(node.decorator_list)
         if not _can_rewrite(node):
             return node
         inner = _Rewriter(self.sites)
-        may_catch, handles = any(map(_may_catch, walk_scope(node))), has_handler(node)
+        catches, handles = any(map(may_catch, walk_scope(node))), has_handler(node)
         documentation = node.body[:1] if ast.get_docstring(node, clean=False) is not None else []
         Simplifier().generic_visit(node)
         node.body += fill("return None", node.body[-1])
@@ -147,11 +160,15 @@ class _Rewriter(ast.NodeTransformer):
             assigned_in(node) | {x.id for x in walk_scope(node) if isinstance(x, ast.Name)} - {"super"}
         )
         template = (
-            f"with __actc__.Frame(lambda: [{', '.join(names)}], {may_catch}, {handles}) as _actc_frame: BODY\n"
+            f"with __actc__.Frame(lambda: [*NAMES], {catches}, {handles}) as _actc_frame: BODY\n"
             "return _actc_frame.result"
         )
-        body = inner.visit_all(node.body)
-        node.body = [*documentation, *inner.helpers, *fill(template, node.body[0], BODY=body)]
+        body, variables = inner.visit_all(node.body), [expression(name, node.body[0]) for name in names]
+        node.body = [
+            *documentation,
+            *inner.helpers,
+            *fill(template, node.body[0], BODY=body, NAMES=variables),
+        ]
         return node
 
     def visit_Return(self, node: ast.Return) -> Any:
@@ -247,7 +264,14 @@ class _Rewriter(ast.NodeTransformer):
         if not is_append(node) or (name := node.value.func.value.id) not in self.lists:
             return self.generic_visit(node)
         item = self.with_helper(listing, node.value.args[0]) or self.visit(node.value.args[0])
-        return fill(f"{name} = __actc__.appended({name}, ITEM)", node, ITEM=item)
+        target = ast.copy_location(ast.Name(name, ast.Store()), node)
+        return fill(
+            "TARGET = __actc__.appended(ITEMS, ITEM)",
+            node,
+            TARGET=target,
+            ITEMS=node.value.func.value,
+            ITEM=item,
+        )
 
     def with_helper(self, make: Callable[..., Any], node: ast.expr) -> ast.expr | None:
         name = f"_actc_helper{len(self.helpers)}"
@@ -308,6 +332,7 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_match_case(self, node: ast.match_case) -> Any:
+        node.guard = node.guard and self.visit(node.guard)
         node.body = self.visit_all(node.body)
         return node
 

@@ -45,7 +45,9 @@ def _contains(node: Function, code: types.CodeType) -> bool:
     if isinstance(body, list):
         return True
     places = [(line, column) for line, _, column, end in code.co_positions() if end and line and column]
-    return all((body.lineno, body.col_offset) <= at < (body.end_lineno, body.end_col_offset) for at in places)
+    return bool(places) and all(
+        (body.lineno, body.col_offset) <= at < (body.end_lineno, body.end_col_offset) for at in places
+    )
 
 
 class _Source:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -151,6 +152,15 @@ _COUNTERS: dict[Any, Callable[..., Counted]] = {
 
 def is_endless(items: Any) -> bool:
     return items is FOREVER or (type(items) is Steps and items.function is itertools.count)
+
+
+def has_effects(items: Any) -> bool:
+    """Whether taking an item runs code of the user's that is not followed."""
+    if type(items) is Steps:
+        return any(map(has_effects, items.args))
+    if type(items) is types.GeneratorType:
+        return items.gi_code.co_name != "<genexpr>"
+    return isinstance(getattr(items.__class__, "__next__", None), types.FunctionType)
 
 
 def can_be_counted(items: Any) -> bool:

@@ -53,16 +53,21 @@ class Selection(Operators):
     def shape(self) -> tuple[Any, ...]:
         return self.as_traced().shape
 
-    @shape.setter
-    def shape(self, shape: Any) -> None:
-        self.whole.shape = shape
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("real", "imag", "flat"):
+            setattr(elements := self.copy(), name, value)
+            self.whole[self.mask] = elements
+        elif name == "shape":
+            self.whole.shape = value
+        else:
+            super().__setattr__(name, value)
 
     def __copy__(self, memo: Any = None) -> Traced:
         return self.copy()
 
     __deepcopy__ = __copy__
 
-    def copy(self) -> Traced:
+    def copy(self, order: Any = "C") -> Traced:
         with current().builder.at(self._location):
             if self.mask.dims:
                 return self.whole[self.positions()]
