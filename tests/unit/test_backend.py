@@ -393,3 +393,55 @@ def test_a_wrapped_function_is_not_lacking(quick_compiles):
 
     square, x = actc.torch.wrap(lambda x: x * x), torch.randn(5, requires_grad=True)
     agree(torch.autograd.grad(compiled(lambda x: square(x + 1).sum())(x), x)[0], 2 * (x + 1))
+
+
+CORNERS = {
+    "a long cumsum": lambda x: (x.new_full((48000,), 0.1) + x[0]).cumsum(0)[-1],
+    "alpha of an integer": lambda x: torch.add(x, 2, alpha=0.5),
+    "a scalar among edges": lambda x: torch.searchsorted(x + 0.7, 0.7),
+    "an infinite imaginary part": lambda x: torch.view_as_real(torch.complex(x, 1 / x)),
+    "the angle of negative zero": lambda x: (-x).angle(),
+}
+
+
+@pytest.mark.parametrize("case", CORNERS)
+def test_corners(case, quick_compiles):
+    x = torch.arange(3.0)
+    agree(compiled(CORNERS[case])(x), CORNERS[case](x), 1e-6)
+
+
+def test_two_equal_draws_in_training_stay_two(quick_compiles):
+    scale = torch.ones(8, requires_grad=True)
+    assert compiled(lambda s: s * torch.randn_like(s) - s * torch.randn_like(s))(scale).all()
+
+
+def test_draws_keep_to_their_ranges(quick_compiles):
+    draw = compiled(lambda x, y: (torch.randint_like(x, 10**9), torch.empty_like(y).uniform_()))
+    integer, fractions = draw(torch.tensor(5), torch.zeros(5000, dtype=torch.bfloat16))
+    assert integer > 5
+    assert 0.99 < fractions.max() < 1
+
+
+@pytest.mark.parametrize("options", [{"sparse": True}, {"scale_grad_by_freq": True, "padding_idx": 1}])
+def test_pytorch_can_take_the_gradient_of_an_embedding_bag(options, quick_compiles):
+    bag, indices = torch.nn.EmbeddingBag(5, 2, **options), torch.tensor([[0, 1], [2, 3], [2, 4]])
+    found, expected = (
+        torch.autograd.grad(f(indices), bag.weight, torch.arange(6.0).view(3, 2))[0].to_dense()
+        for f in (compiled(bag, fallback=True), bag)
+    )
+    agree(found, expected)
+
+
+def test_a_frozen_parameter_with_no_axes_is_read_on_each_call(quick_compiles):
+    scale = torch.nn.Parameter(torch.tensor(5.0))
+    function = compiled(lambda x: x * scale, freeze=True)
+    with torch.no_grad():
+        function(torch.ones(2))
+        scale.data.clamp_(max=2)
+        assert function(torch.ones(2)).tolist() == [2, 2]
+
+
+def test_the_gradient_of_a_greatest_difference_that_ties(quick_compiles):
+    a = torch.ones(1, 2, requires_grad=True)
+    compiled(lambda a: torch.cdist(a, torch.zeros(1, 2), math.inf), fallback=True)(a).sum().backward()
+    assert a.grad.tolist() == [[1, 1]]

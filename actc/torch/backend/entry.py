@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
+from torch._functorch.compile_utils import rand_ops
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
 
@@ -106,10 +107,18 @@ class _Compiled:
                 return results
 
 
+def _has_draws_that_would_merge(joint: GraphModule) -> bool:
+    """PyTorch's partitioner takes two equal calls of some random operators, such as `randn_like`, for one."""
+    operators = {node.target for node in joint.graph.nodes}
+    draws = (each for each in operators if torch.Tag.nondeterministic_seeded in getattr(each, "tags", ()))
+    return any(each.overloadpacket not in rand_ops for each in draws)
+
+
 def _partition(reporter: _Reporter, joint: GraphModule, inputs: Any, **options: Any) -> Any:
     use_own_reverses(joint.graph)
     reporter.note(plainly_lacking(joint.graph))
-    with config.patch(recompute_views=True):  # So that what is saved is dense, at any size.
+    # Views are recomputed so that what is saved is dense, at any size.
+    with config.patch(recompute_views=True, cse=config.cse and not _has_draws_that_would_merge(joint)):
         return min_cut_rematerialization_partition(joint, inputs, **options)
 
 

@@ -132,7 +132,7 @@ class Segment:
             return value
         if self._gpu is not None:
             return (value if order is None else value.permute(order)).contiguous()
-        if self._freezes and isinstance(value, torch.nn.Parameter):
+        if self._freezes and isinstance(value, torch.nn.Parameter) and value.ndim:
             return frozen_array(value, order)
         return _in_order(as_array(value), order)
 

@@ -35,7 +35,7 @@ def _with_spare_bag(x: Any) -> Any:
 def embedding_bag(
     out: Out, table: Any, indices: Any, offsets: Any, _: bool, mode: int, is_sparse: bool, *options: Any
 ) -> Any:
-    """The further results are for PyTorch's reverse pass. Of those the rules below use only the last."""
+    """The further results are for PyTorch's reverse pass, which takes sparse gradients. Of those the rules below use only the last."""
     (weights, _, padding), (count, width) = options, out.shape
     are_in_order = (
         (offsets[:1] == 0).all() & (offsets[:-1] <= offsets[1:]).all() & (offsets <= indices.shape[0]).all()
@@ -43,7 +43,12 @@ def embedding_bag(
     require(are_in_order, "offsets must rise from 0 to at most the number of indices", RuntimeError)
     bags, sizes = _bags(indices, offsets, count, padding)
     rows = out.widened(table)[from_start(indices, table, 0)]
-    others = [numpy.zeros(out.shape_of(example), np.int64) for example in out.example[1:]]
+    (known_bags,), (known_sizes,), shape_of_winners = map(out.shape_of, out.example[1:])
+    others = (
+        _bags(indices, offsets, count, -1)[0][:known_bags],
+        sizes[:known_sizes],
+        numpy.zeros(shape_of_winners, np.int64),
+    )
     totals = numpy.full((count + 1, width), -math.inf if mode == _MAX else 0, rows.dtype)
     if mode != _MAX:
         np.add.at(totals, bags, rows if weights is None else rows * out.widened(weights)[:, None])

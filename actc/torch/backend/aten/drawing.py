@@ -20,8 +20,9 @@ def _source(out: Out, generator: Any = None) -> Any:
 
 
 def _uniform(out: Out, generator: Any = None) -> Any:
-    dtype = np.float64 if out.dtype == np.float64 else np.float32
-    return _source(out, generator).random(out.shape, dtype)
+    if out.dtype.kind == "c":
+        raise Lacking("of complex numbers")
+    return _source(out, generator).random(out.shape, np.float64 if out.dtype == np.float64 else np.float32)
 
 
 @rules("native_dropout")
@@ -33,15 +34,16 @@ def dropout(out: Out, x: Any, rate: Any, is_training: bool | None) -> Any:
 
 
 @rules("rand.default rand_like.default")
-def rand(out: Out, _: Any) -> Any:
-    bits = {"float16": 11, "bfloat16": 8}.get(out.dtype.name)
-    # Rounding to a narrow type must not reach 1.
-    return np.floor(_uniform(out) * 2**bits) / 2**bits if bits else _uniform(out)
+def rand(out: Out, _: Any, generator: Any = None) -> Any:
+    drawn, bits = _uniform(out, generator), {"float16": 11, "bfloat16": 8}.get(out.dtype.name)
+    return (
+        np.floor(drawn * 2**bits) / 2**bits if bits else drawn
+    )  # Rounding to a narrow type must not reach 1.
 
 
 @rules("uniform")
 def uniform(out: Out, x: Any, low: Any, high: Any, generator: Any) -> Any:
-    return low + (high - low) * _uniform(out, generator)
+    return low + (high - low) * rand(out, x, generator)
 
 
 @rules("exponential")
@@ -76,9 +78,13 @@ def bernoulli(out: Out, x: Any, chance: Any, generator: Any) -> Any:
     return _uniform(out, generator) < chance
 
 
-@rules("randint.default randint_like.default")
-def integers_below(out: Out, *arguments: Any) -> Any:
-    high = next(x for x in arguments if not isinstance(x, list) and not np.ndim(x))
+@rules("randint.default")
+def integers_below(out: Out, high: Any, size: Any) -> Any:
+    return out.seed.integers(0, high, out.shape)
+
+
+@rules("randint_like.default")
+def integers_like(out: Out, x: Any, high: Any) -> Any:
     return out.seed.integers(0, high, out.shape)
 
 

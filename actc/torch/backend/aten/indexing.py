@@ -139,6 +139,8 @@ def nonzero(out: Out, x: Any) -> Any:
 @rules("searchsorted")
 def searchsorted(out: Out, edges: Any, x: Any, is_int32: bool, right: bool, side: Any, sorter: Any) -> Any:
     x, is_right = numpy.asarray(x), right or side == "right"
+    if not x.ndim and x.dtype.kind == "f" and edges.dtype.kind in "fV":  # A scalar takes the tensor's type.
+        x = x.astype(edges.dtype)
     edges = edges if sorter is None else np.take_along_axis(edges, sorter, -1)
     if edges.ndim == 1:
         return numpy.searchsorted(edges, x, "right" if is_right else "left")

@@ -21,7 +21,17 @@ rules = Table()
 
 
 def _scaled(x: Any, factor: Any) -> Any:
-    return x if type(factor) is not Traced and factor == 1 else x * converted(factor, numpy.asarray(x).dtype)
+    if type(factor) is not Traced and factor == 1:
+        return x
+    # A Python number has been left as it is, beside a tensor of floats.
+    return x * factor if type(x) in (int, float) else x * converted(factor, numpy.asarray(x).dtype)
+
+
+def _complex(real: Any, imag: Any) -> Any:
+    """Not `real + 1j * imag`, which makes NaN of an infinity."""
+    made = numpy.zeros_like(real + imag, np.result_type(real.dtype, np.complex64))
+    made.real, made.imag = real, imag
+    return made
 
 
 def _dividing(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -114,11 +124,12 @@ _IN_COMMON_TYPE = {
     "ne": np.not_equal,
 }
 _AS_GIVEN: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in "abs angle isinf isnan signbit".split()},
+    **{name: getattr(np, name) for name in "abs isinf isnan signbit".split()},
     **{f"logical_{name}": getattr(np, f"logical_{name}") for name in "and not or xor".split()},
-    "complex": lambda real, imag: real + 1j * imag,
+    "angle": lambda x: np.angle(x if x.dtype.kind == "c" else np.where(x == 0, 0, x)),  # Also for -0.0.
+    "complex": _complex,
     "polar": lambda size, angle: size * (np.cos(angle) + 1j * np.sin(angle)),
-    "view_as_complex": lambda x: x[..., 0] + 1j * x[..., 1],
+    "view_as_complex": lambda x: _complex(x[..., 0], x[..., 1]),
     "view_as_real": lambda x: np.stack([x.real, x.imag], -1),
 }
 _ACTIVATIONS: dict[str, Callable[..., Any]] = {

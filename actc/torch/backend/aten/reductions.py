@@ -67,7 +67,15 @@ def _with_position(name: str) -> Rule:
 
 
 def _running(function: Callable[..., Any]) -> Rule:
-    return lambda out, x, dim: function(np.atleast_1d(out.widened(x)), dim).reshape(out.shape)
+    def rule(out: Out, x: Any, dim: int) -> Any:
+        terms = np.atleast_1d(out.widened(x))
+        if (
+            out.dtype in (np.float32, np.complex64) and out.first.device.type == "cpu"
+        ):  # As PyTorch's own does.
+            terms = terms.astype(np.result_type(terms.dtype, float))
+        return function(terms, dim).reshape(out.shape)
+
+    return rule
 
 
 rules.update(argmax=_position(np.argmax), argmin=_position(np.argmin))
@@ -189,14 +197,21 @@ def pair_distances(out: Out, x: Any, power: float) -> Any:
     return _distances(x[first] - x[second], power)
 
 
+def _require_finite(power: float) -> None:
+    if math.isinf(power):  # PyTorch gives the whole cotangent to each of the largest, if they tie.
+        raise Lacking("with an infinite power")
+
+
 @rules("_cdist_backward")
 def all_distances_backward(out: Out, dy: Any, a: Any, b: Any, power: float, _: Any) -> Any:
+    _require_finite(power)
     a = numpy.broadcast_to(a, out.shape)
     return cotangents(lambda a: all_distances(out, a, out.widened(b), power, None), dy, a)[0]
 
 
 @rules("_pdist_backward")
 def pair_distances_backward(out: Out, dy: Any, x: Any, power: float, _: Any) -> Any:
+    _require_finite(power)
     return cotangents(lambda x: pair_distances(out, x, power), dy, x)[0]
 
 
