@@ -29,7 +29,7 @@ _LEAST_ELEMENTS = {
     "sigmoid": _Least(2**17, 2**20),
     "prelu": _Least(math.inf, 2**17),
     # Both sides wait for memory, so actc gains only by reusing the pages of large results.
-    **dict.fromkeys(("relu", "relu6", "leaky_relu", "hard_tanh"), _Least(math.inf, 2**22)),
+    **dict.fromkeys(("relu", "leaky_relu", "hard_tanh"), _Least(math.inf, 2**22)),
     **dict.fromkeys(("hard_swish", "hard_sigmoid"), _Least(math.inf, 2**22)),
     "layer_norm": _Least(2**18, math.inf),
 }

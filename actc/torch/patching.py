@@ -77,7 +77,6 @@ _ACTIVATIONS: dict[str, Callable[[Any], tuple[Any, ...]]] = {
         name: lambda _, kernel=kernel: (kernel,)
         for kernel, names in {
             "relu": "ReLU",
-            "relu6": "ReLU6",
             "sigmoid": "Sigmoid",
             "log_sigmoid": "LogSigmoid",
             "silu": "SiLU SiLUActivation",
@@ -98,7 +97,7 @@ _ACTIVATIONS: dict[str, Callable[[Any], tuple[Any, ...]]] = {
     "ELU": lambda m: ("elu", float(m.alpha)),
     "CELU": lambda m: ("celu", float(m.alpha)),
     "Softplus": lambda m: ("softplus", float(m.beta), float(m.threshold)),
-    "Hardtanh": lambda m: ("hard_tanh", float(m.min_val), float(m.max_val)),
+    **dict.fromkeys(("Hardtanh", "ReLU6"), lambda m: ("hard_tanh", float(m.min_val), float(m.max_val))),
 }
 
 

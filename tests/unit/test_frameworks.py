@@ -162,6 +162,13 @@ def test_a_patched_module_leaves_to_pytorch_what_cannot_gain(module, shape, trai
     assert bool(calls) == is_swapped
 
 
+def test_a_patched_relu6_keeps_its_bounds(every_call_gains):
+    module, x = torch.nn.ReLU6(), torch.arange(-2.0, 8)
+    module.max_val = 1.0
+    actc.torch.patch(module)
+    torch.testing.assert_close(module(x), x.clamp(0, 1))
+
+
 def test_unpatch():
     model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.GELU(), torch.nn.LayerNorm(2))
     before = [set(vars(module)) for module in model]

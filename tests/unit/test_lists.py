@@ -313,3 +313,37 @@ def test_a_python_integer_from_a_list_does_not_wrap_around():
 
     with pytest.raises(OverflowError, match="64 bits"):
         actc.jit(squared)(np.arange(40.0))
+
+
+def leaves_out_a_wider_start(x):
+    losses = [np.inf]
+    for value in x.astype(np.float32):
+        losses.append(value * 2)
+    return np.array(losses[1:]), np.mean(losses[-10:]), np.array(losses[0])
+
+
+def starts_from_an_integer(x):
+    levels = [int(x[50])]
+    while levels[-1] > 1:
+        levels.append(levels[-1] * 0.9 - x[0])
+    return np.array(levels)
+
+
+def writes_to_the_start_of_another_list(x):
+    start = x[:3].copy()
+    first, second = [start], []
+    while first[-1].sum() > 0.01:
+        first.append(first[-1] * 0.9)
+        second.append(first[-1] * 2)
+    kept = np.array(first)
+    start[:] = 0
+    return kept, np.array(second)
+
+
+@pytest.mark.parametrize(
+    "function", [leaves_out_a_wider_start, starts_from_an_integer, writes_to_the_start_of_another_list]
+)
+def test_it_stays_a_loop(function):
+    x = np.arange(1.0, 201)
+    assert actc.jit(function).lower(x).mlir().count("\n") < 150
+    check_as_python(function, x)

@@ -1,6 +1,7 @@
 """Less usual Python around loops and branches, and loops that passes once got wrong. Python is the judge."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def logged(log):
 
 def breaks_out_of_a_generator(x):
     log = []
-    for value in logged(log):
+    for value in itertools.islice(logged(log), 4):
         if value > x[0]:
             break
     return x[0] * len(log)
@@ -147,6 +148,45 @@ def counts_under_many_conditions(x):
     ],
 )
 def test_it_means_what_it_does_in_python(function):
+    check_as_python(function, np.sin(np.arange(1.0, 41)))
+
+
+def has_temporaries_in_a_with(x):
+    with contextlib.nullcontext():
+        while np.sum(x * x) > 0.01:
+            steps = x * 0.1, x * 0.2
+            x = x - steps[0]
+        if x.ndim == 1:
+            return x
+    return -x
+
+
+def updates_through_setters_in_a_while(x):
+    heat = Temperature(x + 2)
+    while heat.kelvin.sum() > 1:
+        heat[:] *= 0.9
+        heat.celsius -= 0.01
+    return heat.kelvin
+
+
+def batches(x):
+    for k in range(4):
+        yield x * k
+
+
+def stops_early_among_batches(x):
+    for _ in range(8):
+        for batch in batches(x):
+            x = x - 0.1 * batch
+            if x.sum() < 0:
+                break
+    return x
+
+
+@pytest.mark.parametrize(
+    "function", [has_temporaries_in_a_with, updates_through_setters_in_a_while, stops_early_among_batches]
+)
+def test_it_needs_no_paths_in_python(function):
     check_as_python(function, np.sin(np.arange(1.0, 41)))
 
 

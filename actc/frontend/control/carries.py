@@ -29,7 +29,7 @@ from actc.frontend.control.joining import (
     split_unset,
     unflatten,
 )
-from actc.frontend.control.lists import Tally, has_changed
+from actc.frontend.control.lists import Held, Origin, Tally
 from actc.frontend.control.sides import Outcome
 from actc.frontend.tracing.trace import Mismatch, NeedsPython, current
 from actc.frontend.tracing.traced import Traced
@@ -79,8 +79,8 @@ class Carries:
         self.variables = {name: Variable.of(name, start) for name, start in starts.items()}
         self.written: dict[int, Traced] = {}
         self.stale: dict[int, Traced] = {}
-        self.listed: list[Leaf] = []
-        """Those whose arrays a list may hold."""
+        self.listed: dict[Origin, list[Leaf]] = {}
+        """For each list that grows, the leaves whose arrays it may hold."""
         for leaf in self.leaves:  # It is likely to change, and each guess that is wrong costs a trace.
             is_scalar = is_number(leaf.start) and not is_array(leaf.start) and type(leaf.start) is not bool
             if is_scalar and not has_containers(starts[leaf.name]):  # Those may be changed in place instead.
@@ -228,21 +228,26 @@ class Carries:
         changed = self.written.keys() | self.stale.keys()
         return any(self.is_written(leaf) or not changed.isdisjoint(leaf.outer) for leaf in self.carried)
 
-    def check_appended(self, items: Sequence[Traced]) -> None:
+    def check_appended(self, items: Sequence[Held]) -> None:
         """A list holds an array itself, so none that it holds may be written to, in any step."""
         changed = self.written.keys() | self.stale.keys()
         for leaf in filter(self.is_written, self.carried):
             changed |= {id(leaf.inside), *(leaf.end.memories() if is_array(leaf.end) else ())}
-        held = self._find_listed(items)
-        if any(map(has_changed, items)) or not changed.isdisjoint(held):
+        held = set[int]()
+        for origin in {item.origin for item in items}:
+            held |= self._find_listed(origin, [item.array for item in items if item.origin is origin])
+        if any(item.has_changed for item in items) or not changed.isdisjoint(held):
             raise NeedsPython("writes to an array that it has appended to a list")
 
-    def _find_listed(self, items: Sequence[Traced]) -> set[int]:
-        """The memories that lists may hold. An array that one holds after a step, it holds in the next."""
-        held = {key for item in items for key in item.memories()}
+    def _find_listed(self, origin: Origin, arrays: Sequence[Traced]) -> set[int]:
+        """The memories that a list may hold. An array that it holds after a step, it holds in the next."""
+        held, listed = (
+            {key for array in arrays for key in array.memories()},
+            self.listed.setdefault(origin, []),
+        )
         ends = {leaf: leaf.end.memories() for leaf in self.carried if is_array(leaf.end)}
-        while more := [leaf for leaf in ends if leaf not in self.listed and not held.isdisjoint(ends[leaf])]:
-            self.listed += more
+        while more := [leaf for leaf in ends if leaf not in listed and not held.isdisjoint(ends[leaf])]:
+            listed += more
             held.update(id(leaf.inside) for leaf in more)
         return held
 
@@ -274,9 +279,11 @@ class Carries:
     def leave(self, results: Sequence[Term], steps: Expr | None, has_run: bool) -> dict[Name, Any]:
         """As `enter`, after the last step. `steps` is their number, unless data decide it."""
         values = self._bind(results)
-        for leaf in self.listed:
-            current().appended.append(item := values[leaf].snapshot())
-            item.may_share([values[leaf]])
+        for origin, leaves in self.listed.items():
+            for leaf in leaves:
+                item = values[leaf].snapshot()
+                item.may_share([values[leaf]])
+                current().appended.append(Held(origin, item))
         for leaf in self.leaves:
             if type(leaf.start) is Tally and type(leaf.end) is Tally:
                 before, each = leaf.start.count, leaf.end.count

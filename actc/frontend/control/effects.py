@@ -107,6 +107,12 @@ def _only_stores(kind: type, action: Callable[..., Any], key: Any) -> bool:
     return not isinstance(member, property) and not any(isinstance(x, types.FunctionType) for x in setters)
 
 
+def _is_followed(owner: Any, action: Callable[..., Any], key: Any) -> bool:
+    """Whether a stand-in runs a copy of the code that sets this item or attribute."""
+    is_property = action is setattr and isinstance(getattr(owner.__class__, key, None), property)
+    return hasattr(type(owner), "made_object") and (action is operator.setitem or is_property)
+
+
 class _Changing:
     """`table[key] += x` writes to an array, and then stores that same array, which changes nothing more."""
 
@@ -118,8 +124,12 @@ class _Changing:
             object.__getattribute__(self, "owner"),
             object.__getattribute__(self, "__dict__").get("read"),
         )
-        if value and value[0] is read and _is_array(read) and _only_stores(owner.__class__, action, key):
-            return
+        if value and value[0] is read and _is_array(read):
+            if _only_stores(owner.__class__, action, key):
+                return
+            if _is_followed(owner, action, key):  # Its own stores are checked.
+                action(owner, key, *value)
+                return
         find = {operator.setitem: Field.of_item, setattr: Field.of_attribute}.get(action)
         if current().control and find and (field := find(owner, key)):
             _store(field, value[0])

@@ -98,9 +98,13 @@ class Frame:
         self.needed = site.live_after
         raise Jump
 
-    def returning(self, result: Any) -> Any:
+    def returning(self, result: Any, has_cleanup: bool) -> Any:
         if not self.open and not self.guards:
             return result
+        if (
+            has_cleanup
+        ):  # It would be traced under the guard, and so run only for those that have not returned.
+            raise NeedsPython("returns out of a `with`, or through a `finally`")
         self.jumps |= {JUMPED: True, LEAVES: True, RETURNS: True, RESULT: result}
         self.needed = Names()
         raise Jump

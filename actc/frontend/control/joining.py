@@ -139,7 +139,7 @@ class Kind:
 
 def flatten(value: Any) -> tuple[list[Any], Any]:
     leaves, structure = trees.flatten(value.parts if type(value) is Growing else value)
-    return leaves, (type(value) is Growing, structure, value.field if type(value) is Growing else None)
+    return leaves, (type(value) is Growing, structure, value.origin if type(value) is Growing else None)
 
 
 def unflatten(structure: Any, leaves: Sequence[Any]) -> Any:

@@ -62,14 +62,34 @@ class Parts(NamedTuple):
     """As for `Rows`."""
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What stays the same while a list grows."""
+
+    field: Field | None
+    """Where it is kept, unless that is a variable."""
+    head: tuple[Any, ...]
+    """As for `Rows`."""
+
+
+class Held(NamedTuple):
+    """An array whose memory a list may hold."""
+
+    origin: Origin
+    array: Traced
+
+    @property
+    def has_changed(self) -> bool:
+        return self.array.is_stale or self.array.version > 0
+
+
 class Growing:
     """Like a number, it never changes: appending gives another."""
 
     __hash__: Any = None
 
-    def __init__(self, parts: Parts, field: Field | None) -> None:
-        self.parts, self.field = parts, field
-        """Where it is kept, unless that is a variable."""
+    def __init__(self, parts: Parts, origin: Origin) -> None:
+        self.parts, self.origin, self.field = parts, origin, origin.field
 
     @staticmethod
     def of(items: Any, like: Traced, is_nested: bool, field: Field | None = None) -> Growing:
@@ -83,26 +103,28 @@ class Growing:
         parts = _empty(like, given, dtypes.promote(like.dtype, *(item.dtype for item in given)))
         # An integer that follows another may have been computed from it, which a float could not stand for.
         goes_on_in_other_kind = bool(given) and _kind(given[-1]) == _kind(like) != _kind(parts.recent[0])
-        made = Growing(parts._replace(is_opaque=is_nested or goes_on_in_other_kind), field)
+        is_opaque = is_nested or any(map(_is_nested, items)) or goes_on_in_other_kind
+        others = (at + 1 for at, item in enumerate(given) if item.dtype != parts.recent[0].dtype)
+        made = Growing(parts, Origin(field, tuple(items[: max(others, default=0)])))
         for item in items:
             made = made.appended(item)
-        return made
+        return Growing(made.parts._replace(is_opaque=is_opaque), made.origin)
 
     @staticmethod
     def _of_rows(items: Rows, like: Traced, is_nested: bool, field: Field | None) -> Growing:
-        rows = items.array
+        rows, origin = items.array, Origin(field, items.head)
         parts = _empty(like, [items.like], dtypes.promote(like.dtype, rows.dtype))
-        Growing(parts, field)._check(rows.dims[1:], items.like)
+        Growing(parts, origin)._check(rows.dims[1:], items.like)
         last, whole = parts.recent[0], converted(rows, parts.dtype)
         ends = (Traced(_row_from_end(whole, place), parts.dtype) for place in range(len(parts.recent)))
         recent = tuple(as_item_like(last, row) for row in ends)
         if not like.is_scalar:
-            current().appended.append(rows)
+            current().appended.append(Held(origin, rows))
             for item in recent:
                 item.may_share([rows])
         stack, length = Stack(control.push(parts.stack.term, whole)), rows.shape[0]
         is_opaque = is_nested or items.is_opaque or _kind(items.like) != _kind(last)
-        return Growing(Parts(stack, parts.dtype, length, recent, Tally(rows.dims[0]), is_opaque), field)
+        return Growing(Parts(stack, parts.dtype, length, recent, Tally(rows.dims[0]), is_opaque), origin)
 
     def _check(self, dims: Sequence[Expr], item: Traced) -> None:
         last = lift(self.parts.recent[0])
@@ -118,7 +140,7 @@ class Growing:
         kept.weak = kept.weak and item.weak
         if not item.is_scalar:  # The list holds the array itself, so a later write would change the item.
             kept.as_array().may_share([item])
-            current().appended.append(kept)
+            current().appended.append(Held(self.origin, kept))
         changes_kind = item.known is None and _kind(item) != _kind(last)
         parts = Parts(
             Stack(control.push(stack.term, arrays.broadcast_to(converted(item, dtype), last.dims))),
@@ -128,19 +150,18 @@ class Growing:
             Tally(None if tally.count is None else tally.count + 1),
             is_nested or changes_kind or is_opaque,
         )
-        return Growing(parts, self.field)
+        return Growing(parts, self.origin)
 
-    def finished(self, first_appended: int) -> Rows:
-        """The arrays that it may hold are the trace's `appended`, from this one on."""
+    def finished(self) -> Rows:
         stack, dtype, length, (last, *_), tally, is_opaque = self.parts
         count = current().size_from(lift(length).term) if tally.count is None else tally.count
         _, popped = control.pop(stack.term, array_type(dtypes.computed(dtype), (count, *last.dims)))
         rows = Traced(popped, dtype).as_array(Order.C)
-        held = [] if last.is_scalar else current().appended[first_appended:]
-        rows.may_share(held)
-        if any(map(has_changed, held)):
+        held = [each for each in current().appended if each.origin is self.origin]
+        rows.may_share([each.array for each in held])
+        if any(each.has_changed for each in held):
             rows.make_stale()
-        return fresh(Rows(rows, last, is_opaque is not False))
+        return fresh(Rows(rows, last, is_opaque is not False, self.origin.head))
 
     def check_is_latest(self) -> None:
         if self.field and self.field.value is not self:
@@ -165,7 +186,7 @@ class Growing:
         trace.check(lift(length >= -index).term, IndexError, "list index out of range")
         item = recent[-1 - index]
         if not item.is_scalar:
-            trace.appended.append(item)
+            trace.appended.append(Held(self.origin, item))
         return item
 
     def __iter__(self) -> Iterator[Any]:
@@ -187,11 +208,6 @@ class Growing:
     def traced_length(self) -> Any:
         self.check_is_latest()
         return self.parts.length
-
-
-def has_changed(item: Traced) -> bool:
-    """Whether one of the trace's `appended` arrays has been written to since."""
-    return item.is_stale or item.version > 0
 
 
 def _empty(like: Traced, others: Sequence[Traced], stored: np.dtype) -> Parts:
@@ -259,8 +275,7 @@ def appended(items: Any, item: Any, field: Field | None = None) -> Any:
     if control_ and is_older(items, control_.start):
         raise MustGrow(items, _as_item(item), _is_nested(item), field)
     if type(items) is Rows:
-        first = len(current().appended)
-        return Growing.of(items, _as_item(item), _is_nested(item)).appended(item).finished(first)
+        return Growing.of(items, _as_item(item), _is_nested(item)).appended(item).finished()
     before_change(items)
     if type(item) is Rows:
         _note_second_name(item)

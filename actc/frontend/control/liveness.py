@@ -86,10 +86,7 @@ def assigned_in(node: ast.AST) -> Names:
 def read_later(function: ast.AST) -> Names:
     """What nested functions and generators read, whenever they run."""
     nodes = list(walk_scope(function))
-    calls = (node for node in nodes if isinstance(node, ast.Call))
-    used_at_once = {
-        id(x) for call in calls if ast.unparse(call.func).rpartition(".")[2] in _CONSUMERS for x in call.args
-    }
+    used_at_once = {id(x) for node in nodes if isinstance(node, ast.Call) for x in node.args}
     names = Names()
     for node in nodes:
         if isinstance(node, _SCOPES) or (isinstance(node, ast.GeneratorExp) and id(node) not in used_at_once):
@@ -104,12 +101,19 @@ def read_later(function: ast.AST) -> Names:
     return names
 
 
+def _read_by_passed_generators(function: ast.AST) -> Names:
+    """A function that is given one may keep it, as `enumerate` does."""
+    calls = (node for node in walk_scope(function) if isinstance(node, ast.Call))
+    keeping = (call for call in calls if ast.unparse(call.func).rpartition(".")[2] not in _CONSUMERS)
+    return _reads(*(x for call in keeping for x in call.args if isinstance(x, ast.GeneratorExp)))
+
+
 class Liveness:
     """Of a function whose `while`s have no tests, and whose loops have no `else`."""
 
     def __init__(self, function: ast.FunctionDef) -> None:
         self.sites: dict[ast.AST, Site] = {}
-        self._always = read_later(function)
+        self._always = read_later(function) | _read_by_passed_generators(function)
         tries = (x for x in walk_scope(function) if isinstance(x, ast.Try) and x.handlers)
         self._handled = {inner for node in tries for part in node.body for inner in ast.walk(part)}
         self._loops: list[tuple[Names, Names]] = []
@@ -139,13 +143,15 @@ class Liveness:
                 return live | _reads(node) | _targets(node.target)
             case ast.FunctionDef():  # Its body is `read_later`.
                 return live | _reads(*node.decorator_list, *node.args.defaults, *node.args.kw_defaults)
-            case ast.With() if not may_catch(node):
-                return self._before(node.body, live) | _reads(*node.items) | live
+            case ast.With():  # One that catches an error goes from anywhere to its end.
+                outer, self._always = self._always, self._always | (live if may_catch(node) else Names())
+                inside, self._always = self._before(node.body, live), outer
+                return inside | _reads(*node.items) | live
             case _:
                 return self._before_any_order(node, live)
 
     def _before_any_order(self, node: ast.stmt, live: Names) -> Names:
-        """For a `try`, a `with` that may catch, a `match` or a simple statement: all that it reads is live all through it."""
+        """For a `try`, a `match` or a simple statement: all that it reads is live all through it."""
         updated = (x.target for x in walk_scope(node) if isinstance(x, ast.AugAssign))
         live |= Names() if isinstance(node, _SCOPES) else _reads(node) | _targets(*updated)
         parts = (

@@ -76,19 +76,20 @@ def _can_rewrite(function: ast.AST) -> bool:
         is_odd_name = isinstance(node, ast.Name) and (
             node.id in _SEES_ITS_FRAME or (node.id.startswith("__") and not node.id.endswith("__"))
         )
-        if catches or is_crossed or _skips_cleanup(node) or is_odd_name or isinstance(node, _FOREIGN):
+        if catches or is_crossed or is_odd_name or isinstance(node, _FOREIGN):
             return False
     return True
 
 
-def _skips_cleanup(node: ast.AST) -> bool:
-    """Whether a `return` that may be traced has a `finally` or an `__exit__` to run, which only the other side would."""
-    if not (isinstance(node, ast.Try) and node.finalbody) and not (
-        isinstance(node, ast.With) and may_catch(node)
-    ):
-        return False
-    forks = (inner for inner in walk_scope(node) if isinstance(inner, ast.If | ast.For | ast.While))
-    return any(isinstance(inner, ast.Return) for fork in forks for inner in walk_scope(fork))
+def _returns_before_cleanups(function: ast.AST) -> set[ast.AST]:
+    """Those after which a `finally` or an `__exit__` has to run."""
+    nodes = list(walk_scope(function))
+    blocks = [
+        x
+        for x in nodes
+        if (isinstance(x, ast.Try) and x.finalbody) or (isinstance(x, ast.With) and may_catch(x))
+    ]
+    return {inner for block in blocks for inner in walk_scope(block) if isinstance(inner, ast.Return)}
 
 
 def _can_wait(*nodes: ast.expr) -> bool:
@@ -102,6 +103,7 @@ class _Rewriter(ast.NodeTransformer):
         self.sites = sites
         self.liveness: Liveness | None = None
         self.lists = Names()
+        self.before_cleanups = set[ast.AST]()
         self.helpers: list[ast.stmt] = []
         """The functions that comprehensions have become."""
         self.inner_scopes = 0
@@ -156,6 +158,7 @@ class _Rewriter(ast.NodeTransformer):
         Simplifier().generic_visit(node)
         node.body += fill("return None", node.body[-1])
         inner.liveness, inner.lists = Liveness(node), own_lists(node)
+        inner.before_cleanups = _returns_before_cleanups(node)
         names = sorted(
             assigned_in(node) | {x.id for x in walk_scope(node) if isinstance(x, ast.Name)} - {"super"}
         )
@@ -173,7 +176,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Return(self, node: ast.Return) -> Any:
         value = self.visit(node.value or expression("None", node))
-        return fill("return _actc_frame.returning(VALUE)", node, VALUE=value)
+        return fill(f"return _actc_frame.returning(VALUE, {node in self.before_cleanups})", node, VALUE=value)
 
     def visit_Break(self, node: ast.Break) -> Any:
         return fill("_actc_frame.jump(SITE, True)", node, SITE=self.site(node))

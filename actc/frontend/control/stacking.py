@@ -8,7 +8,7 @@ from typing import Any
 from actc.frontend.control.fields import Name
 from actc.frontend.control.frames import Frame
 from actc.frontend.control.lists import Growing, MustGrow
-from actc.frontend.tracing.trace import NeedsPython, current
+from actc.frontend.tracing.trace import NeedsPython
 
 
 def with_stacks(
@@ -17,7 +17,6 @@ def with_stacks(
     """The attempt is made again for each list that it turns out to append to."""
     before: dict[Name, Any] = {**frame.variables()}
     grown: list[Name] = []
-    first_appended = len(current().appended)
     try:
         while True:
             try:
@@ -40,7 +39,7 @@ def with_stacks(
     for name in grown:
         value = frame.variables()[name] if isinstance(name, str) else name.value
         if type(value) is Growing:
-            frame.set({name: value.finished(first_appended)})
+            frame.set({name: value.finished()})
 
 
 def _names_of(request: MustGrow, frame: Frame) -> list[Name]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dis
+import gc
 import itertools
 import operator
 import types
@@ -23,6 +25,11 @@ from actc.frontend.tracing.rows import Rows
 from actc.frontend.tracing.selection import Selection
 from actc.frontend.tracing.trace import current, state
 from actc.frontend.tracing.traced import Traced
+
+_STORES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR"}
+_CHANGING_METHODS = {
+    *"add append clear discard extend insert pop popitem remove reverse setdefault sort update".split()
+}
 
 
 @dataclass
@@ -155,12 +162,20 @@ def is_endless(items: Any) -> bool:
 
 
 def has_effects(items: Any) -> bool:
-    """Whether taking an item runs code of the user's that is not followed."""
+    """Whether taking an item may change a container or an object, in code that is not followed."""
     if type(items) is Steps:
         return any(map(has_effects, items.args))
-    if type(items) is types.GeneratorType:
-        return items.gi_code.co_name != "<genexpr>"
-    return isinstance(getattr(items.__class__, "__next__", None), types.FunctionType)
+    if isinstance(getattr(items.__class__, "__next__", None), types.FunctionType):
+        return True
+    if type(items) is types.GeneratorType and _may_store(items.gi_code):
+        return True
+    wrapped = gc.get_referents(items) if issubclass(items.__class__, Iterator) else ()
+    return any(has_effects(each) for each in wrapped if issubclass(type(each), Iterator))
+
+
+def _may_store(code: types.CodeType) -> bool:
+    stores = any(instruction.opname in _STORES for instruction in dis.get_instructions(code))
+    return stores or not _CHANGING_METHODS.isdisjoint(code.co_names)
 
 
 def can_be_counted(items: Any) -> bool:

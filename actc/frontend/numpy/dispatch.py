@@ -80,7 +80,8 @@ def _narrows_a_scalar(arguments: Any, result: Traced) -> bool:
 
 def _inherit_order(results: Any, arguments: Any) -> None:
     """NumPy lays most new arrays out like their operands."""
-    if any(type(x) is Traced and x.ndim > 1 and not x.is_row_major for x in trees.flatten(arguments)[0]):
+    given = (x for x in trees.flatten(arguments)[0] if type(x) is Traced and not x.is_row_major)
+    if any(sum(size != 1 for size in x.dims) > 1 for x in given):
         for x in trees.flatten(results)[0]:
             if type(x) is Traced and x.ndim > 1 and x.order is None:
                 x.order = Order.UNKNOWN

@@ -73,6 +73,12 @@ class UsersObject(Proxy):
         return substitute(getattr(real, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
+        kind = type(real_of(self))
+        member = class_attribute(kind.__mro__, name)
+        if isinstance(member, property) and member.fset and kind.__setattr__ is object.__setattr__:
+            guarded_in_class((kind.__mro__, name))
+            substitute(member.fset)(self, value)
+            return
         if type(value) is Traced and value.source is getattr(real_of(self), name, MISSING):
             return  # As in `self.total += x`, which has written to the array.
         _refuse_unless_writable(self, f".{name}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from actc.frontend.tracing import dtypes
-from actc.frontend.tracing.trace import NeedsPython
+from actc.frontend.tracing.trace import NeedsPython, current
 from actc.frontend.tracing.traced import Traced
 
 
@@ -24,24 +24,43 @@ class Rows:
 
     __hash__: Any = None
 
-    def __init__(self, array: Traced, like: Traced, is_opaque: bool) -> None:
+    def __init__(self, array: Traced, like: Traced, is_opaque: bool, head: tuple[Any, ...]) -> None:
         self.array, self.like = array, like
         """One that has the type of its items."""
         self.is_opaque = is_opaque
         """Whether a row would not stand for an item: they are lists or tuples, or both integers and floats."""
+        self.head = head
+        """Its first items, as far as they have other types than the rest, as `[0.0]` has before float32s."""
         array.read_only = "is an item of a list that a loop has filled"
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is tuple or getattr(index, "ndim", 0):
             raise TypeError(f"list indices must be integers or slices, not {index.__class__.__name__}")
         if type(index) is slice:
-            return Rows(self.array[index], self.like, self.is_opaque)
+            return self._sliced(index)
+        if type(index) is int and 0 <= index < len(self.head):
+            return self.head[index]
         if self.is_opaque:
             raise NeedsPython(
                 "fills a list with lists, tuples or numbers of several kinds, which are then read one by one"
             )
         row = self.array[index]
         return as_item_like(self.like, row) if self.like.is_scalar else row
+
+    def _sliced(self, span: slice) -> Rows:
+        rows = self.array[span]
+        if not self.head or all(part is None for part in (span.start, span.step)):
+            return Rows(rows, self.like, self.is_opaque, self.head)
+        is_late = (
+            type(span.start) is int
+            and not 0 <= span.start < len(self.head)
+            and (span.step is None or type(span.step) is int and span.step > 0)
+        )
+        if is_late and span.start < 0:  # If the data decide its length, it is taken to be long enough.
+            is_late = current().decide(self.array.dims[0] + span.start - len(self.head)) is not False
+        return Rows(
+            rows.astype(self.like.dtype, copy=False) if is_late else rows, self.like, self.is_opaque, ()
+        )
 
     def __iter__(self) -> Iterator[Any]:
         return (self[at] for at in range(len(self)))
