@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from inspect import signature
@@ -25,8 +26,10 @@ from actc.frontend.stand_ins.substitution import real_of, substitute
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.guards import guard_item
 from actc.frontend.tracing.operands import broadcast_shapes, lift, show
-from actc.frontend.tracing.trace import current, located, state
+from actc.frontend.tracing.trace import current, located, refuse, state
 from actc.frontend.tracing.tracebacks import with_short_tracebacks
+from actc.frontend.tracing.traced import Traced
+from actc.passes.rewriter import ancestors, inputs_of
 from actc.primitives import arithmetic, arrays
 
 Function = Callable[..., Any]
@@ -150,8 +153,19 @@ def hessian(fn: Function, argnums: int | Sequence[int] = 0) -> Kernel:
 def checkpoint(fn: Function) -> Kernel:
     """`fn`, whose temporaries a reverse pass computes again rather than keeps."""
 
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = trees.flatten((args, kwargs))
+        result = substitute(fn)(*args, **kwargs)
+        after, new_structure = trees.flatten((args, kwargs))
+        if new_structure != structure or any(map(operator.is_not, leaves, after)):
+            raise refuse(
+                "A function under checkpoint changes a list or a dict among its arguments.",
+                "Return the new value.",
+            )
+        return result
+
     def recomputed(*args: Any, **kwargs: Any) -> Any:
-        return trace_checkpoint(lambda: inline(fn, args, kwargs))
+        return trace_checkpoint(lambda: inline(checked, args, kwargs))
 
     return _kernel(checkpoint, fn, {}, recomputed, "checkpoint")
 
@@ -189,11 +203,21 @@ def _compiled(fn: Function, name: str, body: Function, **options: Any) -> Kernel
     return kernel
 
 
+def _with_a_float(primals: Sequence[Any]) -> Sequence[Any]:
+    """An integer's derivative is zero, so with nothing else the request is a mistake."""
+    numbers = [lift(leaf) for leaf in trees.flatten(primals)[0] if is_numeric(leaf)]
+    if numbers and not any(dtypes.is_inexact(x.dtype) for x in numbers):
+        raise TypeError(
+            located("a derivative needs a float among its primals", "Write 3.0 for 3, or use .astype(float).")
+        )
+    return primals
+
+
 @with_short_tracebacks
 def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> Any:
     """`fn`'s value, and a function from its cotangent to a tuple of the primals' cotangents."""
     if state.trace is not None:
-        result, pull = trace_vjp(fn, primals)
+        result, pull = trace_vjp(fn, _with_a_float(primals))
         value, aux = _split_aux(result, has_aux)
         return (value, lambda cotangent: pull(_with_aux(cotangent, aux, has_aux)), aux)[: 2 + has_aux]
     forward = _compiled(fn, "value", lambda *given: inline(fn, as_scalars(given), writes=Writes.DROPPED))
@@ -210,9 +234,21 @@ def jvp(fn: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[
     """`fn`'s value at the primals, and its derivative along the tangents."""
     if type(primals) not in (tuple, list) or type(tangents) not in (tuple, list):
         raise TypeError(located("jvp takes its primals and its tangents as tuples"))
-    return _compiled(fn, "jvp", lambda values, seeds: trace_jvp(fn, values, seeds))(
+    return _compiled(fn, "jvp", lambda values, seeds: trace_jvp(fn, _with_a_float(values), seeds))(
         tuple(primals), tuple(tangents)
     )
+
+
+def _check_unmapped(result: Any, out_axes: Any) -> None:
+    leaves, structure = trees.flatten(result)
+    rows = set(current().builder.block.args)
+    for leaf, axis in zip(leaves, trees.leaves_like(structure, out_axes, spread=True) or (), strict=False):
+        if axis is None and type(leaf) is Traced:
+            value = leaf.term.value
+            if value in rows or any(not rows.isdisjoint(inputs_of(op)) for op in ancestors([value])):
+                raise ValueError(
+                    located("vmap's out_axes has None for a result that depends on what is mapped")
+                )
 
 
 def vmap(fn: Function, in_axes: Any = 0, out_axes: Any = 0) -> Kernel:
@@ -235,7 +271,9 @@ def vmap(fn: Function, in_axes: Any = 0, out_axes: Any = 0) -> Kernel:
         def one(*rows: Any) -> Any:
             chosen = dict(zip(items, rows, strict=True))
             given = as_scalars([chosen.get(at, leaf) for at, leaf in enumerate(leaves)])
-            return inline(fn, *trees.unflatten(structure, given))
+            result = inline(fn, *trees.unflatten(structure, given))
+            _check_unmapped(result, out_axes)
+            return result
 
         results = Results.of(map_first_axis(one, list(items.values())))
         places = trees.leaves_like(results.structure, out_axes, spread=True)
@@ -287,14 +325,18 @@ class custom_vjp(Kernel):  # noqa: N801
             raise TypeError(located(f"{self!r} is differentiated, but defvjp has not been called on it"))
         forward, backward = self._options["rules"]
         bound = signature(self._function).bind(*args, **kwargs)
+        keywords = dict(bound.kwargs)
         if not isinstance(self._function, np.ufunc):  # Its `out` is not an argument of the rules.
             bound.apply_defaults()
+        keywords = {
+            name: value for name, value in keywords.items() if name in bound.kwargs
+        }  # Not by position.
         fixed = {at: bound.args[at] for at in sorted(self._options["nondiff_argnums"])}
 
         def first(*free: Any) -> Any:
             rest = iter(free)
             return inline(
-                forward, [fixed[at] if at in fixed else next(rest) for at in range(len(bound.args))]
+                forward, [fixed[at] if at in fixed else next(rest) for at in range(len(bound.args))], keywords
             )
 
         second = functools.partial(substitute(backward), *fixed.values())

@@ -16,7 +16,7 @@ from actc.frontend.kernel import Kernel
 from actc.frontend.numpy import call
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.operands import lift
-from actc.frontend.tracing.trace import current
+from actc.frontend.tracing.trace import current, located
 from actc.rnn.cells import Cell
 
 REVERSALS = {
@@ -50,10 +50,12 @@ def _run_cell(
     def step(state: tuple[Any, ...], inputs: Any) -> tuple[Any, Any]:
         row, live = inputs
         new, y = inline(cell.step, (params, state if cell.states > 1 else state[0], row))
-        new = tuple(
-            part.astype(old.dtype)
-            for part, old in zip(new if type(new) in (tuple, list) else (new,), state, strict=True)
-        )
+        pairs = list(zip(new if type(new) in (tuple, list) else (new,), state, strict=True))
+        if any(dtypes.is_float(part.dtype) and not dtypes.is_inexact(old.dtype) for part, old in pairs):
+            raise TypeError(
+                located("the cell's state is of integers, and its step gives floats", "Pass floats.")
+            )
+        new = tuple(part.astype(old.dtype) for part, old in pairs)
         if live is None:
             return new, y
         return tuple(np.where(live, a, b) for a, b in zip(new, state, strict=True)), np.where(live, y, 0)

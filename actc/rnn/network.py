@@ -77,7 +77,7 @@ class Network:
         sizes = tuple(map(operator.index, (input_size, hidden_size, num_layers)))
         if min(sizes) < 1:
             raise ValueError(f"input_size, hidden_size and num_layers must be at least 1, not {sizes}")
-        self.cell, self.direction, self.batch_first = cell, direction, bool(batch_first)
+        self.cell, self.direction = cell, direction
         self.input_size, self.hidden_size, self.num_layers = sizes
         self.state_size = operator.index(state_size)
         if self.state_size < 1:
@@ -87,7 +87,15 @@ class Network:
                 "only an lstm or a cell of one gate can have a state_size other than hidden_size"
             )
         own_cell = cell if isinstance(cell, Cell) else CELLS[cell]
-        self._layout = Layout(own_cell, self.hidden_size, direction, self.batch_first, self.state_size)
+        self._layout = Layout(own_cell, self.hidden_size, direction, bool(batch_first), self.state_size)
+
+    @property
+    def batch_first(self) -> bool:
+        return self._layout.batch_first
+
+    @batch_first.setter
+    def batch_first(self, value: bool) -> None:
+        self._layout = replace(self._layout, batch_first=bool(value))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from before there was a `state_size` or an `order` has their defaults."""

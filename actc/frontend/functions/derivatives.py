@@ -9,10 +9,11 @@ from xdsl.ir import Region
 
 from actc.dialects import ad
 from actc.dialects.base import yielded
+from actc.frontend.functions.linearity import Degree, degree_of
 from actc.frontend.functions.regions import Results, Writes, as_scalars, inline, region, values
 from actc.frontend.tracing import dtypes, trees
 from actc.frontend.tracing.operands import converted, lift, same_shape, show
-from actc.frontend.tracing.trace import current, located
+from actc.frontend.tracing.trace import current, located, refuse
 from actc.frontend.tracing.traced import Traced
 from actc.primitives import arrays
 
@@ -48,6 +49,8 @@ def _seeds(like: Results, given: Any, what: str) -> list[Traced]:
         elif type(value) is Traced:
             if not same_shape(lift(seed).dims, value.dims):
                 raise wrong_shape(what, lift(seed).dims, value.dims)
+            if what == "tangent" and lift(seed).dtype.kind == "c" and value.dtype.kind != "c":
+                raise TypeError(located("a real value needs a real tangent"))
             seeds.append(value.like(arrays.broadcast_to(converted(lift(seed), value.dtype), value.dims)))
     return seeds
 
@@ -95,10 +98,22 @@ def trace_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[Any
     return traced.results.with_values(outputs), pullback
 
 
+def custom_degrees(known: int) -> set[Degree]:
+    """Those of the rules that a derivative which has just been traced will use, after the `known` first ones."""
+    trace = current()
+    return {degree for depth, degree in trace.custom_rules[known:] if depth == trace.differentiations + 1}
+
+
 def trace_jvp(
     function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
 ) -> tuple[Any, Any]:
+    known = len(current().custom_rules)
     traced = _Differentiated(function, primals)
+    if Degree.OTHER in custom_degrees(known):
+        raise refuse(
+            "Forward mode needs each custom_vjp's bwd to be linear in its cotangent, and one is not.",
+            "Use vjp, grad or jacobian, or give its loop a fixed number of steps.",
+        )
     operands = values(
         [*traced.floats, *traced.only_floats(_seeds(traced.inputs, tuple(tangents), "tangent"))]
     )
@@ -139,6 +154,8 @@ def trace_custom(forward: Callable[..., Any], backward: Callable[..., Any], args
         regions.append(region([*parts[1].arrays, *parts[0].arrays], second)[0])
     finally:
         trace.differentiations += 1
+    rule = regions[1].block
+    trace.custom_rules.append((trace.differentiations, degree_of(rule, rule.args[len(parts[1].arrays) :])))
     types = [value.type for value in yielded(regions[0].block)[: len(parts[0].arrays)]]
     return parts[0].with_values(
         trace.builder.insert(ad.CustomOp, values(inputs.arrays), types, regions=regions)

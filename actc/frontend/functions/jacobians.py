@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from actc.frontend.functions.derivatives import trace_jvp, trace_vjp
+from actc.frontend.functions.derivatives import custom_degrees, trace_jvp, trace_vjp
+from actc.frontend.functions.linearity import Degree
 from actc.frontend.functions.loops import map_first_axis
 from actc.frontend.functions.regions import Results
 from actc.frontend.numpy.table import numpy
@@ -36,13 +37,15 @@ def _over_basis(space: Results, derivative: Callable[[Any], Any]) -> list[list[A
     return [_cut(stack, space.arrays) for stack in stacks]
 
 
-def _is_forward_better(inputs: Results, outputs: Results) -> bool:
+def _is_forward_better(inputs: Results, outputs: Results, rules: set[Degree]) -> bool:
     takes_complex, gives_complex = (
         any(x.dtype.kind == "c" for x in each.arrays) for each in (inputs, outputs)
     )
     if takes_complex and gives_complex:
         advice = "Take .real and .imag of the result, or use actc.jvp."
         raise TypeError(located("a Jacobian needs real arguments, or else real results", advice))
+    if not gives_complex and any(degree > Degree.LINEAR for degree in rules):
+        return False
     sizes = [as_size(sum(x.size for x in each.arrays)) for each in (inputs, outputs)]
     return gives_complex or (not takes_complex and sizes[1] != 1 and current().favours(sizes[1] - sizes[0]))
 
@@ -50,14 +53,14 @@ def _is_forward_better(inputs: Results, outputs: Results) -> bool:
 def trace_jacobian(function: Callable[..., Any], primals: Sequence[Any], is_one_argument: bool) -> Any:
     """The result's tree, with the arguments' tree at each leaf."""
     trace, inputs = current(), Results.of(tuple(primals))
-    draws = dict(trace.draws)
+    draws, known = dict(trace.draws), len(trace.custom_rules)
     result, pullback = trace_vjp(function, primals)
     outputs = Results.of(result)
     if not all(type(y) is Traced and dtypes.is_inexact(y.dtype) for y in outputs.leaves):
         raise TypeError(located("a Jacobian needs a function that returns floats"))
     if not outputs.arrays or not inputs.arrays:
         blocks = [[] for _ in outputs.arrays]
-    elif _is_forward_better(inputs, outputs):
+    elif _is_forward_better(inputs, outputs, custom_degrees(known)):
         trace.draws = draws
         blocks = _over_basis(inputs, lambda tangents: trace_jvp(function, primals, tangents)[1])
         blocks = [

@@ -101,7 +101,7 @@ def trace_scan(
             shown = f"{old.dtype}{show(old.dims)} and returns {new.dtype}{show(new.dims)}"
             raise TypeError(located(f"scan's step takes a carry of {shown}"))
         if (dtype, weak) != (old.dtype, old.weak):
-            promoted[at] = Traced(converted(old, dtype), dtype, weak=weak)
+            promoted[at] = Traced(None, dtype, old.dims, weak)  # Its check must stand outside the region.
         return Traced(arrays.broadcast_to(converted(new, dtype), old.dims), dtype, weak=weak)
 
     while True:  # A Python number as the first carry takes the type of the next, so trace again.
@@ -111,7 +111,10 @@ def trace_scan(
         if all(a is b for a, b in zip(carries, promoted, strict=True)):
             break
         made.drop_all_references()
-        carries = list(promoted)
+        carries[:] = promoted[:] = [
+            old if new is old else Traced(converted(old, new.dtype), new.dtype, weak=new.weak)
+            for old, new in zip(carries, promoted, strict=True)
+        ]
     count = len(carries)
     types = [
         value.type if at < count else arr.stacked(value.type, length)

@@ -30,6 +30,7 @@ from actc.frontend.tracing.operands import (
     lift,
     stored_as,
 )
+from actc.frontend.tracing.selection import Selection
 from actc.frontend.tracing.trace import current, located
 from actc.frontend.tracing.traced import Order, Traced
 from actc.primitives import arrays
@@ -82,11 +83,20 @@ def _is_index(value: Any) -> bool:
     return is_integer and (type(value) is Traced or abs(value) < 1 << 40)
 
 
+def _between_data(start: Any, stop: Any, step: int) -> Traced:
+    """Either end may be negative, so only the count becomes a size."""
+    first, end = astype(start, INT64), astype(stop, INT64)
+    count = current().size_from(lift(-((first - end) // step)).term)
+    return indices((count,), 0) * step + first
+
+
 @rule(np.arange, runs_on_constants=True, is_rehearsed=False)
 def arange(start: Operand = None, stop: Operand = None, step: Any = 1, dtype: DType = None) -> Traced:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     step = 1 if step is None else step
     if stop is not None and all(map(_is_index, (start, stop, step))) and step and dtype != np.bool_:
+        if any(type(x) is Traced and x.size_expr is None and not x.can_be_concrete for x in (start, stop)):
+            return astype(_between_data(start, stop, int(step)), dtype or INT64)
         first, step = as_size(start), int(step)
         count = SIZES.ceildiv((as_size(stop) - first) * (1 if step > 0 else -1), abs(step))
         count = at_least_zero(count)
@@ -172,6 +182,7 @@ def _linspace(
 
 
 def _as_array_of(value: Any, dtype: Any, order: Any, copy: Any) -> Any:
+    value = value.copy() if copy and type(value) is Selection else value
     is_view = type(value) is Traced and not value.is_scalar or (type(value) is np.ndarray and not copy)
     if copy is False and not is_view:
         raise ValueError(located("Unable to avoid copy while creating an array as requested."))

@@ -118,6 +118,7 @@ def complex_from(real: Any, imaginary: Any) -> Any:
 
 @rule(np.round, np.around)
 def _round(a: Operand, decimals: int = 0) -> Any:
+    a = a if type(a) is Selection else lift(a)
     dtype, factor = a.dtype, 10.0 ** abs(min(max(decimals, -308), 308))
     if dtype.kind == "b":
         return np.rint(a)
@@ -134,13 +135,13 @@ def _round(a: Operand, decimals: int = 0) -> Any:
 def _nan_to_num(
     x: Operand, copy: bool = True, nan: Operand = 0.0, posinf: Operand = None, neginf: Operand = None
 ) -> Any:
-    is_in_place = not copy and type(x) is Traced and not x.is_scalar
+    is_in_place = not copy and (type(x) is Selection or (type(x) is Traced and not x.is_scalar))
     x = x if type(x) is Selection else lift(x)
     if x.dtype.kind == "c":
         parts = (_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
         return np.positive(complex_from(*parts), out=x if is_in_place else None)
     if not dtypes.is_float(x.dtype):
-        return x if is_in_place or type(x) is Selection else astype(x, x.dtype)
+        return x if is_in_place else x.astype(x.dtype)
     largest = float.fromhex("0x1.fep127") if x.dtype.name == "bfloat16" else float(np.finfo(x.dtype).max)
     result = x
     for is_special, value in (
@@ -171,14 +172,18 @@ def astype(
     else:
         made = Traced(rounded(Traced(x.term, x.dtype), dtype), dtype)
     made.is_scalar, made.order = x.is_scalar, layout
-    may_be_shared = dtype == x.dtype and not copy and x.order is Order.UNKNOWN
+    may_be_shared = (
+        dtype == x.dtype and not copy and (x.order is Order.UNKNOWN or (x.weak and not x.is_scalar))
+    )
     return made.maybe_view_of(x) if may_be_shared else made
 
 
 @rule(np.astype)
 def _astype(x: Operand, dtype: DType, *, copy: bool = True) -> Any:
     return (
-        x.astype(dtype) if type(x) is Selection else astype(x, FLOAT64 if dtype is None else dtype, copy=copy)
+        x.astype(dtype, copy=copy)
+        if type(x) is Selection
+        else astype(x, FLOAT64 if dtype is None else dtype, copy=copy)
     )
 
 
@@ -248,7 +253,7 @@ def _isclose(
 def _allclose(
     a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: Any = False
 ) -> Any:
-    return np.all(_isclose(a, b, rtol, atol, equal_nan))
+    return np.all(_isclose(a, b, rtol, atol, equal_nan)).item()
 
 
 @rule(np.real, runs_on_constants=True)

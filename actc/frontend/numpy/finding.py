@@ -15,7 +15,7 @@ from actc.frontend.numpy.views import ravel
 from actc.frontend.tracing.dtypes import INT64
 from actc.frontend.tracing.operands import lift
 from actc.frontend.tracing.trace import current, refuse
-from actc.frontend.tracing.traced import Traced
+from actc.frontend.tracing.traced import Order, Traced
 from actc.primitives import arrays
 from actc.primitives.arithmetic import select
 
@@ -44,7 +44,9 @@ def nonzero(a: Array) -> tuple[Traced, ...]:
 
 @rule(np.argwhere, folds_large_constants=True)
 def _argwhere(a: Array) -> Traced:
-    return numpy.stack(nonzero(a), axis=1) if a.dims else flatnonzero(a)[:, None][:, :0].copy()
+    if not a.dims:
+        return flatnonzero(a)[:, None][:, :0].copy()
+    return numpy.stack(nonzero(a), axis=1).as_array(Order.UNKNOWN)
 
 
 @rule(np.compress, folds_large_constants=True, is_rehearsed=False)

@@ -16,6 +16,7 @@ from actc.dialects.types import I64
 from actc.frontend.numpy.constants import are_constants, call_on_constants, need_plain_sizes_if_constant
 from actc.frontend.numpy.elementwise import where
 from actc.frontend.numpy.finding import nonzero
+from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.operands import (
     as_size,
     at_least_zero,
@@ -302,6 +303,7 @@ def get(a: Traced, index: Any) -> Any:
         return known[()]
     made = a.like(arrays.gather(a.term, place.shape, place.map, place.operands))
     if place.is_element:
+        made.weak = made.weak and (a.is_scalar or dtypes.is_inexact(a.dtype))  # An integer could wrap around.
         return made
     first, *others = _as_tuple(index)
     is_plain = type(first) is Traced and first.is_row_major and a.is_row_major and not others
@@ -313,7 +315,7 @@ def _index_leaves(index: Any) -> list[Any]:
 
 
 def _is_view_at(value: Any, a: Traced, place: Place) -> bool:
-    if type(value) is not Traced or value.parent is not a or not place.is_view:
+    if type(value) is not Traced or value.parent is not a or value.part is not None or not place.is_view:
         return False
     same_operands = values_of(value.view_operands) == values_of(place.operands)
     return same_operands and (value.view_map, value.dims) == (place.map, place.shape)
@@ -322,7 +324,9 @@ def _is_view_at(value: Any, a: Traced, place: Place) -> bool:
 def put(a: Traced, index: Any, value: Any) -> None:
     if (mask := as_mask(a, index)) is not None:
         if (chosen := Selection(a.like(a.term), mask)).aligns(value):
-            return a.assign(where(chosen.spread_mask(), stored_as(whole_of(value), a.dtype), a))
+            values = stored_as(whole_of(value), a.dtype)
+            values = fitted(values, a.dims) if values.dims else values
+            return a.assign(where(chosen.spread_mask(), values, a))
         if mask.ndim == a.ndim and lift(value).ndim > 1:
             raise TypeError(
                 located("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")

@@ -169,7 +169,9 @@ def _for_each_side(value: Any, rank: int) -> list[list[Any]]:
     if type(value) is dict:
         by_axis = {as_axis(at, rank): pair for at, pair in value.items()}
         value = [spread(by_axis.get(at, 0), 2) for at in range(rank)]
-    is_nested = type(value) in (tuple, list) and all(type(x) in (tuple, list) for x in value)
+    is_nested = type(value) in (tuple, list) and all(
+        type(x) in (tuple, list) or getattr(x, "ndim", 0) == 1 for x in value
+    )
     is_nested = is_nested or getattr(value, "ndim", 0) == 2
     pairs = [spread(pair, 2) for pair in (value if is_nested else [value])]
     return spread(pairs, rank) if rank else []

@@ -145,6 +145,10 @@ class Flat:
         return self.array.flatten().__array__(dtype)
 
 
+for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+    setattr(Flat, _name, lambda self, other, name=_name: getattr(self.array.flatten(), name)(other))
+
+
 @rule(np.fill_diagonal, runs_on_constants=True)
 def _fill_diagonal(a: Array, val: Operand, wrap: bool = False) -> None:
     if a.ndim == 2:

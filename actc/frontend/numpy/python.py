@@ -117,7 +117,13 @@ def _as_int(x: Any) -> Any:
 
 def _extreme(real: Callable[..., Any], pick: Callable[..., Any], on_sizes: str) -> Callable[..., Any]:
     def pair(a: Any, b: Any) -> Any:
-        if not is_traced((a, b)) or np.ndim(a) or np.ndim(b) or lift(a).dtype == lift(b).dtype == bool:
+        if (
+            type(a) in (tuple, list)
+            or not is_traced((a, b))
+            or np.ndim(a)
+            or np.ndim(b)
+            or lift(a).dtype == lift(b).dtype == bool
+        ):
             return real(a, b)
         if (size := numbers.on_sizes(on_sizes, (a, b))) is not None:
             return size
@@ -193,7 +199,8 @@ def _on_floats(name: str, *args: Any) -> Any:
     """A function of `math`. Unlike the ufunc, it takes a narrow integer as a float64."""
     floats = [x if type(x) in (int, float) or lift(x).dims else _as_float(x) for x in args]
     ufunc = getattr(np, name, None)
-    return call_ufunc(ufunc, "__call__", floats, {}) if ufunc else apply_ufunc(name, *floats)
+    found = call_ufunc(ufunc, "__call__", floats, {}) if ufunc else apply_ufunc(name, *floats)
+    return item(found) if type(found) is Traced and found.is_scalar and found.dtype == bool else found
 
 
 def _log(x: Any, base: Any = None) -> Any:

@@ -102,7 +102,10 @@ def rehearse(call: Call) -> None:
     trace, sizes = current(), set[Expr]()
     _dummies(call, lambda size: sizes.add(size) or 1)
     if any(map(trace.extents.are_in, sizes)):
-        return  # Only the kernel knows which of these are equal.
+        # Only the kernel knows which of these are equal, but types and axes do not depend on that.
+        if isinstance(error := _objection(call, lambda size: 1), TypeError | np.exceptions.AxisError):
+            raise relocated(error)
+        return
     ranks = sorted({trace.hint(size) for size in sizes} | {1})
     smaller = {size: rank for rank, size in enumerate(ranks[ranks.index(1) :], 1)}
     error = _objection(call, lambda size: smaller.get(trace.hint(size), trace.hint(size)))

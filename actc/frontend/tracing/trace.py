@@ -251,6 +251,8 @@ class Trace:
         """What each status, from 1 on, raises."""
         self.paths: list[Any] = []
         self.differentiations = 0
+        self.custom_rules: list[tuple[int, Any]] = []
+        """For each `custom_vjp`: how many derivatives are around it, and how linear its reverse rule is."""
         self.substitutes: dict[int, tuple[Any, Any]] = {}
         self.container_classes: dict[type, type] = {}
         self.watched: dict[int, Any] = {}

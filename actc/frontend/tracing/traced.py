@@ -292,6 +292,7 @@ class Traced(PythonValues, ArrayMethods):
             raise TypeError(located(f"a {self.dtype} scalar cannot be written to"))
         if self.read_only:
             raise refuse(f"This writes to an array that {self.read_only}.", _COPY_ADVICE)
+        self.weak = False  # It no longer holds only Python's numbers.
         if self.parent is not None and self.part is not None:
             real, imaginary = self.parent.term.parts
             whole = complex_of(real, value.term) if self.part else complex_of(value.term, imaginary)
