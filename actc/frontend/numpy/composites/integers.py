@@ -10,8 +10,18 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.numpy.checks import require
-from actc.frontend.numpy.table import Array, Arrays, Indices, Sizes, composite, numpy, plain_type, rule
-from actc.frontend.tracing.operands import as_axis, as_shape
+from actc.frontend.numpy.table import (
+    Array,
+    Arrays,
+    Indices,
+    Operand,
+    Sizes,
+    composite,
+    numpy,
+    plain_type,
+    rule,
+)
+from actc.frontend.tracing.operands import as_array, as_axis, as_shape
 from actc.frontend.tracing.trace import located
 from actc.frontend.tracing.traced import Traced
 
@@ -55,9 +65,9 @@ def _ravel_multi_index(multi_index: Arrays, dims: Sizes, mode: Any = "raise", or
 
 
 @composite(np.ix_)
-def _ix(*args: Array) -> Any:
-    lines = [numpy.flatnonzero(x) if x.dtype == bool else x for x in args]
-    lines = [x.astype(np.int64) if x.dims == (0,) else x for x in lines]  # An empty list has become floats.
+def _ix(*args: Operand) -> Any:
+    given = [as_array(numpy.zeros(0, int) if type(x) in (list, tuple) and not x else x) for x in args]
+    lines = [numpy.flatnonzero(x) if x.dtype == bool else x for x in given]
     return tuple(x[(*[None] * at, slice(None), *[None] * (len(args) - 1 - at))] for at, x in enumerate(lines))
 
 
