@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from compare import close, floats, same_bits, widen
+from compare import check_values, close, floats, same_bits, widen
 
 import actc
 
@@ -192,3 +192,14 @@ def test_bytes_multiply_exactly_whatever_their_signs(dots, rng, monkeypatch):
     assert ("quads" in kernel.lower(*args, target="avx2").mlir("form-contractions")) == bool(dots)
     for found, wanted in zip(kernel(*args), products(*args), strict=True):
         same_bits(found, wanted)
+
+
+@pytest.mark.parametrize(("batches", "rows"), [(33, 33), (40, 6), (60, 5)])
+def test_a_batched_product_whose_rows_are_summed_down_their_columns(batches, rows, rng, unoptimised):
+    """The sum takes a fixed number of rows at a time, which may end inside a matrix."""
+
+    def with_totals(a, b):
+        scaled = a @ np.tanh(b).swapaxes(1, 2) / 8
+        return scaled, scaled.sum((0, 1))
+
+    check_values(with_totals, rng.standard_normal((batches, rows, 9)), rng.standard_normal((batches, 33, 9)))

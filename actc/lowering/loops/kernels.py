@@ -37,10 +37,6 @@ def view(emitter: Emitter, memory: Term, offset: Expr, like: SSAValue) -> Term:
     )
 
 
-def _sums_recent_rows(member: Stage) -> bool:
-    return isinstance(member.op, stage.PartialsOp) and member.op.recent
-
-
 @dataclass
 class KernelLoops:
     emitter: Emitter
@@ -127,7 +123,7 @@ class KernelLoops:
         plan = self.plan
         assert plan.chunks is not None
         partials = [member for member in plan.stages if member.is_partials]
-        recent = [member for member in partials if _sums_recent_rows(member)]
+        recent = [member for member in partials if member.sums_recent_rows]
         for member in partials:
             self.each_partial(member, chunk, self.clear)
         begin, end = (SIZES.floordiv(edge * plan.row_count, plan.chunks) for edge in (chunk, chunk + 1))
@@ -159,7 +155,7 @@ class KernelLoops:
         starts = accumulator_of(member).start(self.emitter.builder)
         for start, cell in zip(starts, cells, strict=True):
             self.emitter.store(start, member.memory, cell)
-        if _sums_recent_rows(member):
+        if member.sums_recent_rows:
             self.emitter.store(starts[0].cast(member.element), member.op.scratch, at)
 
     def flush(self, member: Stage, cells: list[Expr], at: Expr) -> None:

@@ -310,9 +310,7 @@ def _order_reasons(nest: Nest, member: Stage) -> Iterator[str]:
             yield "updates that may collide run in row-major order, so the rows must be first axes"
     if reduced:
         yield from _reduction_reasons(nest, member, reduced)
-    if not _run_in_order(
-        nest, ordered, may_unroll=isinstance(member.op, stage.PartialsOp) and member.op.recent
-    ):
+    if not _run_in_order(nest, ordered, may_unroll=member.sums_recent_rows):
         yield f"the axes {_named(tuple(sorted(ordered)))} must run in order and untiled, or the result would change"
 
 

@@ -266,7 +266,7 @@ class Plan:
 
     @cached_property
     def row_unit(self) -> int:
-        """No thread, chunk or tile cuts so many rows apart. Products then need no code for odd rows."""
+        """No thread, chunk, tile or sum of recent rows cuts so many rows apart. Products then need no code for odd rows."""
         products = [nest for nest in self.nests if nest.first.is_product]
         counts = [nest.domain[nest.row_axes[-1]] for nest in products]
         if self.period is not None:
@@ -278,6 +278,8 @@ class Plan:
         if self.chunks is not None:
             each, rest = divide(self.row_count, self.chunks)
             counts.append(each if rest == 0 else ONE)
+        if any(member.sums_recent_rows for member in self.stages):
+            counts.append(expr(stage.RECENT_ROWS))
         if not products or not all(count.is_constant and count != 0 for count in counts):
             return 1
         common = math.gcd(*(count.offset for count in counts))

@@ -97,9 +97,7 @@ class Walk:
     @property
     def _sums_columns(self) -> bool:
         """Whether it does little but add rows to recent sums, which several rows can load and store once."""
-        are_recent = all(
-            isinstance(member.op, stage.PartialsOp) and member.op.recent for member in self.nest.stages
-        )
+        are_recent = all(member.sums_recent_rows for member in self.nest.stages)
         return (
             are_recent
             and self.nest.cost <= _LIGHT_SUM

@@ -139,6 +139,10 @@ class Stage:
     def memory_of(self, value: SSAValue) -> SSAValue:
         return self.origins[value]
 
+    @property
+    def sums_recent_rows(self) -> bool:
+        return isinstance(self.op, stage.PartialsOp) and self.op.recent
+
     @cached_property
     def write(self) -> Access:
         match self.op:
