@@ -207,3 +207,33 @@ def test_threads_cut_no_rows_of_a_product_apart(rows, rng, monkeypatch):
     monkeypatch.setenv("ACTC_MACHINE", "thread_cost=1")
     a, b = floats(rng, 3, rows, 600), floats(rng, 3, 600, 200)
     close(actc.jit(np.matmul)(a, b), widen(a) @ widen(b))
+
+
+def with_a_table_for_each_batch(table, own, places, own_places, values):
+    table, own = table.copy(), own.copy()
+    np.add.at(table, places, values)
+    np.add.at(own, (np.arange(2)[:, None], own_places), values)
+    return table, own
+
+
+def test_owners_do_not_share_rows_that_collide_in_a_second_array(rng, three_threads):
+    """Threads wake only for this much work, and the sums are exact."""
+    places = rng.integers(0, 100, (2, 32768)), rng.integers(0, 4, (2, 32768))
+    values = rng.integers(1, 9, (2, 32768, 128), np.int8).astype(np.float32)
+    args = np.zeros((100, 128), np.float32), np.zeros((2, 4, 128), np.float32), *places, values
+    kernel, expected = actc.jit(with_a_table_for_each_batch), with_a_table_for_each_batch(*args)
+    for _ in range(4):
+        np.testing.assert_array_equal(kernel(*args)[1], expected[1])
+
+
+def test_threads_on_a_nest_do_not_share_rows_that_collide(rng, three_threads):
+    def counted(x, w, places):
+        sizes, totals = np.abs((x @ w).reshape(2, 4, -1)), np.zeros((2, 16), x.dtype)
+        np.add.at(totals, (np.arange(2)[:, None, None], places), sizes)
+        return sizes, totals
+
+    x, w = (rng.integers(-2, 3, shape).astype(np.float32) for shape in ((8, 16), (16, 1 << 18)))
+    places = rng.integers(0, 16, (2, 4, 1 << 18))
+    kernel, expected = actc.jit(counted), counted(x, w, places)
+    for _ in range(8):
+        np.testing.assert_array_equal(kernel(x, w, places)[1], expected[1])

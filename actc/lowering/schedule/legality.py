@@ -168,7 +168,7 @@ def why_not_share_rows(nest: Nest, plan: Plan) -> str | None:
         return "threads may share a kernel's rows or one nest's, but not both"
     if any(member.is_partials or member.is_sweep or member in plan.colliding for member in nest.stages):
         return "`threads` on a nest needs rows that are independent, and no sweep"
-    return None if plan.task_rows == plan.row_unit else "`threads` on a nest needs rows that are independent"
+    return "`threads` on a nest needs rows that are independent" if plan.colliding_nearby else None
 
 
 def why_not_join(nest: Nest, member: Stage) -> str | None:
@@ -396,7 +396,7 @@ def why_not_owners(plan: Plan) -> str | None:
         return "`owners` needs a kernel of one nest, without a tile or chunks"
     (nest,), colliding = plan.nests, plan.colliding
     update = colliding[0].op if len(colliding) == 1 else None
-    if not isinstance(update, stage.UpdateOp) or not update.key:
+    if plan.colliding_nearby or not isinstance(update, stage.UpdateOp) or not update.key:
         return "`owners` needs exactly one update that may collide, and it must have a key"
     if nest.loops[0] != Directive("for", nest.row_axes):
         return "`owners` needs the rows to be the first loop"

@@ -323,6 +323,11 @@ class Plan:
         return [member for member, together in self._collisions.items() if not together]
 
     @property
+    def colliding_nearby(self) -> list[Stage]:
+        """The stages in which only a few neighbouring rows may, so that one thread must take all of those."""
+        return [member for member, together in self._collisions.items() if together and together > 1]
+
+    @property
     def task_rows(self) -> int:
         """Threads take multiples of so many rows."""
         return math.lcm(self.row_unit, *filter(None, self._collisions.values()))
