@@ -145,3 +145,23 @@ def test_bad_attention_is_refused():
         nn.attention(x, x[:3], x[:3])
     with pytest.raises(TypeError, match="booleans or floats"):
         nn.attention(x, x, x, np.ones((5, 5), int))
+
+
+def with_a_triangle_over_batches(q, k, v):
+    weights = np.where(np.tri(q.shape[1], dtype=bool), np.exp(q @ k.swapaxes(1, 2) / 4), 0)
+    fill = np.where(np.tri(*q.shape[:2], dtype=bool), np.tanh(weights.sum(-1)), 0)
+    return np.where(np.tri(q.shape[1], dtype=bool), weights, fill[..., None]) @ v
+
+
+def with_an_absorbed_mask(q, k, v):
+    scores = (q @ k.swapaxes(1, 2) - 1e30) + np.where(np.tri(q.shape[1], dtype=bool), 0, -1e20).astype(
+        q.dtype
+    )
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+@pytest.mark.parametrize("function", [with_a_triangle_over_batches, with_an_absorbed_mask])
+def test_what_only_looks_hidden_is_computed(function, rng, unoptimised):
+    q, k, v = rng.standard_normal((3, 2, 600, 8), np.float32)
+    np.testing.assert_allclose(actc.jit(function)(q, k, v), function(q, k, v), rtol=1e-3, atol=1e-3)

@@ -41,7 +41,16 @@ def writes_to_raveled_positions(x):
     return flat
 
 
+def writes_to_a_source_between_two_pieces(u, w):
+    shifted = np.empty_like(u)
+    shifted[:-1] = u[1:]
+    u[0] = 5
+    shifted[-1:] = w[:1]
+    return shifted * 2
+
+
 AS_NUMPY = {
+    "a write between pieces": (writes_to_a_source_between_two_pieces, np.arange(100.0), np.ones(100)),
     "a part of itself": (drops_imaginary_parts, X),
     "a written where": (writes_data_among_python_numbers, X),
     "copies of a selection": (cleans_a_selection, X),

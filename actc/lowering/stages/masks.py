@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from actc.dialects import act, stage
@@ -13,7 +15,7 @@ from actc.dialects.base import yielded
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import Axis, Expr, axis, expr
 from actc.dialects.syntax import read_number
-from actc.dialects.types import BOOL, I64, element_of
+from actc.dialects.types import BOOL, I64, Element, element_of
 from actc.lowering.stages.factors import TERMS
 from actc.lowering.stages.facts import axes_behind
 
@@ -73,6 +75,8 @@ class Intervals:
 
     offset: Expr
     is_hidden: bool
+    on_scores: Container[object]
+    """The stages whose last two axes are the row and the column."""
     arrays: dict[SSAValue, Interval] = field(default_factory=dict[SSAValue, Interval])
 
     def of(self, op: stage.StageOp) -> Interval:
@@ -93,7 +97,7 @@ class Intervals:
         if isinstance(op, stage.ReadOp):
             found = self.arrays.get(op.array, ANYTHING)
             return Interval.around(*found, 0) if op.when else found
-        if diagonal := diagonal_of(op):
+        if op.parent_op() in self.on_scores and (diagonal := diagonal_of(op)):
             gap = self.offset - diagonal.offset
             if SIZES.nonnegative(gap if self.is_hidden else -gap):
                 return TRUE if diagonal.holds_before != self.is_hidden else ZERO
@@ -122,7 +126,13 @@ def _primitive(op: act.ElementwiseOp, operands: list[Interval]) -> Interval:
         case "cast", _ if op.operands[0].type == BOOL.type:
             return Interval(0, 1)
         case _:
-            return _arithmetic(op, operands) if element.is_float else ANYTHING
+            return _rounded(_arithmetic(op, operands), element) if element.is_float else ANYTHING
+
+
+def _rounded(exact: Interval, element: Element) -> Interval:
+    """A large score may absorb a mask."""
+    with np.errstate(over="ignore"):
+        return Interval(*np.array(exact).astype(element.dtype).tolist())
 
 
 def _arithmetic(op: act.ElementwiseOp, operands: list[Interval]) -> Interval:

@@ -14,6 +14,7 @@ from actc.dialects.symbolic import ZERO, Axis, Expr, axes, axis, linearize, prod
 from actc.dialects.types import BOOL, count_of, element_of, shape_of
 from actc.lowering.stages.facts import is_short
 from actc.lowering.stages.storing import is_constant
+from actc.passes.in_place import overwritten_by
 
 _MOST_SLICES = 9
 
@@ -56,6 +57,16 @@ def _is_slice(op: object) -> bool:
     return isinstance(op, arr.GatherOp) and op.map.box(shape_of(op.result.type)) is not None
 
 
+def _has_update_between(first: Operation, last: Operation) -> bool:
+    """It might overwrite the first piece's source, and half of an array cannot be stored."""
+    op = first.next_op
+    while op is not None and op is not last:
+        if overwritten_by(op):
+            return True
+        op = op.next_op
+    return False
+
+
 def _candidates(first: arr.ScatterOp) -> list[arr.ScatterOp]:
     """Two pieces that one formula reads, as a roll's are, or one in a padding that a stencil reads."""
     chain = filling_chain(first)
@@ -63,9 +74,8 @@ def _candidates(first: arr.ScatterOp) -> list[arr.ScatterOp]:
     if any(user.parent is not first.parent for user in users):
         return []
     if chain:
-        return (
-            chain if len(chain) == 2 and len(users) == 1 and isinstance(users[0], act.ElementwiseOp) else []
-        )
+        is_read_once = len(users) == 1 and isinstance(users[0], act.ElementwiseOp)
+        return chain if len(chain) == 2 and is_read_once and not _has_update_between(*chain) else []
     is_padding = first.kind == "set" and first.map.box(shape_of(first.operands[1].type)) is not None
     return [first] if is_padding and len(users) <= _MOST_SLICES and all(map(_is_slice, users)) else []
 

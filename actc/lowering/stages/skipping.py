@@ -47,7 +47,7 @@ def _limits(stages: list[stage.StageOp]) -> dict[SSAValue, float]:
 
 def _hides_nothing_that_counts(stages: list[stage.StageOp], family: Family, offset: Expr) -> bool:
     given = {array: Interval(-limit, limit) for array, limit in _limits(stages).items()}
-    shown, hidden = Intervals(offset, False, dict(given)), Intervals(offset, True, dict(given))
+    shown, hidden = (Intervals(offset, is_hidden, family.uses, dict(given)) for is_hidden in (False, True))
     for op in stages:
         role = family.uses[op].role if op in family.uses else None
         before, after = shown.of(op), hidden.of(op)
