@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,12 +12,12 @@ from actc.dialects.index_map import IndexMap
 from actc.dialects.symbolic import ZERO, Expr, axes
 from actc.dialects.types import array_type
 from actc.errors import LimitError
-from actc.frontend.control.effects import before_change, callee, fresh, is_older
-from actc.frontend.control.fields import Field, fields_holding
+from actc.frontend.control.effects import fresh
+from actc.frontend.control.fields import Field
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.operands import common_dtype, converted, lift
 from actc.frontend.tracing.rows import Rows, as_item_like
-from actc.frontend.tracing.trace import NeedsPython, current, refuse, state
+from actc.frontend.tracing.trace import NeedsPython, current, refuse
 from actc.frontend.tracing.traced import Order, Traced
 from actc.primitives import arrays, control
 from actc.primitives.term import Term
@@ -99,11 +97,11 @@ class Growing:
             raise NeedsPython("appends to a list that may have a second name")
         if type(items) is Rows:
             return Growing._of_rows(items, like, is_nested, field)
-        given = [_as_item(item) for item in items]
+        given = [as_item(item) for item in items]
         parts = _empty(like, given, dtypes.promote(like.dtype, *(item.dtype for item in given)))
         # An integer that follows another may have been computed from it, which a float could not stand for.
         goes_on_in_other_kind = bool(given) and _kind(given[-1]) == _kind(like) != _kind(parts.recent[0])
-        is_opaque = is_nested or any(map(_is_nested, items)) or goes_on_in_other_kind
+        is_opaque = is_nested or any(map(is_sequence, items)) or goes_on_in_other_kind
         others = (at + 1 for at, item in enumerate(given) if item.dtype != parts.recent[0].dtype)
         made = Growing(parts, Origin(field, tuple(items[: max(others, default=0)])))
         for item in items:
@@ -134,7 +132,7 @@ class Growing:
 
     def appended(self, item: Any) -> Growing:
         stack, dtype, length, recent, tally, is_opaque = self.parts
-        is_nested, item, last = _is_nested(item), _as_item(item), lift(recent[0])
+        is_nested, item, last = is_sequence(item), as_item(item), lift(recent[0])
         self._check(item.dims, item)
         kept = as_item_like(last, item.like(arrays.broadcast_to(item.term, last.dims)))
         kept.weak = kept.weak and item.weak
@@ -240,87 +238,28 @@ def _row_from_end(rows: Term, place: int) -> Term:
     return arrays.gather(rows, tuple(dims), IndexMap((row, *axes(len(dims))), (row,)))
 
 
-def _is_nested(item: Any) -> bool:
+def is_sequence(item: Any) -> bool:
     return type(item) in (list, tuple, Rows)
 
 
-def _note_second_name(item: Any) -> None:
+def note_second_name(item: Any) -> None:
     """A list that is an item of another must not change afterwards."""
     if type(item) in (list, Rows):
         current().joined_containers[id(item)] = item
 
 
-def _as_item(item: Any) -> Traced:
+def as_item(item: Any) -> Traced:
     if type(item) in (list, tuple):
-        parts = [_as_item(part) for part in item]
+        parts = [as_item(part) for part in item]
         if not parts or any(part.dims != parts[0].dims for part in parts):
             raise NeedsPython(
                 f"appends a {type(item).__name__} of arrays that have different shapes to a list"
             )
-        _note_second_name(item)
+        note_second_name(item)
         stacked = lift(parts)
         stacked.may_share([part for part in parts if not part.is_scalar])
         return stacked
     if type(item) not in (Traced, Rows, int, float, complex, bool) and not hasattr(item, "dtype"):
         raise NeedsPython(f"appends to a list that holds a {type(item).__name__}")
-    _note_second_name(item)
+    note_second_name(item)
     return lift(item)
-
-
-def appended(items: Any, item: Any, field: Field | None = None) -> Any:
-    """`items.append(item)`, for a variable that is then assigned the result."""
-    if type(items) is Growing:
-        return items.appended(item)
-    control_ = current().control
-    if control_ and is_older(items, control_.start):
-        raise MustGrow(items, _as_item(item), _is_nested(item), field)
-    if type(items) is Rows:
-        return Growing.of(items, _as_item(item), _is_nested(item)).appended(item).finished()
-    before_change(items)
-    if type(item) is Rows:
-        _note_second_name(item)
-    elif type(item) is list:
-        current().listed[id(item)] = item
-    items.append(item)
-    return items
-
-
-def append_to(holder: list[Any], item: Any) -> None:
-    """`x.items.append(item)` or `x[key].append(item)`. The list comes in a `holder`, so that its names can be counted."""
-    kind = type(holder[0])
-    if kind is Growing and holder[0].field:
-        holder[0].check_is_latest()
-        holder[0].field.assign(holder[0].appended(item))
-    elif _must_be_replaced(holder[0]) and (field := _sole_field(holder)):
-        field.assign(appended(holder[0], item, field))
-    elif kind is Rows:
-        raise NeedsPython("fills a list that has a second name when it is next appended to")
-    else:
-        callee(holder[0].append)(item)
-
-
-def _must_be_replaced(items: Any) -> bool:
-    """Whether appending gives another list: a loop has filled this one, or it is from before a loop or a branch."""
-    trace = state.trace
-    if trace is None:
-        return False
-    if type(items) is list:
-        return bool(trace.control) and is_older(items, trace.control.start)
-    return type(items) is Rows
-
-
-def _sole_field(holder: list[Any]) -> Field | None:
-    """The field that has the list, if nothing else does. Another name would not see that field replaced."""
-    field = next(fields_holding(holder[0]), None)
-    if field is None:
-        return None
-    current().births.setdefault(id(holder[0]), (holder[0], field.birth))
-    if _has_another_name(holder):
-        gc.collect()  # That may be in the traceback of an earlier attempt.
-    return None if _has_another_name(holder) else field
-
-
-def _has_another_name(holder: list[Any]) -> bool:
-    """Than its field, and the record of its birth."""
-    nameless = [object()]
-    return sys.getrefcount(holder[0]) - sys.getrefcount(nameless[0]) > 2

@@ -4,10 +4,10 @@ from builtins import AssertionError, sum
 from typing import Any
 
 from actc.frontend.control import effects
+from actc.frontend.control.appending import append_to, appended
 from actc.frontend.control.branching import both, branch, choose, either, is_in, is_same, matched, negate
 from actc.frontend.control.effects import changing, fresh, updating
 from actc.frontend.control.frames import Frame
-from actc.frontend.control.lists import append_to, appended
 from actc.frontend.control.looping import loop
 from actc.frontend.control.steps import FOREVER, iterable
 
