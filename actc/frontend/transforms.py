@@ -328,9 +328,8 @@ class custom_vjp(Kernel):  # noqa: N801
         keywords = dict(bound.kwargs)
         if not isinstance(self._function, np.ufunc):  # Its `out` is not an argument of the rules.
             bound.apply_defaults()
-        keywords = {
-            name: value for name, value in keywords.items() if name in bound.kwargs
-        }  # Not by position.
+        # Some have a position, now that the defaults before them are filled in.
+        keywords = {name: value for name, value in keywords.items() if name in bound.kwargs}
         fixed = {at: bound.args[at] for at in sorted(self._options["nondiff_argnums"])}
 
         def first(*free: Any) -> Any:

@@ -144,11 +144,8 @@ class Program:
     def _has_fixed_numbers(self, leaves: Sequence[Any]) -> bool:
         try:
             return all(evaluate(leaves) == value for evaluate, value in self.fixed)
-        except (
-            ArithmeticError,
-            TypeError,
-            ValueError,
-        ):  # It may be in a branch that this call does not take.
+        except (ArithmeticError, TypeError, ValueError):
+            # It may be in a branch that this call does not take.
             return False
 
     def gives_plain_bits(self, sizes: dict[str, int]) -> bool:

@@ -241,10 +241,8 @@ class Carries:
 
     def _find_listed(self, origin: Origin, arrays: Sequence[Traced]) -> set[int]:
         """The memories that a list may hold. An array that it holds after a step, it holds in the next."""
-        held, listed = (
-            {key for array in arrays for key in array.memories()},
-            self.listed.setdefault(origin, []),
-        )
+        held = {key for array in arrays for key in array.memories()}
+        listed = self.listed.setdefault(origin, [])
         ends = {leaf: leaf.end.memories() for leaf in self.carried if is_array(leaf.end)}
         while more := [leaf for leaf in ends if leaf not in listed and not held.isdisjoint(ends[leaf])]:
             listed += more

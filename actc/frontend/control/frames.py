@@ -101,9 +101,7 @@ class Frame:
     def returning(self, result: Any, has_cleanup: bool) -> Any:
         if not self.open and not self.guards:
             return result
-        if (
-            has_cleanup
-        ):  # It would be traced under the guard, and so run only for those that have not returned.
+        if has_cleanup:  # Under the guard it would run only for those that have not returned.
             raise NeedsPython("returns out of a `with`, or through a `finally`")
         self.jumps |= {JUMPED: True, LEAVES: True, RETURNS: True, RESULT: result}
         self.needed = Names()

@@ -138,13 +138,15 @@ class Kind:
 
 
 def flatten(value: Any) -> tuple[list[Any], Any]:
-    leaves, structure = trees.flatten(value.parts if type(value) is Growing else value)
-    return leaves, (type(value) is Growing, structure, value.origin if type(value) is Growing else None)
+    tree, origin = (value.parts, value.origin) if type(value) is Growing else (value, None)
+    leaves, structure = trees.flatten(tree)
+    return leaves, (structure, origin)
 
 
 def unflatten(structure: Any, leaves: Sequence[Any]) -> Any:
-    made = trees.unflatten(structure[1], leaves)
-    return Growing(made, structure[2]) if structure[0] else made
+    tree, origin = structure
+    made = trees.unflatten(tree, leaves)
+    return made if origin is None else Growing(made, origin)
 
 
 def pair_up(name: Name, first: Any, second: Any) -> tuple[Any, list[tuple[Any, Any]]]:

@@ -178,9 +178,8 @@ class Growing:
             raise NeedsPython("reads a list that it fills with lists, tuples or numbers of several kinds")
         if -index > len(recent):
             trace.deepest_item = -index
-            raise refuse(
-                "This item of the list has not been kept.", kind=LimitError
-            )  # The next trace keeps it.
+            # The next trace keeps it.
+            raise refuse("This item of the list has not been kept.", kind=LimitError)
         trace.check(lift(length >= -index).term, IndexError, "list index out of range")
         item = recent[-1 - index]
         if not item.is_scalar:

@@ -75,9 +75,8 @@ def _bin_of(x: Any, edges: Any, are_even: bool) -> Any:
     last = edges.shape[0] - 2
     if last < 0:
         return numpy.full(x.shape, -1)
-    x = x.astype(
-        dtypes.promote(x.dtype, edges.dtype)
-    )  # The end of a constant would give way to a narrower type.
+    # The end of a constant would give way to a narrower type.
+    x = x.astype(dtypes.promote(x.dtype, edges.dtype))
     if are_even:  # A guess by division is off by at most one.
         guess = numpy.clip((x - edges[0]) / (edges[-1] - edges[0]) * (last + 1), 0, last).astype(np.int64)
         found = guess - (x < looked_up(edges, guess)) + ((x >= looked_up(edges, guess + 1)) & (guess < last))

@@ -114,9 +114,8 @@ def _interp(
 @composite(np.lexsort)
 def _lexsort(keys: Operand, axis: int = -1) -> Any:
     """Stable sorts, from the least key to the main one."""
-    keys = [
-        as_array(key) for key in (keys if type(keys) in (tuple, list) else as_array(keys))
-    ]  # Each has its own type.
+    # Stacking a sequence of keys would give them one type.
+    keys = [as_array(key) for key in (keys if type(keys) in (tuple, list) else as_array(keys))]
     if not keys[0].ndim:
         return np.int64(0)
     order = numpy.argsort(keys[0], axis)

@@ -36,9 +36,8 @@ def dropout(out: Out, x: Any, rate: Any, is_training: bool | None) -> Any:
 @rules("rand.default rand_like.default")
 def rand(out: Out, _: Any, generator: Any = None) -> Any:
     drawn, bits = _uniform(out, generator), {"float16": 11, "bfloat16": 8}.get(out.dtype.name)
-    return (
-        np.floor(drawn * 2**bits) / 2**bits if bits else drawn
-    )  # Rounding to a narrow type must not reach 1.
+    # Rounding to a narrow type must not reach 1.
+    return np.floor(drawn * 2**bits) / 2**bits if bits else drawn
 
 
 @rules("uniform")

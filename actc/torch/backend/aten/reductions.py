@@ -69,9 +69,8 @@ def _with_position(name: str) -> Rule:
 def _running(function: Callable[..., Any]) -> Rule:
     def rule(out: Out, x: Any, dim: int) -> Any:
         terms = np.atleast_1d(out.widened(x))
-        if (
-            out.dtype in (np.float32, np.complex64) and out.first.device.type == "cpu"
-        ):  # As PyTorch's own does.
+        if out.dtype in (np.float32, np.complex64) and out.first.device.type == "cpu":
+            # As PyTorch's own does.
             terms = terms.astype(np.result_type(terms.dtype, float))
         return function(terms, dim).reshape(out.shape)
 
