@@ -347,3 +347,15 @@ def test_it_stays_a_loop(function):
     x = np.arange(1.0, 201)
     assert actc.jit(function).lower(x).mlir().count("\n") < 150
     check_as_python(function, x)
+
+
+@pytest.mark.parametrize("stop", [0, -200])
+def test_a_slice_that_ends_before_a_first_item_does_not_have_it(stop):
+    def first_of_none(x):
+        y = [0.0]
+        for value in x:
+            y.append(value * 2)
+        return y[:stop][0] + x
+
+    with pytest.raises(IndexError):
+        actc.jit(first_of_none)(np.ones(100, np.float32))

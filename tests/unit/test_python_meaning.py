@@ -39,6 +39,29 @@ def updates_through_setters(x):
     return heat.kelvin
 
 
+class Counting(Temperature):
+    stores = 0
+
+    def __setattr__(self, name, value):
+        object.__setattr__(self, "stores", self.stores + 1)
+        object.__setattr__(self, name, value)
+
+    @property
+    def level(self):
+        return self.kelvin
+
+    @level.setter
+    def level(self, value):
+        pass
+
+
+def counts_its_own_stores(x):
+    heat = Counting(x * 1)
+    for _ in range(60):
+        heat.level *= 0.9
+    return heat.kelvin + heat.stores
+
+
 def returns_through_a_finally(x):
     try:
         if x[0] > 0:
@@ -135,6 +158,7 @@ def counts_under_many_conditions(x):
     "function",
     [
         updates_through_setters,
+        counts_its_own_stores,
         returns_through_a_finally,
         reads_in_a_lazy_generator,
         reads_beside_a_comprehensions_variable,

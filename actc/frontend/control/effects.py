@@ -107,10 +107,16 @@ def _only_stores(kind: type, action: Callable[..., Any], key: Any) -> bool:
     return not isinstance(member, property) and not any(isinstance(x, types.FunctionType) for x in setters)
 
 
+def sole_setter(kind: type, name: str) -> Callable[[Any, Any], None] | None:
+    """A property's setter, if that is all that runs when the attribute is set."""
+    member = getattr(kind, name, None)
+    return member.fset if isinstance(member, property) and kind.__setattr__ is object.__setattr__ else None
+
+
 def _is_followed(owner: Any, action: Callable[..., Any], key: Any) -> bool:
     """Whether a stand-in runs a copy of the code that sets this item or attribute."""
-    is_property = action is setattr and isinstance(getattr(owner.__class__, key, None), property)
-    return hasattr(type(owner), "made_object") and (action is operator.setitem or is_property)
+    is_setter = action is setattr and sole_setter(owner.__class__, key) is not None
+    return hasattr(type(owner), "made_object") and (action is operator.setitem or is_setter)
 
 
 class _Changing:

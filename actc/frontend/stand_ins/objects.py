@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from actc.errors import TraceError
-from actc.frontend.control.effects import fresh
+from actc.frontend.control.effects import fresh, sole_setter
 from actc.frontend.numpy.constants import are_constants, as_constant, call_on_constants, is_plain_container
 from actc.frontend.stand_ins.containers import container_kind
 from actc.frontend.stand_ins.members import (
@@ -74,10 +74,9 @@ class UsersObject(Proxy):
 
     def __setattr__(self, name: str, value: Any) -> None:
         kind = type(real_of(self))
-        member = class_attribute(kind.__mro__, name)
-        if isinstance(member, property) and member.fset and kind.__setattr__ is object.__setattr__:
+        if setter := sole_setter(kind, name):
             guarded_in_class((kind.__mro__, name))
-            substitute(member.fset)(self, value)
+            substitute(setter)(self, value)
             return
         if type(value) is Traced and value.source is getattr(real_of(self), name, MISSING):
             return  # As in `self.total += x`, which has written to the array.

@@ -38,13 +38,13 @@ class Rows:
             raise TypeError(f"list indices must be integers or slices, not {index.__class__.__name__}")
         if type(index) is slice:
             return self._sliced(index)
+        row = self.array[index]  # This checks the index, for a slice may end within the head.
         if type(index) is int and 0 <= index < len(self.head):
             return self.head[index]
         if self.is_opaque:
             raise NeedsPython(
                 "fills a list with lists, tuples or numbers of several kinds, which are then read one by one"
             )
-        row = self.array[index]
         return as_item_like(self.like, row) if self.like.is_scalar else row
 
     def _sliced(self, span: slice) -> Rows:
