@@ -71,7 +71,7 @@ def test_threads_that_share_blocks_of_terms_keep_the_bits(dtype, rng, three_thre
     def function(x, w):
         return np.tanh(x @ w.astype(np.float32))
 
-    x, w = floats(rng, 1, 256 * 19) / 50, floats(rng, 256 * 19, 77).astype(dtype)
+    x, w = floats(rng, 1, 256 * 19) / 50, floats(rng, 256 * 19, 269).astype(dtype)
     monkeypatch.setenv("ACTC_MACHINE", SMALL_MACHINE)
     lowered = actc.jit(function).lower(x, w)
     assert "threads [i3]" in lowered.mlir(after="choose-schedule")

@@ -245,6 +245,7 @@ def test_exported_c_takes_a_seed(tmp_path):
     assert float.fromhex(done.stdout) == kernel(fresh())[1]
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_less_usual_arguments_of_draws():
     def draws(rng, x, y):
         rng.permuted(y, out=y)

@@ -122,7 +122,8 @@ class Draws:
             require(lift(low <= high if endpoint else low < high), "low >= high")
             require(lift(first >= least) & lift(last <= most), f"low or high is out of bounds for {wanted}")
         first, last = (as_array(x).astype(np.uint64) for x in (first, last))
-        found = (first + self._below(last - first + 1, _shape_for(size, first, last))).astype(wanted)
+        with np.errstate(over="ignore"):  # A negative bound wraps, and so does the sum.
+            found = (first + self._below(last - first + 1, _shape_for(size, first, last))).astype(wanted)
         return _result(found, size) if wanted == np.int64 else found
 
     def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
