@@ -93,6 +93,22 @@ FITS = [
         (0, 0.1716**2),
         {64: (7, 0)},
     ),
+    Fit(
+        "SHORT_LOG2",
+        "2 atanh(x) / log(2) = x P(x^2), for float32's powers",
+        lambda z: 2 * atanh(sqrt(z)) / sqrt(z) / gmpy2.log(2),
+        lambda z: gmpy2.log(2) / 2,
+        (0, 0.1716**2),
+        {64: (4, 0)},
+    ),
+    Fit(
+        "SHORT_EXP2",
+        "2^r = 1 + r P(r), for float32's powers",
+        lambda r: (gmpy2.exp2(r) - 1) / r,
+        lambda r: abs(r) / gmpy2.exp2(r),
+        (-0.5001, 0.5),
+        {64: (5, 0)},
+    ),
     odd("SOFTPLUS", "2 atanh(x / 2)", lambda x: 2 * atanh(x / 2), 0.6667, {32: 3, 64: 9}),
     odd("SIN", "sin(x)", sin, 0.793, {32: 2, 64: 5}),
     Fit(

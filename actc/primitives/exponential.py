@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from actc.primitives import floats
 from actc.primitives.arithmetic import bits, fma, larger, negative_abs, select
-from actc.primitives.coefficients import COTH, EXP, LN2
+from actc.primitives.coefficients import COTH, EXP, LN2, SHORT_EXP2
 from actc.primitives.floats import Pair, bias, by_width, polynomial, power_of_two, rounder
 from actc.primitives.piecewise import clip
 from actc.primitives.record import function
@@ -132,6 +132,13 @@ def unbounded_exp(x: Term, low: Term) -> Unbounded:
     reduced.rest = reduced.rest + select(abs(x) < 3000, low, 0)
     fraction = select(x < -3000, 0, reduced.series())
     return Unbounded(fraction, reduced.rounded - (rounder(x) + bias(x)))
+
+
+def short_exp2(x: Term) -> Term:
+    """2^x in float64, to about 28 bits. It stops at 2^±1000, which no float32 factor brings back into range."""
+    x, origin = clip(x, -1000, 1000), rounder(x) + bias(x)
+    rounded = x + origin
+    return polynomial(x - (rounded - origin), (1, *SHORT_EXP2[64])) * power_of_two(rounded)
 
 
 @function(lambda x, y: y, max_ulp=1.5, cost=18)

@@ -80,15 +80,20 @@ def power_of_two(rounded: Term) -> Term:
 
 def decompose(x: Term, least: float) -> Pair:
     """`(m, k)` with x = m 2^k and `least <= m < 2 least`, for positive finite x."""
+    subnormal, width = x < smallest_normal(x), mantissa_bits(x)
+    return decompose_normal(select(subnormal, x * 2.0**width, x), least, subnormal)
+
+
+def decompose_normal(x: Term, least: float, is_raised: Term | None = None) -> Pair:
+    """As `decompose`, for a normal x. Where it `is_raised`, it stands for x / 2^mantissa_bits."""
     element, width = x.element, mantissa_bits(x)
-    subnormal = x < smallest_normal(x)
-    pattern = bits(select(subnormal, x * 2.0**width, x))
     start = int((2 * least - 1) * 2**width) if least < 1 else 1 << width
-    shifted = pattern + ((1 << width) - start)
+    shifted = bits(x) + ((1 << width) - start)
     fraction = (shifted & (1 << width) - 1) + ((bias(x) - 1 << width) + start)
     field = (shifted >> width | bias(x) + width << width).bitcast(element)
     origin = 2.0**width + bias(x)
-    return fraction.bitcast(element), field - select(subnormal, x.like(origin + width), origin)
+    offset = origin if is_raised is None else select(is_raised, x.like(origin + width), origin)
+    return fraction.bitcast(element), field - offset
 
 
 def two_sum(a: Term, b: Operand) -> Pair:
@@ -105,6 +110,17 @@ def ordered_two_sum(large: Operand, small: Term) -> Pair:
 def two_product(a: Term, b: Operand) -> Pair:
     high = a * b
     return high, fma(a, b, -high)
+
+
+def ordered_fma(a: Term, b: Term, large: Operand) -> Pair:
+    """a b + large, where the product is under half of that."""
+    total = fma(a, b, large)
+    return total, fma(a, b, large - total)
+
+
+def pair_times(a: Pair, b: Term) -> Pair:
+    high, low = two_product(a[0], b)
+    return high, fma(a[1], b, low)
 
 
 def pair_product(a: Pair, b: tuple[Operand, Operand]) -> Pair:

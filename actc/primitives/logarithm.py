@@ -8,7 +8,7 @@ from fractions import Fraction
 from actc.dialects.types import F32
 from actc.primitives import floats
 from actc.primitives.arithmetic import flip_sign, fma, scale, select, smaller
-from actc.primitives.coefficients import LN2, LN10, LOG, LOG_TAIL
+from actc.primitives.coefficients import LN2, LN10, LOG, LOG_TAIL, SHORT_LOG2
 from actc.primitives.exponential import exp, reduce
 from actc.primitives.floats import Pair, pair_product, pair_sum, polynomial, two_product, two_sum, wide
 from actc.primitives.piecewise import maximum
@@ -43,14 +43,28 @@ def pair_log(x: Term) -> Pair:
     fraction, k = floats.decompose(x, _LEAST)
     f = fraction - 1
     total, total_low = floats.ordered_two_sum(2, f)
-    s = f / total
-    s_low = fma(-s, total_low, fma(-s, total, f)) / total
-    square = pair_product((s, s_low), (s, s_low))
+    inverse = 1 / total
+    s = f * inverse
+    s_low = fma(-s, total_low, fma(-s, total, f)) * inverse
+
+    square, square_low = two_product(s, s)
+    cube, cube_low = floats.pair_times((square, square_low), s)
     third, third_low = floats.parts(x, Fraction(2, 3), 2)
-    series = floats.ordered_two_sum(third, fma(square[0], polynomial(square[0], LOG_TAIL), third_low))
-    cubic = pair_product(pair_product(square, (s, s_low)), series)
+    series, series_low = floats.ordered_fma(square, polynomial(square, LOG_TAIL), third)
+    head, head_low = floats.ordered_fma(cube, series, s + s)
+    slope = polynomial(square, [2, 2, 2])  # Of 2 atanh(s), which is 2 / (1 - s^2).
+    rest = fma(s_low, slope, fma(cube_low, series, fma(cube, series_low + third_low, head_low)))
+
     high, low = floats.parts(x, LN2, 2, spare=11)
-    return pair_sum(pair_sum((s + s, s_low + s_low), cubic), (k * high, k * low))
+    whole, whole_low = floats.ordered_two_sum(k * high, head)
+    return floats.ordered_two_sum(whole, whole_low + fma(k, low, rest))
+
+
+def short_log2(x: Term) -> Term:
+    """The logarithm in base 2 of a positive finite float32, held in a float64, to about 37 bits."""
+    fraction, k = floats.decompose_normal(x, _LEAST)
+    s = (fraction - 1) / (fraction + 1)
+    return fma(s, polynomial(s * s, SHORT_LOG2), k)
 
 
 @function(lambda x, y: 1 / x, max_ulp=1.5, cost=30)

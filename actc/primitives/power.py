@@ -8,11 +8,11 @@ from actc.dialects.types import F32
 from actc.primitives import floats
 from actc.primitives.arithmetic import copysign, flip_sign, floor, fma, rint, scale, select
 from actc.primitives.coefficients import CBRT
-from actc.primitives.exponential import exp, shifted_exp, unbounded_exp
+from actc.primitives.exponential import shifted_exp, short_exp2, unbounded_exp
 from actc.primitives.floats import bias, by_width, polynomial, power_of_two, rounder, wide
-from actc.primitives.logarithm import log, pair_log
+from actc.primitives.logarithm import log, pair_log, short_log2
 from actc.primitives.record import function, primitive, refines
-from actc.primitives.term import Term, apply, repeat
+from actc.primitives.term import Term, apply, rarely, repeat
 from actc.primitives.unbounded import Unbounded
 
 
@@ -45,10 +45,17 @@ def _with_sign(x: Term, y: Term, magnitude: Term) -> Term:
     return select((x < 0) & (x > -math.inf) & ~whole, math.nan, signed)
 
 
+def _special_power(x: Term, y: Term, magnitude: Term) -> list[Term]:
+    """C's rules for signs and limits. The magnitude is |x|^y where both are finite and x is not 0."""
+    size, growth = abs(x), y * (abs(x) - 1)
+    is_finite = (size > 0) & (size < math.inf) & (abs(y) < math.inf)
+    signed = _with_sign(x, y, select(is_finite, magnitude, select(growth < 0, 0, growth * math.inf)))
+    return [select(y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf)), 1, signed)]
+
+
 def _with_special_cases(x: Term, y: Term, magnitude: Term) -> Term:
-    """C's rules for signs and limits, given |x|^y."""
-    signed = _with_sign(x, y, magnitude)
-    return select(y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf)), 1, signed)
+    is_usual = (x > 0) & (x + abs(y) < math.inf)
+    return rarely(~is_usual, [magnitude], _special_power, x, y, magnitude)[0]
 
 
 def _single_power(x: Term, y: Term) -> Term:
@@ -56,7 +63,7 @@ def _single_power(x: Term, y: Term) -> Term:
     count = whole_exponent(y)
     if count is not None:
         return by_squaring(x, count)
-    return _with_special_cases(x, y, exp(y * log(abs(x))))
+    return _with_special_cases(x, y, short_exp2(y * short_log2(abs(x))))
 
 
 def _pair_log_of_size(x: Term) -> floats.Pair:
@@ -67,7 +74,7 @@ def _pair_log_of_size(x: Term) -> floats.Pair:
 
 
 def _double_magnitude(x: Term, y: Term) -> Term:
-    exponent = floats.pair_product(_pair_log_of_size(x), (y, 0))
+    exponent = floats.pair_times(pair_log(abs(x)), y)
     return shifted_exp(exponent[0], low=exponent[1])
 
 

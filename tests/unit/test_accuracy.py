@@ -174,6 +174,26 @@ def test_no_step_of_a_binary_derivative_leaves_the_range(function, partials, rng
             assert error[np.isfinite(exact) & np.isfinite(a) & np.isfinite(b)].max() <= 8
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_where_the_logarithms_error_counts_most(dtype, rng):
+    x = (2 ** rng.uniform(-0.6, 0.6, 2000)).astype(dtype)
+    y = (rng.choice([-0.97, 0.97], 2000) * np.finfo(dtype).maxexp / np.log2(x)).astype(dtype)
+    found = actc.elementwise(np.power)(x, y)
+    with mp.context(precision=200):
+        exact = [mp.mpfr(float(a)) ** mp.mpfr(float(b)) for a, b in zip(x, y, strict=True)]
+        errors = [abs(float(a) - e) / float(np.spacing(a)) for a, e in zip(found, exact, strict=True)]
+    assert max(errors) <= PRIMITIVES["power"].max_ulp
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_that_are_exact_or_special(dtype):
+    bases = [0.0, -0.0, 1, -1, 4, -4, 0.25, 9, 100, np.inf, -np.inf, np.nan]
+    exponents = [0.0, -0.0, 1, 2, 3, 0.5, 1.5, 1e30, -1e30, np.inf, -np.inf, np.nan]
+    x, y = np.array(list(itertools.product(bases, exponents)), dtype).T
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(actc.elementwise(np.power)(x, y), np.power(x, y))
+
+
 def test_large_angles():
     x = np.array([6381956970095103 * 2.0**797, 1e22, 2.0**1023, np.pi / 2, 1e9 * np.pi])
     for function, precise in ((np.sin, mp.sin), (np.cos, mp.cos), (np.tan, mp.tan)):

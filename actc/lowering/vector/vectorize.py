@@ -36,6 +36,8 @@ _LANE = Axis.at(0)
 """The number of a lane, which is the one axis of a vector."""
 _FAR_INDEX = 1 << 30
 _SHORT_BODY = 12
+_FOURFOLD_CHAIN, _TWOFOLD_CHAIN = 64, 200
+"""The most operations for each interleaving. One on 64 bits takes two registers, and counts twice."""
 _LONG_BODY = 300
 """A longer body is emitted once, masked, rather than twice."""
 _LARGE_FUNCTION = 6000
@@ -218,9 +220,8 @@ def _interleaving(op: vec.LoopOp, registers: int | None) -> int:
         inner.result for inner in ops if isinstance(inner, act.ElementwiseOp) and inner.primitive != "bitcast"
     ]
     length = sum(1 + (element_of(value.type).bits > 32) for value in work)
-    if any(isinstance(inner, act.RareOp) for inner in ops):
-        return 2 if length < 100 else 1
-    wanted = 4 if length <= 80 else 2 if length <= 160 else 1
+    would_spill = length > _FOURFOLD_CHAIN or any(isinstance(inner, act.RareOp) for inner in ops)
+    wanted = 1 if length > _TWOFOLD_CHAIN else 2 if would_spill else 4
     return wanted if registers is None else min(wanted, 1 << max(registers // 2, 1).bit_length() - 1)
 
 
