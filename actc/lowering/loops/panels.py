@@ -9,11 +9,15 @@ from functools import partial
 from actc.dialects import stage
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import ZERO, Call, Expr, Shape, expr, linearize
+from actc.dialects.types import element_of
 from actc.lowering.loops.emitter import Emitter, Point, State
 from actc.lowering.loops.nests import Span
+from actc.lowering.loops.prefetch import CACHE_LINE, prefetch_factor
 from actc.lowering.schedule.plan import TURNED_COLUMNS, ProductPlan
 from actc.lowering.stages.factors import COLUMNS, TERMS, left_factor, right_factor
 from actc.primitives.term import Term
+
+_TERMS_AHEAD = 8
 
 
 def each_panel_width(
@@ -40,6 +44,7 @@ class PackedStrip:
     batch: Expr
     rows: Span
     terms: Span
+    least_prefetched: Expr | None
 
     def __post_init__(self) -> None:
         self.depth = (self.terms.count, *self.op.domain[TERMS + 1 :])
@@ -63,6 +68,9 @@ class PackedStrip:
             emitter.loop(0, self.depth[len(term)], lambda position, _: self.pack(readable, (*term, position)))
             return
 
+        if self.least_prefetched is not None:
+            self.prefetch((*term[:-1], term[-1] + _TERMS_AHEAD), self.least_prefetched)
+
         def copy(count: Expr, sliver: Expr) -> None:
             emitter.vector_loop(count, partial(self.copy, sliver, term), lanes=lanes)
 
@@ -73,10 +81,20 @@ class PackedStrip:
         emitter.loop(0, whole, lambda sliver, _: copy(expr(lanes), sliver))
         emitter.loop(whole, slivers, lambda sliver, _: copy(readable - sliver * together, sliver))
 
+    def point(self, row: Expr, term: Shape) -> Point:
+        """Both count from the strip's first."""
+        index = (self.batch, self.rows.begin + row, ZERO, self.terms.begin + term[0], *term[1:])
+        return Point().at(dict(enumerate(index)))
+
+    def prefetch(self, term: Shape, least_bytes: Expr) -> None:
+        """Each term's lines are far from the last one's, often in another page."""
+        line = CACHE_LINE // element_of(self.op.target.type).size
+        for row in range(0, self.plan.strip_rows + 1, line):
+            prefetch_factor(self.emitter, left_factor(self.op), self.point(expr(row), term), least_bytes)
+
     def copy(self, sliver: Expr, term: Shape, lane: Expr) -> None:
-        row = self.rows.begin + sliver * self.plan.together + lane
-        index = (self.batch, row, ZERO, self.terms.begin + term[0], *term[1:])
-        value = self.emitter.value(left_factor(self.op).value, Point().at(dict(enumerate(index))))
+        point = self.point(sliver * self.plan.together + lane, term)
+        value = self.emitter.value(left_factor(self.op).value, point)
         self.emitter.store(value, self.op.scratch, self.address(sliver, term, lane))
 
 

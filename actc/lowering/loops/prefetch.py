@@ -52,12 +52,10 @@ def streams(plan: Plan) -> dict[Nest, list[Stream]]:
             first_user.setdefault(buffer, at)
     next_tile = plan.tile * nests[0].row_size(nests[0].row_axes)
     given: dict[Nest, list[Stream]] = {nest: [] for nest in nests}
-    counts = [0] * len(nests)
     for buffer, user in first_user.items():
-        idlest = max(range(len(nests)), key=lambda at: nests[at].cost / (1 + counts[at]))
-        counts[idlest] += 1
-        if idlest != user:
-            given[nests[idlest]].append((buffer, row_major(domain) + (next_tile if idlest > user else ZERO)))
+        # A core has few requests in flight, so a second stream in one loop costs more than the first.
+        idlest = max(range(len(nests)), key=lambda at: nests[at].cost / (1 + len(given[nests[at]])) ** 2)
+        given[nests[idlest]].append((buffer, row_major(domain) + (next_tile if idlest >= user else ZERO)))
     return given
 
 

@@ -157,7 +157,9 @@ class ProductLoops:
         self.finish_slices(block)
 
     def strip(self, block: Block, rows: Span) -> None:
-        strip = PackedStrip(self.emitter, self.op, self.plan, block.batch, rows, block.terms)
+        strip = PackedStrip(
+            self.emitter, self.op, self.plan, block.batch, rows, block.terms, self.least_prefetched
+        )
         strip.pack(readable=block.rows.begin + block.rows.count - rows.begin)
         self.microkernels(replace(block, rows=rows, strip=strip))
 

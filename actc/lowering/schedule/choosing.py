@@ -186,9 +186,7 @@ class _Chooser:
         """Smaller arrays than a quarter of L2 are taken to stay in it."""
         large, chosen = expr(max(self.machine.l2 // 4, 1)), list[Directive]()
         has_chosen_rows = any(x.indices or any(read.indices for read in x.reads) for x in self.stages)
-        if has_chosen_rows or any(
-            choice.streams_from_memory or choice.looks_ahead for choice in self.products.values()
-        ):
+        if has_chosen_rows or any(choice.prefetches for choice in self.products.values()):
             chosen.append(Directive("prefetch", size=large))
         widest = max(self.nests, key=lambda nest: len(nest.domain))
         row = widest.row_size(self.rows_of(widest))

@@ -147,6 +147,10 @@ class ProductChoice:
         return is_read_once and not self.fits_l2
 
     @property
+    def prefetches(self) -> bool:
+        return self.streams_from_memory or self.looks_ahead or (self.packs_strips and not self.is_on_scores)
+
+    @property
     def goes_by_blocks(self) -> bool:
         """Whether each block of the right factor stays in L2 while many rows pass it."""
         is_kept_for_many = (
