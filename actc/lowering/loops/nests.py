@@ -13,11 +13,10 @@ from actc.dialects.symbolic import ZERO, Call, Expr, expr, product
 from actc.lowering.loops.edges import Edges, edges_of
 from actc.lowering.loops.emitter import Point, State
 from actc.lowering.loops.points import NestBody
-from actc.lowering.loops.prefetch import prefetch_chosen_rows
+from actc.lowering.loops.prefetch import ChosenRows
 from actc.lowering.schedule.plan import Nest
 from actc.lowering.stages.rows import Axes
 
-_ROWS_AHEAD = 4
 _RECORDS_TOGETHER = 16
 """They fill whole registers on every target."""
 
@@ -113,11 +112,11 @@ class NestLoops:
 
         def one_step(index: Expr, carried: State) -> State:
             if len(inner) == 1 and self.prefetched_bytes is not None:
-                ahead = self.inside(loop, spans, SIZES.minimum(index + _ROWS_AHEAD, span.count - 1), point)
-                start, lanes = self.inside(inner[0], spans, ZERO, ahead), _axes_of(inner[0])
-                prefetch_chosen_rows(
-                    self.emitter, self.nest, start, lanes[-1], spans[lanes].count, self.prefetched_bytes
-                )
+                lanes = _axes_of(inner[0])
+                chosen = ChosenRows(self.nest, lanes[-1], spans[lanes].count, self.prefetched_bytes)
+                later = SIZES.minimum(index + chosen.steps_ahead(span.count), span.count - 1)
+                ahead = self.inside(loop, spans, later, point)
+                chosen.prefetch(self.emitter, self.inside(inner[0], spans, ZERO, ahead))
             moved = self.inside(loop, spans, index, point)
             return self.descend(inner, spans, moved, None if totals is None else carried)
 

@@ -16,6 +16,9 @@ from actc.lowering.stages.facts import axes_behind, ops_behind, row_major
 
 CACHE_LINE = 64
 _MOST_LINES = 8
+_LINES_IN_FLIGHT = 64
+"""With twice as many, a step waits for its own prefetches to be taken."""
+_LEAST_AHEAD, _MOST_AHEAD = 4, 16
 
 Stream = tuple[SSAValue, Expr]
 """A buffer, and the address to ask for at each point."""
@@ -69,23 +72,41 @@ def _is_chosen_row(nest: Nest, expressions: Shape, data: Sequence[SSAValue], lan
     return not is_in_fold and expressions[0].stride(Axis.at(lanes)) == 1 and lanes not in axes_behind(data)
 
 
-def prefetch_chosen_rows(
-    emitter: Emitter, nest: Nest, start: Point, lanes: int, length: Expr, least_bytes: Expr
-) -> None:
-    """Ask for the rows that are chosen by data, which the processor cannot foresee."""
-    accesses = [(r.array, r.expressions, r.indices) for member in nest.stages for r in member.reads]
-    accesses += [(m.memory, (m.write.at, *m.write.when), m.indices) for m in nest.stages]
-    asked: set[tuple[SSAValue, Expr]] = set()
-    for buffer, expressions, data in accesses:
-        if not (_is_chosen_row(nest, expressions, data, lanes) and _is_large(buffer, least_bytes)):
-            continue
-        address, *conditions = emitter.resolve(expressions, data, start)
-        if (buffer, address) not in asked:
-            asked.add((buffer, address))
-            line = CACHE_LINE // element_of(buffer.type).size
-            elements = length.offset if length.is_constant else _MOST_LINES // 2 * line
-            for offset in range(0, min(elements, _MOST_LINES * line), line):
-                emitter.prefetch(buffer, address + offset, tuple(conditions))
+class ChosenRows:
+    """The rows that a nest reads or writes where data say, which the processor cannot foresee."""
+
+    def __init__(self, nest: Nest, lanes: int, length: Expr, least_bytes: Expr) -> None:
+        accesses = [(r.array, r.expressions, r.indices) for member in nest.stages for r in member.reads]
+        accesses += [(m.memory, (m.write.at, *m.write.when), m.indices) for m in nest.stages]
+        self.accesses = [
+            (buffer, expressions, data)
+            for buffer, expressions, data in accesses
+            if _is_chosen_row(nest, expressions, data, lanes) and _is_large(buffer, least_bytes)
+        ]
+        self.line_starts = {buffer: _line_starts(buffer, length) for buffer, _, _ in self.accesses}
+
+    def steps_ahead(self, steps: Expr) -> int:
+        """Enough to keep memory busy. A loop's first steps go without, so a short one looks less far."""
+        lines = max(sum(map(len, self.line_starts.values())), 1)
+        most = min(steps.offset // 4, _MOST_AHEAD) if steps.is_constant else _MOST_AHEAD
+        return max(min(_LINES_IN_FLIGHT // lines, most), _LEAST_AHEAD)
+
+    def prefetch(self, emitter: Emitter, start: Point) -> None:
+        asked: set[tuple[SSAValue, Expr]] = set()
+        for buffer, expressions, data in self.accesses:
+            address, *conditions = emitter.resolve(expressions, data, start)
+            if (buffer, address) not in asked:
+                asked.add((buffer, address))
+                for offset in self.line_starts[buffer]:
+                    emitter.prefetch(buffer, address + offset, tuple(conditions))
+
+
+def _line_starts(buffer: SSAValue, length: Expr) -> list[int]:
+    line = CACHE_LINE // element_of(buffer.type).size
+    elements = length.offset if length.is_constant else _MOST_LINES // 2 * line
+    starts = list(range(0, min(elements, _MOST_LINES * line), line))
+    # NumPy aligns its arrays to 16 bytes, so a row often ends in one more line. That counts in a short one.
+    return [*starts, elements - 1] if line // 4 < elements <= 2 * line else starts
 
 
 def prefetch_factor(
