@@ -28,6 +28,7 @@ ORACLE = SimpleNamespace(
     elementwise=lambda f: np.vectorize(f, otypes=[float]),
     push=lambda x, t: t * (1 - np.tanh(x) ** 2),
     custom=np.tanh,
+    sort=np.sort,
     softmax=lambda x, axis: (
         np.exp(x - x.max(axis, keepdims=True))
         / np.exp(x - x.max(axis, keepdims=True)).sum(axis, keepdims=True)
@@ -54,6 +55,7 @@ COMPILED.push = lambda x, t: actc.jvp(np.tanh, (x,), (t,))[1]
 COMPILED.custom = actc.custom_vjp(np.tanh)
 COMPILED.custom.defvjp(lambda x: (np.tanh(x), np.tanh(x)), lambda y, cotangent: (cotangent * (1 - y * y),))
 COMPILED.softmax = actc.nn.softmax
+COMPILED.sort = lambda x, axis: np.sort(x, axis)
 
 
 class Choices:
@@ -179,7 +181,7 @@ OPERATIONS = {
         else np.tensordot(a, np.tanh(a), (0, 0)) / 8
     ),
     "take": lambda m, a, b, r: np.take(a, r.integers(-2, 2, r.integers(1, 12)), axis(a, r)),
-    "sort": lambda m, a, b, r: np.sort(a, axis(a, r)),
+    "sort": lambda m, a, b, r: m.sort(a, axis(a, r)),
     "assign": assigned,
     "add.at": added_at,
     "gather": lambda m, a, b, r: m.gather((int(r.integers(1, 12)),), a, affine(r)),

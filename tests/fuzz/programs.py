@@ -48,9 +48,19 @@ class Program:
         return tuple(values[-2:])
 
     def moved(self, step, noise=0):
-        """NumPy's results, a step away from the inputs."""
+        """NumPy's results, a step away from the inputs. Sorts keep their order, or a long one has kinks everywhere."""
+        orders = []
+
+        def noting(x, axis):
+            orders.append(np.argsort(x, axis, kind="stable"))
+            return np.sort(x, axis)
+
+        def repeating(x, axis):
+            return np.take_along_axis(x, orders.pop(0), axis)
+
         moved = (x + step * t for x, t in zip(self.inputs(), self.inputs(1), strict=True))
-        return self.run(ORACLE, *moved, noise=noise)
+        self.run(SimpleNamespace(**vars(ORACLE) | {"sort": noting}), *self.inputs())
+        return self.run(SimpleNamespace(**vars(ORACLE) | {"sort": repeating}), *moved, noise=noise)
 
     def is_valid(self):
         try:

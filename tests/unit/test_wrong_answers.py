@@ -140,6 +140,7 @@ CASES = [
     (lambda u: np.select([u > 100], [1], 300) + u, U),
     (lambda u: np.where(u > 100, -1, 1) * u, U),
     (lambda u, n: (np.clip(n, 0, None) + u, np.divmod(n, 7)[0] * u), U, 300),
+    (lambda x, rate: (np.clip(rate, 0, 1) * x, np.clip(2, x, x + 1)), X.astype("f"), 0.1),
     (lambda u: (u[0] if u[1] < 200 else -1) + np.int64(max(u[0], -1)), U),
     (lambda x: x * isinstance(x[0, 0], np.float32), X.astype("f")),
     (lambda x, k: x * (hasattr(k, "__len__") + isinstance(k, collections.abc.Iterable)), X, 2),

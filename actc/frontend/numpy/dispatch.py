@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.numpy.constants import are_constants, call_on_constants, need_plain_sizes_if_constant
+from actc.frontend.numpy.layout import is_line
 from actc.frontend.numpy.rehearsal import rehearse
 from actc.frontend.numpy.table import RULES, Call, plain_type
 from actc.frontend.tracing import dtypes, trees
@@ -81,7 +82,7 @@ def _narrows_a_scalar(arguments: Any, result: Traced) -> bool:
 def _inherit_order(results: Any, arguments: Any) -> None:
     """NumPy lays most new arrays out like their operands."""
     given = (x for x in trees.flatten(arguments)[0] if type(x) is Traced and not x.is_row_major)
-    if any(sum(size != 1 for size in x.dims) > 1 for x in given):
+    if not all(map(is_line, given)):
         for x in trees.flatten(results)[0]:
             if type(x) is Traced and x.ndim > 1 and x.order is None:
                 x.order = Order.UNKNOWN

@@ -83,7 +83,8 @@ def _clip(
 ) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
     a = a if type(a) is Selection else lift(a)
-    a = as_array(a) if type(a) is Traced and a.evaluate and a.dtype != FLOAT64 else a
+    if type(a) is Traced and a.is_scalar and a.weak:  # NumPy makes an array of it, but not of the bounds.
+        a = as_array(a)
     if a.dtype.kind in "iu" and not getattr(a, "weak", False):  # Python integers may lie outside its range.
         least, most = dtypes.stored(a.dtype).limits
         low, high = None if _is_beyond(low, least, -1) else low, None if _is_beyond(high, most, 1) else high

@@ -17,7 +17,7 @@ def _letter(order: Any, default: str) -> str:
     return letter
 
 
-def _is_line(x: Traced) -> bool:
+def is_line(x: Traced) -> bool:
     """Whether it has at most one long axis, or no elements, so that all layouts are alike."""
     return sum(size != 1 for size in x.dims) < 2 or any(size == 0 for size in x.dims)
 
@@ -25,7 +25,7 @@ def _is_line(x: Traced) -> bool:
 def new_order(order: Any, like: Traced) -> Order | None:
     """The layout of a new array that is made like another."""
     letter = _letter(order, "K")
-    if _is_line(like) or letter == "C":
+    if is_line(like) or letter == "C":
         return Order.C
     return Order.F if letter == "F" else like.order
 
@@ -46,6 +46,6 @@ def reading_order(order: Any, x: Traced) -> Order:
 
 def reversed_order(x: Traced) -> Order:
     """The layout of `x.T`."""
-    if _is_line(x):
+    if is_line(x):
         return x.order or Order.C
     return Order.F if x.is_row_major else Order.C if x.order is Order.F else Order.UNKNOWN
