@@ -17,7 +17,7 @@ from actc.frontend.calls.program import Program
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.kernel import Kernel
 from actc.frontend.tracing import trees
-from actc.frontend.tracing.operands import lift
+from actc.frontend.tracing.operands import as_array, lift
 from actc.frontend.wrapping.bridge import as_kernel, find_program, positional, reverse_kernel
 from actc.lowering.machine import choose_target
 from actc.runtime import library, shim, threads
@@ -55,29 +55,40 @@ def _is_constant(value: Any) -> bool:
     )
 
 
+def _like(kernel: Kernel, function: Callable[..., Any]) -> Kernel:
+    return Elementwise(function) if isinstance(kernel, Elementwise) else Kernel(function)
+
+
+def _with_weak_arguments(kernel: Kernel, places: Sequence[int]) -> Kernel:
+    """Under `jax.jit` a Python number arrives as an array, which must still take the others' type."""
+
+    def weakened(*args: Any) -> Any:
+        return kernel(*(lift(x).item() if at in places else x for at, x in enumerate(args)))
+
+    return _like(kernel, weakened) if places else kernel
+
+
 def _in_jax_types(kernel: Kernel) -> Kernel:
     """The kernel, with its results narrowed as JAX's are unless 64-bit types are enabled."""
 
-    def narrowed(*args: Any) -> Any:
-        results = trees.map_leaves(lift, kernel(*args))
-        return trees.map_leaves(
-            lambda y: y if y.weak else y.astype(jax.dtypes.canonicalize_dtype(y.dtype)), results
-        )
+    def narrow(y: Any) -> Any:
+        takes_arrays_type = y.weak and y.dtype.kind in "fc"
+        return y if takes_arrays_type else as_array(y).astype(jax.dtypes.canonicalize_dtype(y.dtype))
 
-    return Elementwise(narrowed) if isinstance(kernel, Elementwise) else Kernel(narrowed)
+    return _like(kernel, lambda *args: trees.map_leaves(narrow, trees.map_leaves(lift, kernel(*args))))
 
 
-class _Call:
-    """A kernel with its constant arguments fixed, as a function from arrays to a flat list."""
+def _is_float(x: Any) -> bool:
+    return bool(jnp.issubdtype(x.dtype, jnp.inexact))
 
-    def __init__(self, kernel: Kernel, constants: dict[int, Any], count: int, floats: Sequence[bool]) -> None:
+
+class _Form:
+    """A kernel with its constant arguments fixed, as a function of arrays."""
+
+    def __init__(self, kernel: Kernel, constants: dict[int, Any], count: int, floats: Sequence[int]) -> None:
         self.kernel, self.constants, self.count, self.floats = kernel, constants, count, floats
         self.narrowed = _in_jax_types(kernel)
-        places = [at for at in range(count) if at not in constants]
-        wanted = [at for at, is_float in zip(places, floats, strict=True) if is_float]
-        self.reverse = _Wrapped(reverse_kernel(kernel, count, wanted))
-        self.function = jax.custom_vjp(lambda *arrays: self.run(arrays))
-        self.function.defvjp(lambda *arrays: (self.function(*arrays), arrays), self.backward)
+        self.reverse = _Wrapped(reverse_kernel(kernel, count, floats))
 
     def arguments(self, arrays: Sequence[Any], constant: Callable[[Any], Any] = lambda x: x) -> list[Any]:
         rest = iter(arrays)
@@ -85,55 +96,81 @@ class _Call:
             constant(self.constants[at]) if at in self.constants else next(rest) for at in range(self.count)
         ]
 
-    def find(self, arrays: Sequence[Any]) -> tuple[Program, dict[str, int], list[Spec]]:
-        return find_program(self.narrowed, self.arguments([Spec(x.shape, x.dtype) for x in arrays], Static))
 
-    def run(self, arrays: Sequence[Any]) -> list[Any]:
-        program, sizes, results = self.find(arrays)
-        elementwise = isinstance(self.kernel, Elementwise)
-        copies = (
-            None
-            if program.captures.are_read_in_place
-            else tuple(x.tobytes() for x in program.captures.passed())
-        )
-        plan, workspace, _ = _plan(
-            program, tuple(sizes[name] for name in program.size_names), elementwise, copies
-        )
-        types = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in results]
-        if any(jax.dtypes.canonicalize_dtype(type.dtype) != type.dtype for type in types):
-            raise TypeError(f"{self.kernel!r} gives 64-bit results; cast them, or set jax_enable_x64")
+class _Call:
+    """The program for some arrays' types, with what its function captures now."""
+
+    def __init__(self, form: _Form, arrays: Sequence[Any]) -> None:
+        self.form, self.specs = form, [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
+        arguments = form.arguments([Spec(x.shape, x.dtype) for x in arrays], Static)
+        self.program, sizes, results = find_program(form.narrowed, arguments)
+        self.results = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in results]
+        if any(jax.dtypes.canonicalize_dtype(y.dtype) != y.dtype for y in self.results):
+            raise TypeError(f"{form.kernel!r} gives 64-bit results; cast them, or set jax_enable_x64")
+        captures, self.is_elementwise = self.program.captures, isinstance(form.kernel, Elementwise)
+        copies = None if captures.are_read_in_place else tuple(x.tobytes() for x in captures.passed())
+        values = tuple(sizes[name] for name in self.program.size_names)
+        self.plan, self.workspace, _ = _plan(self.program, values, self.is_elementwise, copies)
+
+    def __call__(self, *arrays: Any) -> Any:
+        return self.program.finish(self.flat(*arrays))
+
+    def flat(self, *arrays: Any) -> list[Any]:
+        function = jax.custom_vjp(self.run)
+        function.defvjp(self.forward, lambda pullback, cotangents: pullback(cotangents))
+        return function(*arrays)
+
+    def run(self, *arrays: Any) -> list[Any]:
         _register()
-        method = "broadcast_all" if elementwise and not workspace else "sequential"
-        call = jax.ffi.ffi_call(
-            "actc", [*types, jax.ShapeDtypeStruct((workspace,), np.uint8)], vmap_method=method
-        )
-        return list(call(*arrays, plan=np.int64(plan.ctypes.data))[:-1])
+        method = "broadcast_all" if self.is_elementwise and not self.workspace else "sequential"
+        types = [*self.results, jax.ShapeDtypeStruct((self.workspace,), np.uint8)]
+        call = jax.ffi.ffi_call("actc", types, vmap_method=method)
+        return list(call(*arrays, plan=np.int64(self.plan.ctypes.data))[:-1])
 
-    def backward(self, arrays: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
-        seeds = [None if x.dtype == jax.dtypes.float0 else x for x in cotangents]
-        found = iter(self.reverse(*self.arguments(arrays), *seeds))
-        return tuple(next(found) if is_float else None for is_float in self.floats)
+    def forward(self, *arrays: Any) -> tuple[list[Any], Any]:
+        """The reverse pass is traced now, since a captured variable may be rebound before it runs."""
+        form, seeds = self.form, [y if _is_float(y) else None for y in self.results]
+        reverse = form.reverse.call_for([*form.arguments(self.specs), *seeds])
+
+        def backward(arrays: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
+            found = iter(reverse(*arrays, *filter(_is_float, cotangents)))
+            return tuple(next(found) if _is_float(x) else None for x in arrays)
+
+        return self.flat(*arrays), jax.tree_util.Partial(backward, arrays)
 
 
 class _Wrapped:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.calls: dict[Static, _Call] = {}
+        self.forms: dict[Static, _Form] = {}
+
+    def call_for(self, args: Sequence[Any], weak: Sequence[int] = ()) -> _Call:
+        """Each argument is a constant, or has a shape and a type."""
+        constants = {at: x for at, x in enumerate(args) if _is_constant(x)}
+        floats = [at for at, x in enumerate(args) if at not in constants and _is_float(x)]
+        key = Static((constants, len(args), floats, weak, jax.dtypes.canonicalize_dtype(np.float64)))
+        if key not in self.forms:
+            self.forms[key] = _Form(_with_weak_arguments(self.kernel, weak), constants, len(args), floats)
+        return _Call(self.forms[key], [x for at, x in enumerate(args) if at not in constants])
 
     def __call__(self, *given: Any, **kwargs: Any) -> Any:
-        args = positional(self.kernel, given, kwargs)
-        constants = {at: x for at, x in enumerate(args) if _is_constant(x)}
-        constants = {} if len(constants) == len(args) else constants
-        if any(isinstance(x, tuple | list | dict) for at, x in enumerate(args) if at not in constants):
+        args, is_elementwise = (
+            list(positional(self.kernel, given, kwargs)),
+            isinstance(self.kernel, Elementwise),
+        )
+        if any(isinstance(x, tuple | list | dict) and not _is_constant(x) for x in args):
             raise TypeError(
                 "a wrapped function takes JAX arrays and Python constants, not containers of arrays"
             )
-        arrays = [jnp.asarray(x) for at, x in enumerate(args) if at not in constants]
-        arrays = jnp.broadcast_arrays(*arrays) if isinstance(self.kernel, Elementwise) else arrays
-        key = Static((constants, len(args), [jnp.issubdtype(x.dtype, jnp.inexact) for x in arrays]))
-        if key not in self.calls:
-            self.calls[key] = _Call(self.kernel, *key.value)
-        return self.calls[key].find(arrays)[0].finish(self.calls[key].function(*arrays))
+        places = [
+            at for at, x in enumerate(args) if not _is_constant(x) or (is_elementwise and type(x) is tuple)
+        ]
+        arrays = {at: jnp.asarray(args[at]) for at in places or range(len(args))}
+        weak = [at for at, x in arrays.items() if x.weak_type and not x.shape]
+        if is_elementwise:
+            arrays = dict(zip(arrays, jnp.broadcast_arrays(*arrays.values()), strict=True))
+        args = [arrays.get(at, x) for at, x in enumerate(args)]
+        return self.call_for(args, weak if len(weak) < len(arrays) else ())(*arrays.values())
 
 
 def wrap(fn: Callable[..., Any]) -> Callable[..., Any]:

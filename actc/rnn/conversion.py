@@ -37,6 +37,11 @@ def from_torch(module: Any) -> Network:
             raise ValueError(
                 f"actc.rnn has no {option}, and the module has {option}={getattr(module, option)}"
             )
+    for hook in module._forward_pre_hooks.values():
+        if type(hook).__module__.startswith(
+            "torch.nn.utils."
+        ):  # Pruning and norms make the weights at each call.
+            hook(module, ())
     direction, ways = ("bidirectional", 2) if module.bidirectional else ("forward", 1)
     net = Network(
         cell,

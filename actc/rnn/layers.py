@@ -26,6 +26,7 @@ REVERSALS = {
     "sum": (False, True),
     "bidirectional": (False, True),
 }
+BAD_LENGTHS = "lengths must be from 0 to the number of time steps"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ def _run_cell(
         new = tuple(part.astype(old.dtype) for part, old in pairs)
         if live is None:
             return new, y
-        return tuple(np.where(live, a, b) for a, b in zip(new, state, strict=True)), np.where(live, y, 0)
+        kept = tuple(np.where(live[:, None], a, b) for a, b in zip(new, state, strict=True))
+        return kept, np.where(np.expand_dims(live, tuple(range(1, y.ndim))), y, 0)
 
     if layout.widths[0] != layout.hidden_size:  # There is one step, which changes the state's shape.
         final, y = step(start, (x[0], None))
@@ -75,9 +77,11 @@ def run_layers(
     x = x.astype(dtypes.promote(x.dtype, *floats), copy=False)
     if lengths is not None:
         in_range: Any = np.all((lengths >= 0) & (lengths <= x.shape[0]))
-        current().check(lift(in_range).term, ValueError, "lengths must be from 0 to the number of time steps")
-        valid = (call(np.arange, (x.shape[0],), {})[:, None] < lengths)[..., None]
-        x = np.where(valid, x, 0)  # Padding may be NaN, which a product would pass to the gradients.
+        current().check(lift(in_range).term, ValueError, BAD_LENGTHS)
+        valid = call(np.arange, (x.shape[0],), {})[:, None] < lengths
+        x = np.where(
+            valid[..., None], x, 0
+        )  # Padding may be NaN, which a product would pass to the gradients.
     outputs, finals = [x] * len(reversals), list[tuple[Any, ...]]()
     for layer in params:
         for at, reverse in enumerate(reversals):
@@ -115,6 +119,10 @@ class SequenceKernel(Kernel):
         for at, axis in [*((part, 1) for part in state or ()), *([] if lengths is None else [(lengths, 0)])]:
             dims[at][axis] = symbol("batch")
         sizes = {name: max(size, 2) for name, size in zip(names, shapes[x], strict=False)}
+        for at in (x, *(state or ())):  # The strides of one that is read in place change with its sizes.
+            for axis, step in enumerate(arguments.steps.get(at, ()), arguments.leaves[at].ndim):
+                if step > 1:
+                    dims[at][axis], sizes[f"step{at}_{axis}"] = symbol(f"step{at}_{axis}"), step
         return self._program(arguments, {at: tuple(shape) for at, shape in dims.items()}, sizes)
 
 

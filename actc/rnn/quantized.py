@@ -2,7 +2,7 @@
 
 Data is `q = saturate_u8(round(scale * x + shift))`, weights are s8, and a gate is
 `sum((q - shift) * w) / (scale * weight_scale) + b`. The cell state and the biases stay float32.
-The sums take a whole number from q, so that they are exact; the rest of the shift is in the stored bias.
+The sums multiply bytes, and then take off the shift's whole part, so they are exact. The rest of it is in the stored bias.
 """
 
 from __future__ import annotations
@@ -117,6 +117,7 @@ def calibrate(
 
 def scales_of(p: Params, per_channel: bool) -> np.ndarray:
     largest = np.maximum(abs(p["w"]).max(1), abs(p["u"]).max(1))
+    largest = largest.astype(np.promote_types(largest.dtype, np.float32))
     largest = largest if per_channel else np.full_like(largest, largest.max())
     return (127 / np.where(largest > 1e-30, largest, 1)).astype(np.float32)
 

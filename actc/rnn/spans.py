@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.tracing.trace import located
-from actc.rnn.layers import REVERSALS, Layout, layers_kernel
+from actc.rnn.layers import BAD_LENGTHS, REVERSALS, Layout, layers_kernel
 
 SPAN_ELEMENTS = 1 << 20
 """A span has about this many hidden values."""
@@ -37,7 +37,7 @@ def in_spans(
 ) -> tuple[np.ndarray, State]:
     """Run each one-way stack of layers over one span of time after another."""
     if lengths is not None and not ((lengths >= 0) & (lengths <= len(x))).all():
-        raise ValueError(located("lengths must be from 0 to the number of time steps"))
+        raise ValueError(located(BAD_LENGTHS))
     ways, every_layer = REVERSALS[layout.direction], list(range(len(params)))
     stacks = [[at] for at in every_layer] if layout.direction == "bidirectional" else [every_layer]
     side_by_side = 1 if layout.direction == "sum" else len(ways)
@@ -52,11 +52,11 @@ def in_spans(
                 state and tuple(part[rows] for part in state),
             )
             for times, outputs, after in _one_way(one_way, weights, x, first, lengths):
-                width = outputs.shape[2]
+                width = outputs.shape[-1]
                 if y is None:
-                    y = np.zeros((*x.shape[:2], width * side_by_side), outputs.dtype)
+                    y = np.zeros((len(x), *outputs.shape[1:-1], width * side_by_side), outputs.dtype)
                 start = way % side_by_side * width
-                y[times, :, start : start + width] += outputs
+                y[times, ..., start : start + width] += outputs
                 finals |= {row: tuple(part[at] for part in after) for at, row in enumerate(rows)}
         x = y
     return x, tuple(np.stack(parts) for parts in zip(*(finals[row] for row in sorted(finals)), strict=True))

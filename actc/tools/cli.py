@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import pkgutil
 import platform
 import re
 import runpy
@@ -23,15 +24,27 @@ from actc.runtime import cache
 from actc.runtime.compiler import find_compiler
 
 _DTYPES = {name.replace("ui", "u"): element.dtype for name, element in ELEMENTS.items()}
+_SHORT_MODULES = {"np": "numpy", "nn": "actc.nn", "math": "actc.math"}
+
+
+def _find_dotted(text: str) -> Any:
+    first, dot, rest = text.partition(".")
+    if not dot:
+        return next(
+            (getattr(place, text) for place in (actc.nn, actc.math, np) if hasattr(place, text)), None
+        )
+    sys.path.insert(0, "")
+    try:
+        return pkgutil.resolve_name(f"{_SHORT_MODULES.get(first, first)}.{rest}")
+    except (AttributeError, ModuleNotFoundError):
+        return None
 
 
 def find_function(text: str) -> Any:
-    """`FILE.py:NAME`, `module:name`, or a name in `actc.nn`, `actc.math` or NumPy."""
+    """`FILE.py:NAME`, `module:name`, `module.name`, or a name in `actc.nn`, `actc.math` or NumPy."""
     source, colon, name = text.rpartition(":")
     if not colon:
-        name = text.rpartition(".")[2]
-        places = [np] if text.startswith(("np.", "numpy.")) else [actc.nn, actc.math, np]
-        found = next((getattr(place, name) for place in places if hasattr(place, name)), None)
+        found = _find_dotted(text)
     elif source.endswith(".py"):
         sys.path.insert(0, str(Path(source).resolve().parent))
         found = runpy.run_path(source, run_name=Path(source).stem).get(name)
@@ -91,7 +104,8 @@ def _export(options: argparse.Namespace) -> None:
     name = options.name or options.function.replace(":", ".").rpartition(".")[2]
     kernel = function if isinstance(function, Kernel) else actc.jit(function)
     kernel.lower(*map(parse_spec, options.arg), target=options.target).export(options.output, name)
-    print(f"Wrote {name}.c and {name}.h in {options.output}")
+    suffix = "cu" if choose_target(options.target).name == "cuda" else "c"
+    print(f"Wrote {name}.{suffix} and {name}.h in {options.output}")
 
 
 def _clear(options: argparse.Namespace) -> None:

@@ -414,3 +414,39 @@ def test_a_tensor_that_requires_grad_is_sent_to_wrap():
 def test_bfloat16_without_its_package_names_it(python):
     source = "import sys; sys.modules['ml_dtypes'] = None; actc.Spec((), 'bfloat16')"
     assert "bfloat16 needs the package ml_dtypes" in python(source, check=False).stderr
+
+
+def test_jax_pulls_back_with_what_the_forward_pass_captured():
+    factor = np.ones(3, "f")
+    wrapped = actc.jax.wrap(lambda a: a * factor)
+    _, pullback = jax.vjp(wrapped, jnp.ones(3))
+    factor = np.full(3, 5, "f")
+    assert pullback(jnp.ones(3))[0].tolist() == [1, 1, 1]
+    assert jax.grad(lambda a: wrapped(a).sum())(jnp.ones(3)).tolist() == [5, 5, 5]
+
+
+@pytest.mark.parametrize("make", [actc.jit, actc.elementwise])
+def test_a_number_stays_weak_under_jax_jit(make):
+    product = jax.jit(actc.jax.wrap(make(lambda a, b: a * b)))
+    assert product(jnp.ones(2, jnp.bfloat16), 2.0).dtype == jnp.bfloat16
+    assert product(jnp.uint8([200]), 2).tolist() == [144]
+    assert jax.grad(lambda b: product(jnp.arange(3.0), b).sum())(2.0) == 3
+
+
+def test_jax_types_of_tuples_lengths_and_64_bits():
+    outer = actc.jax.wrap(actc.elementwise(lambda a, b: a * b))(jnp.arange(3.0), ((1.0,), (2.0,)))
+    assert outer.tolist() == [[0, 1, 2], [0, 2, 4]]
+    wrapped = actc.jax.wrap(lambda a: (a.astype(float), len(a)))
+    assert [y.dtype for y in wrapped(jnp.ones(2, "f"))] == [np.float32, np.int32]
+    with jax.enable_x64():
+        assert [y.dtype for y in wrapped(jnp.ones(2, "f"))] == [np.float64, np.int64]
+
+
+def test_jax_differentiates_a_wrapped_kernel_in_a_scan():
+    def total(activation, w):
+        return jax.lax.scan(lambda h, _: (jax.checkpoint(activation)(h * w), None), jnp.ones(3), None, 4)[
+            0
+        ].sum()
+
+    found = jax.jit(jax.grad(total, 1), static_argnums=0)(actc.jax.wrap(nn.silu), jnp.arange(3.0))
+    np.testing.assert_allclose(found, jax.grad(total, 1)(jax.nn.silu, jnp.arange(3.0)), rtol=1e-5)

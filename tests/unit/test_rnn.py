@@ -8,6 +8,7 @@ import torch
 from compare import close, floats, same_bits
 from onnx import TensorProto, helper, numpy_helper
 from scipy.special import expit
+from torch.nn.utils import prune
 
 import actc
 from actc.frontend.tracing import dtypes, trees
@@ -363,3 +364,47 @@ def test_the_character_model_learns(python):
 def test_lengths_may_be_a_constant_of_a_kernel(rng):
     net, x = Network("tanh", 3, 4), floats(rng, 4, 2, 3)
     close(actc.jit(lambda x: net(x, lengths=np.array([4, 2])))(x), net(x, lengths=[4, 2]))
+
+
+def test_new_lengths_of_a_transposed_input_compile_nothing(rng, monkeypatch):
+    net = Network("tanh", 64, 4)
+    net(floats(rng, 8, 100, 64).swapaxes(0, 1))
+    x = floats(rng, 9, 101, 64).swapaxes(0, 1)
+    expected = net(x.copy())[0]
+    monkeypatch.setattr(Compiler, "workshop", None)
+    same_bits(net(x)[0], expected)
+
+
+@pytest.mark.parametrize("output", [lambda h: h.sum(-1), lambda h: np.stack([h[:, :2], h[:, 2:]], 1)])
+def test_lengths_hide_the_padding_of_an_output_of_any_rank(output, rng, monkeypatch):
+    def step(p, h, x):
+        h = np.tanh(h + x @ p["w"])
+        return h, output(h)
+
+    net, x = Network(Cell(step, lambda i, h: {"w": (i, h)}), 4, 4), floats(rng, 5, 2, 4)
+    expected = net(x)[0]
+    expected[3:, 1] = 0
+    close(net(x, lengths=[5, 3])[0], expected)
+    for module in (network, spans):
+        monkeypatch.setattr(module, "SPAN_ELEMENTS", 16)
+    close(net(x, lengths=[5, 3])[0], expected)
+
+
+def test_small_float16_weights_get_finite_scales(rng):
+    net = Network("lstm", 4, 4)
+    net = net.with_params(actc.tree_map(lambda w: (w / 1000).astype(np.float16), net.params))
+    assert np.isfinite(net.quantize(data_quantization=(100, 128)).params[0][0]["weight_scale"]).all()
+
+
+def test_a_pruned_module_gives_the_weights_of_its_next_call(rng):
+    module, x = torch.nn.LSTM(4, 4), floats(rng, 3, 2, 4)
+    prune.l1_unstructured(module, "weight_hh_l0", 0.5)
+    module.load_state_dict({name: 2 * w for name, w in module.state_dict().items()})
+    close(actc.rnn.from_torch(module)(x)[0], module(torch.from_numpy(x))[0].detach().numpy())
+
+
+def test_saving_keeps_a_files_mode(tmp_path):
+    path = tmp_path / "private.npz"
+    path.touch(0o600)
+    Network("tanh", 2, 2).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600

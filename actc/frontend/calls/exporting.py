@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ import numpy as np
 from actc import system
 from actc.dialects import kernel
 from actc.dialects.symbolic import Shape
+from actc.frontend.calls.arguments import Static
 from actc.frontend.calls.program import Program
 from actc.frontend.tracing import dtypes
 from actc.lowering.c.export import exported_files
 from actc.lowering.c.files import WholeProgram
 from actc.lowering.c.interface import ArrayNote, Export
-from actc.lowering.c.names import SYSTEM_HEADERS, is_declared_by_cuda, is_free_name
+from actc.lowering.c.names import SYSTEM_HEADERS, TAKEN_IN_CPP, is_declared_by_cuda, is_free_name
 from actc.lowering.cuda.host import CudaProgram
 from actc.lowering.targets import CUDA, Target
 from actc.passes.rewriter import main_function
@@ -38,6 +40,8 @@ def check_name(name: str, target: Target) -> None:
             f"{name}.h will hide the system's <{name}.h> if its folder is given to -I; choose another name"
         )
         warnings.warn(message, stacklevel=4)
+    elif name in TAKEN_IN_CPP:
+        warnings.warn(f"C++ has its own {name}, so it cannot use {name}.h; choose another name", stacklevel=4)
 
 
 def _as_stored(array: np.ndarray) -> list[Any]:
@@ -57,7 +61,18 @@ def _note(dtype: np.dtype, shape: Shape, is_written: bool = False) -> ArrayNote:
     return ArrayNote(dtype.name, shape, remarks)
 
 
-def describe(program: Program, inputs: Sequence[tuple[np.dtype, Shape]], name: str) -> Export:
+def _fixed_inputs(program: Program, leaves: Sequence[Any]) -> dict[int, np.ndarray]:
+    """The numbers that the program has specialised on, by their places among the inputs."""
+    passed, fixed = (
+        [at for at, leaf in enumerate(leaves) if type(leaf) is not Static],
+        program.fixed_places(leaves),
+    )
+    return {place: np.asarray(leaves[at]) for place, at in enumerate(passed) if at in fixed}
+
+
+def describe(
+    program: Program, inputs: Sequence[tuple[np.dtype, Shape]], leaves: Sequence[Any], name: str
+) -> Export:
     written = kernel.attribute(main_function(program.module), "writes")
     arrays = [
         *(_note(dtype, shape, at in written) for at, (dtype, shape) in enumerate(inputs)),
@@ -70,7 +85,10 @@ def describe(program: Program, inputs: Sequence[tuple[np.dtype, Shape]], name: s
         for at, array in enumerate(program.captures.passed())
         if at not in program.captures.seeds
     }
-    return Export(name, arrays, failures, embedded)
+    fixed = _fixed_inputs(program, leaves)
+    for at, number in fixed.items():
+        arrays[at] = replace(arrays[at], remarks=[f"which must be {number.item()}, as it was when traced"])
+    return Export(name, arrays, failures, embedded, {at: number.tobytes() for at, number in fixed.items()})
 
 
 def write(whole: WholeProgram | CudaProgram, export: Export, folder: Path) -> None:

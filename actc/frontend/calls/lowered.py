@@ -152,9 +152,8 @@ class Lowered:
 
         exporting.check_name(name, self._target)
         self._program.require_known_shapes("the caller of exported C")
-        exporting.write(
-            self._whole_program(), exporting.describe(self._program, self._inputs, name), Path(folder)
-        )
+        export = exporting.describe(self._program, self._inputs, self._arguments.leaves, name)
+        exporting.write(self._whole_program(), export, Path(folder))
 
 
 def _describe(pair: tuple[np.dtype, Any]) -> str:

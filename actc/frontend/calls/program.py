@@ -398,13 +398,18 @@ class Program:
             limits=limits(self.counts, claims, lengths, sizes),
         )
 
-    def pinned(self, plan: shim.Plan, leaves: Sequence[Any]) -> shim.Plan:
-        """The plan for only these values of the numbers that the program has specialised on."""
+    def fixed_places(self, leaves: Sequence[Any]) -> set[int]:
+        """Those of the numbers that the program has specialised on."""
         numbers = _Watched(leaves)
         for evaluate, _ in self.fixed:
             evaluate(cast(Any, numbers))
+        return numbers.read
+
+    def pinned(self, plan: shim.Plan, leaves: Sequence[Any]) -> shim.Plan:
+        """The plan for only these values of those numbers."""
+        places = self.fixed_places(leaves)
         arguments = [
-            shim.Pinned(argument, np.asarray(leaves[at]).tobytes()) if at in numbers.read else argument
+            shim.Pinned(argument, np.asarray(leaves[at]).tobytes()) if at in places else argument
             for at, argument in enumerate(plan.arguments)
         ]
         return replace(plan, arguments=arguments)

@@ -34,6 +34,8 @@ class Export:
     """What the statuses from 1 on mean."""
     embedded: dict[int, list[Number]] = field(default_factory=dict[int, list[Number]])
     """The elements of each captured array, by its place among the driver's buffers."""
+    fixed: dict[int, bytes] = field(default_factory=dict[int, bytes])
+    """The only value that each of some scalar inputs may have."""
 
 
 def _strongest(claims: Sequence[Expr]) -> list[Expr]:

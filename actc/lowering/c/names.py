@@ -13,6 +13,13 @@ _RESERVED = frozenset(
     typeof union unsigned using virtual void volatile while xor bitand bitor compl concept requires
     decltype noexcept linux unix errno main I begin end worker frame threads workspace workers""".split()
 )
+TAKEN_IN_CPP = frozenset(
+    """and_eq co_await co_return co_yield const_cast consteval constinit dynamic_cast not_eq or_eq
+    reinterpret_cast static_assert static_cast std thread_local xor_eq""".split()
+)
+"""C can still call a function with one of these names."""
+_MACROS = frozenset("complex imaginary noreturn math_errhandling stdin stdout stderr".split())
+"""Of standard headers that a caller may include first."""
 SYSTEM_HEADERS = frozenset(
     """assert complex ctype endian features fenv inttypes limits locale math memory pthread sched setjmp
     stdarg stdatomic stdbool stddef stdint stdio stdlib string strings unistd wchar""".split()
@@ -39,7 +46,8 @@ def c_names(wanted: Iterable[str]) -> list[str]:
     """A distinct name for each, as near to it as C allows."""
     names: dict[str, None] = {}
     for name in wanted:
-        name = name if is_free_name(name) else f"arg_{re.sub(r'[^A-Za-z0-9]', '_', name)}_"
+        is_free = is_free_name(name) and name not in TAKEN_IN_CPP | _MACROS
+        name = name if is_free else f"arg_{re.sub(r'[^A-Za-z0-9]', '_', name)}_"
         while name in names:
             name += "_"
         names[name] = None

@@ -44,7 +44,8 @@ def literal(value: Any, element: Element) -> Value:
             if math.isnan(number)
             else f"{'-' * int(number < 0)}__builtin_inf{suffix}()"
         )
-        text = f"{number!s}{suffix}" if math.isfinite(number) else special
+        shortest = float(np.format_float_scientific(number))  # `str` would obey NumPy's print options.
+        text = f"{shortest!r}{suffix}" if math.isfinite(number) else special
     elif element.kind == "u":
         text = (f"{value:#x}" if value > 1024 else str(value)) + ("ull" if element.bits == 64 else "u")
     elif element.kind == "i" and element.bits >= 32 and value == element.limits[0]:

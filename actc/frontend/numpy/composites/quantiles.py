@@ -143,9 +143,8 @@ def _median(
     rows, reduced = _as_rows(a if dtypes.is_inexact(a.dtype) else a.astype(float), axis)
     count = _count(rows, skips_nan)
     before, after = _around(rows, (count - 1) // 2, count, may_be_empty=True)
-    return _finished(
-        numpy.where(count % 2 == 1, before, (before + after) / 2), rows, reduced, skips_nan, keepdims
-    )
+    is_odd = numpy.asarray(count) % 2 == 1  # As a size, its parity would be fixed for the program.
+    return _finished(numpy.where(is_odd, before, (before + after) / 2), rows, reduced, skips_nan, keepdims)
 
 
 for _prefix in ("", "nan"):
