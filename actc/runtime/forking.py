@@ -7,6 +7,7 @@ are replaced in the child instead, so `fork` never waits for a lowering or for t
 
 from __future__ import annotations
 
+import logging  # noqa: F401  Its handler then runs after ours, so `fork` does not wait with its lock held.
 import sys
 import threading
 from contextlib import AbstractContextManager

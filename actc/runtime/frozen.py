@@ -33,10 +33,6 @@ def is_frozen(array: Any) -> bool:
     return type(array) is np.ndarray and type(array.base) is Owner
 
 
-def is_worth_keeping(array: np.ndarray) -> bool:
-    return array.ndim > 1 and array.size >= 4096
-
-
 class Panels(NamedTuple):
     """A packed copy that a library takes after its other inputs. lowering/c/kept.py prints their table."""
 

@@ -27,6 +27,7 @@ static void *array_type, *frozen_type;
 static Object *(*new_array)(void *, Object *, int, const int64_t *, const int64_t *, void *, int, void *);
 static Object *(*convert)(Object *, Object *, int, int, int, void *);
 static Object *(*set_handler)(Object *);
+static unsigned char (*are_equivalent)(Object *, Object *);
 static Object *handler, *missing;
 
 enum { NUMBERS, OBJECTS, CAPTURED, GUARDS, FINISH, FAIL };
@@ -46,6 +47,9 @@ static int guards_hold(Object *guards) {
     }
     return 1;
 }
+
+/* An unpickled array has a type object of its own. */
+static int has_type(const Array *array, Object *dtype) { return array->dtype == dtype || are_equivalent(array->dtype, dtype); }
 
 static Object *allocate(Object *dtype, int rank, const int64_t *shape, const int64_t *strides, int64_t bytes) {
     Object *usual = bytes >= LARGE ? set_handler(handler) : NULL;
@@ -123,7 +127,7 @@ static Object *launch(Object *plan, Object *const *arguments, intptr_t given) {
         passed[at] = NULL;
         if (kind == ARRAY || kind == STRIDED) { /* It need not be aligned, since no load of a kernel assumes that. */
             const Array *array = (const Array *)object;
-            if (object->type != array_type || array->dtype != PyTuple_GetItem(objects, at) || array->rank != next[1]
+            if (object->type != array_type || !has_type(array, PyTuple_GetItem(objects, at)) || array->rank != next[1]
                 || (kind == ARRAY && !(array->flags & CONTIGUOUS))) goto mismatch;
             for (int axis = 0; axis < array->rank; axis++)
                 if (array->shape[axis] != next[2 + axis]) goto mismatch;
@@ -228,7 +232,7 @@ static int apply_conversion(Object *conversion, Object **leaves) {
     if (layout != &_Py_NoneStruct) {
         const Array *array = (const Array *)*leaf;
         const int64_t *wanted = (const int64_t *)PyBytes_AsString(layout);
-        if (array->dtype != dtype || array->rank * 16 != PyBytes_Size(layout)) return 0;
+        if (!has_type(array, dtype) || array->rank * 16 != PyBytes_Size(layout)) return 0;
         for (int axis = 0; axis < array->rank; axis++)
             if (array->shape[axis] != wanted[axis] || array->strides[axis] != wanted[array->rank + axis]) return 0;
     }
@@ -275,6 +279,7 @@ void actc_start(Object *numpy_api, Object *sentinel, void *owner_type, const voi
     array_type = table[2];
     *(void **)&convert = table[69];
     *(void **)&new_array = table[94];
+    *(void **)&are_equivalent = table[182];
     *(void **)&set_handler = table[304];
     handler = PyCapsule_New(&memory_handler, "mem_handler", NULL);
     missing = sentinel, frozen_type = owner_type, settings = thread_settings;

@@ -29,9 +29,10 @@ def _slowest_first(strides: Sequence[int]) -> list[int]:
 
 
 def layout_like(dtype: np.dtype, shape: tuple[int, ...], inputs: Sequence[np.ndarray]) -> shim.Strided:
-    """A result laid out as the first whole input is, as NumPy's would be."""
-    whole = (x for x in inputs if x.shape == shape and 0 not in x.strides and not x.flags.c_contiguous)
-    order = next((_slowest_first(x.strides) for x in whole), list(range(len(shape))))
+    """A result laid out as NumPy's would be: row-major if any whole input is, or else as the first."""
+    whole = [x for x in inputs if x.shape == shape and 0 not in x.strides]
+    is_row_major = not whole or any(x.flags.c_contiguous for x in whole)
+    order = list(range(len(shape))) if is_row_major else _slowest_first(whole[0].strides)
     strides, step = [0] * len(shape), dtype.itemsize
     for at in reversed(order):
         strides[at], step = step, step * max(shape[at], 1)

@@ -1,5 +1,7 @@
 """Each form of call is taken by the shim alone once it has been seen, and only when it is that form."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -210,3 +212,9 @@ def test_a_short_count_that_orders_a_sum_does_not_leave_the_shim(monkeypatch, qu
     for end in range(20, 30):
         assert kernel(x, end) == pytest.approx(function(x, end))
     assert not slow_calls
+
+
+def test_an_unpickled_array_has_the_same_form():
+    kernel, x = actc.jit(affine), np.arange(4.0)
+    kernel(x)
+    assert without_python(kernel)(pickle.loads(pickle.dumps(x))).tolist() == [1, 3, 5, 7]

@@ -202,3 +202,9 @@ def test_gradients_end_with_no_tape_and_no_call():
         assert not any(word in lowered.mlir("inline-suffix-passes") for word in ("ad.", "call"))
         vectors = lowered.mlir("vectorize")
         assert "vector<" in vectors and not any(word in vectors for word in ("act.exp ", "act.gelu "))
+
+
+def test_a_result_is_laid_out_as_numpys_is():
+    rows, columns = np.ones((3, 4)), np.ones((3, 4), order="F")
+    for pair in ((columns, rows), (rows, columns), (columns, columns)):
+        assert actc.elementwise(np.add)(*pair).strides == np.add(*pair).strides

@@ -104,3 +104,23 @@ def test_a_fork_while_the_c_compiler_runs(child_outlives_compile, python, tmp_pa
 )
 def test_a_fork_while_a_lock_or_a_pipe_is_held(source, python, tmp_path):
     assert python(source, ACTC_CACHE_DIR=tmp_path / "cache").stdout == "0 [[0.0, 2.0]]\n"
+
+
+def test_a_fork_waits_for_a_section_that_logs(python):
+    python("""
+        import logging, os, signal, threading, time
+        from actc.runtime.forking import fork_must_wait
+
+        def as_an_import_does():
+            with fork_must_wait():
+                inside.set()
+                time.sleep(0.3)
+                logging.getLogger("imported")
+
+        signal.alarm(20)
+        inside = threading.Event()
+        threading.Thread(target=as_an_import_does).start()
+        inside.wait()
+        if os.fork() == 0:
+            os._exit(0)
+    """)

@@ -291,3 +291,27 @@ def test_other_compilers_at_run_time(compiler, python):
     environment = {"PATH": "/nowhere", "CC": ""} if compiler == "ziglang" else {"CC": compiler}
     done = python("print(actc.nn.gelu(np.float32([-6]))[0])", **environment)
     assert np.float32(done.stdout) == nn.gelu(np.float32(-6))
+
+
+def test_narrow_lanes_that_are_off_are_not_read(python):
+    python("""
+        import ctypes, mmap
+        page = mmap.PAGESIZE
+        memory = mmap.mmap(-1, 2 * page)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(start + page), page, 0) == 0
+        kernel = actc.jit(lambda a, c: (a[:, ::-1].copy(), c[:, 1:6].min(1), c[::-1, :4].max(1)))
+        for n in (64, 37):
+            last = np.frombuffer(memory, "u1", n * 9, page - n * 9).reshape(n, 9)
+            last[:] = 7
+            assert (kernel(np.ones((n, 3), "u1"), last)[1] == 7).all()
+    """)
+
+
+def test_constants_in_the_c_have_64_bits():
+    counts = np.array([3, 32, 35, 63])
+    found = actc.jit(lambda n: (1000 >> n, -1000 >> n))(counts)
+    assert np.array_equal(found, [1000 >> counts, -1000 >> counts])
+    wide = np.zeros((17, 310_000_000), "u1")  # Only the pages that are touched take memory.
+    wide[:, 0] = np.arange(17)
+    assert actc.jit(lambda x: x[:, 0] + 1)(wide).tolist() == list(range(1, 18))

@@ -86,3 +86,10 @@ def test_a_tied_and_narrow_weight_is_streamed(rng):
         assert "_mm256_cvtph_ps(_mm_loadu_si128" in source
         assert ("prefetch" in source) == (function is not tied)  # Dots read long runs, which need none.
         np.testing.assert_allclose(actc.jit(function)(narrow, operand), function(narrow, operand), atol=2e-3)
+
+
+def test_a_frozen_weight_that_is_copied_at_each_call_is_not_kept(rng):
+    w, x = floats(rng, 96, 80) + 1j * floats(rng, 96, 80), floats(rng, 16, 80) + 0j
+    frozen = actc.freeze(w.T)
+    close(actc.jit(lambda x: x @ frozen)(x), x @ w.T)
+    close(actc.jit(np.matmul)(x, frozen), x @ w.T)

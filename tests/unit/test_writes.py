@@ -160,3 +160,33 @@ def test_a_write_that_may_or_may_not_reach_an_argument_is_refused():
 def test_vmap_refuses_a_write():
     with pytest.raises(actc.TraceError, match="writes to an array that is an argument of a vmap"):
         actc.vmap(double_first)(np.ones((2, 3)))
+
+
+def swap_heads(x, v):
+    a, b = x.copy(), v.copy()
+    x[:3], v[:3] = b[:3], a[:3]
+    return x
+
+
+@pytest.mark.parametrize("way", ["passed", "captured", "lowered"])
+def test_interleaved_arrays_keep_each_others_writes(way, rng):
+    state = rng.random((5000, 2))
+    expected, (x, v) = state.copy(), state.T
+    kernel = actc.jit((lambda _, v: swap_heads(x, v)) if way == "captured" else swap_heads)
+    first = None if way == "captured" else x
+    kernel = kernel.lower(x, v).compile() if way == "lowered" else kernel
+    for _ in range(3):
+        swap_heads(*expected.T)
+        assert np.array_equal(kernel(first, v), expected[:, 0]) and np.array_equal(state, expected)
+
+
+def test_a_write_to_what_converts_to_a_copy_is_refused():
+    class Lazy:
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(3)
+
+    with pytest.raises(TypeError, match="which is a Lazy"):
+        actc.jit(double_first)(Lazy())
+    view = memoryview(np.ones(3))
+    actc.jit(double_first)(view)
+    assert view[0] == 2

@@ -16,12 +16,12 @@ import numpy as np
 
 from actc.dialects.symbolic import EVALUATORS, Shape, expr, is_size, read_symbol, symbol
 from actc.frontend.tracing import dtypes, trees
-from actc.frontend.tracing.layouts import steps_of
+from actc.frontend.tracing.layouts import is_worth_keeping, steps_of
 from actc.frontend.tracing.operators import Operators
 from actc.frontend.tracing.randomness import is_numpys_generator
 from actc.frontend.tracing.trace import ESCAPED, refuse
 from actc.frontend.tracing.traced import Order
-from actc.runtime.frozen import is_frozen, is_worth_keeping
+from actc.runtime.frozen import is_frozen
 
 _NUMBERS = (int, float, complex, np.generic)
 _EQUAL_ONLY_IF_ALIKE = {str, int, bool, type(None), FunctionType}

@@ -10,9 +10,9 @@ import numpy as np
 
 from actc.frontend.calls.seeds import take_seed
 from actc.frontend.tracing import dtypes
-from actc.frontend.tracing.layouts import as_memory, steps_of
+from actc.frontend.tracing.layouts import as_memory, is_worth_keeping, steps_of
 from actc.frontend.tracing.trace import Trace
-from actc.runtime.frozen import is_frozen, is_worth_keeping
+from actc.runtime.frozen import is_frozen
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,11 @@ from actc.frontend.calls.captures import Captures
 from actc.frontend.calls.counts import limits
 from actc.frontend.calls.naming import function_of, identifier
 from actc.frontend.calls.releasing import collected
-from actc.frontend.calls.writing import check_apart, check_writable
+from actc.frontend.calls.writing import check_apart, check_writable, copied_whole, private_copy
 from actc.frontend.numpy.numbers import LARGEST_COUNT
 from actc.frontend.tracing import trees, volume
 from actc.frontend.tracing.guards import still_holds
+from actc.frontend.tracing.layouts import as_memory, has_gaps
 from actc.frontend.tracing.trace import located, refuse
 from actc.lowering.machine import choose_target, compiler_flags, read_machine, require_cpu_for
 from actc.lowering.targets import CUDA, Target
@@ -292,9 +293,17 @@ class Program:
         for at, name in self.written.items():
             check_writable([*arguments.given, *sources][at], given[at], name)
         are_far = check_apart(self.written, given)
+        passed = [*values, *captured]
+        in_place = [at for at in self.written if at in self._strided or at >= len(leaves)]
+        shielded = [at for at in in_place if has_gaps(given[at]) and at in self._copied_whole]
+        for at in shielded:
+            passed[at] = private_copy(given[at])
+        values = passed[: len(leaves)]
+        captured = [
+            as_memory(passed[at]) if at in shielded else x for at, x in enumerate(captured, len(leaves))
+        ]
         plan = self.pinned(self.plan(target, leaves, sizes, shape, captured), leaves)
         bound = shim.bind(plan if are_far else replace(plan, written=()))
-        passed = [*values, *captured]
         copies = {id(passed[at]): at for at in range(len(passed)) if at in self.dims or at in self.written}
         copies = {key: at for key, at in copies.items() if passed[at] is not given[at]}
         try:
@@ -305,7 +314,13 @@ class Program:
                     given[at][...] = passed[at]
         if copies and any(self.returned):
             result = trees.map_leaves(lambda x: given[copies[id(x)]] if id(x) in copies else x, result)
-        return result, bound if are_far and self.binds_for_good else None
+        return result, bound if are_far and self.binds_for_good and not shielded else None
+
+    @cached_property
+    def _copied_whole(self) -> set[int]:
+        """The written arrays whose gaps it would overwrite with what they held when the call began."""
+        are_copied = copied_whole(self.lower(choose_target(), "insert-copies"))
+        return {at for at, is_copied in zip(self.written, are_copied, strict=True) if is_copied}
 
     @property
     def passes_arrays_on(self) -> bool:

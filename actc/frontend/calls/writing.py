@@ -6,17 +6,22 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from xdsl.dialects import func
 
+from actc.dialects import kernel, stage
+from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.layouts import as_memory, steps_of
 from actc.frontend.tracing.trace import located
 
 
 def check_writable(given: Any, array: np.ndarray, name: str) -> None:
     """`array` is what the caller's object has been converted to."""
-    if isinstance(given, list | tuple | range):
-        raise TypeError(
-            located(f"the function writes to {name}, which is a {type(given).__name__}, not an array")
-        )
+    is_view = (
+        isinstance(given, np.ndarray) or not array.size or np.may_share_memory(array, dtypes.as_array(given))
+    )
+    if isinstance(given, list | tuple | range) or not is_view:
+        cause = f"the function writes to {name}, which is a {type(given).__name__}, not an array"
+        raise TypeError(located(cause, "Converting it makes a copy, so pass a NumPy array."))
     if not (given if isinstance(given, np.ndarray) else array).flags.writeable:
         raise ValueError(located(f"assignment destination is read-only: {name}"))
 
@@ -34,6 +39,12 @@ def check_apart(written: dict[int, str], arrays: Sequence[Any]) -> bool:
                     located(f"the function writes to {name}, which overlaps another array", advice)
                 )
     return are_far
+
+
+def copied_whole(function: func.FuncOp) -> list[bool]:
+    """After `insert-copies`: for each written argument, whether a copy of all its memory may be stored back."""
+    made = {op.result.type for op in function.walk() if isinstance(op, stage.MapOp | stage.FoldOp)}
+    return [argument.type in made for argument in kernel.written_arguments(function)]
 
 
 def private_copy(array: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from actc.primitives.term import Term
 
 _LEAST_VIEW = 4096
 """Fewer elements are copied, which compiles nothing."""
+_LEAST_KEPT = 4096
 
 
 def steps_of(array: np.ndarray) -> tuple[int, ...]:
@@ -24,6 +25,18 @@ def steps_of(array: np.ndarray) -> tuple[int, ...]:
     if any(stride < 0 or stride % array.itemsize for stride in strides):
         return ()
     return tuple(stride // array.itemsize for stride in strides)
+
+
+def is_worth_keeping(array: np.ndarray) -> bool:
+    """Whether its packed copy would be kept if it were frozen. That is packed from where the array lies."""
+    return (
+        array.ndim > 1 and array.size >= _LEAST_KEPT and (array.flags.c_contiguous or bool(steps_of(array)))
+    )
+
+
+def has_gaps(array: np.ndarray) -> bool:
+    """Whether it is read in place, and spans memory that is not its own."""
+    return bool(steps_of(array)) and as_memory(array).size > array.size
 
 
 def memory_shape(shape: Shape, steps: Shape) -> Shape:

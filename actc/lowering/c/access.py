@@ -45,7 +45,7 @@ class LaneAccess:
     def places(self, lanes: int) -> list[tuple[str, str]]:
         """Each lane's condition, or nothing if it has none, and its element."""
         count = max(lanes, 1)
-        steps = [f" + {k}" if self.stride == "1" else f" + {k} * ({self.stride})" for k in range(1, count)]
+        steps = [f" + {k}" if self.stride == "1" else f" + {k}ll * ({self.stride})" for k in range(1, count)]
         at = (
             self.registers.scalars(self.offsets, lanes)
             if self.offsets
@@ -192,8 +192,8 @@ class LaneAccess:
         rows = [
             defined(
                 "load_quads",
-                [f"{self.buffer} + ({self.start} + {first + k} * ({self.stride}))" for first in firsts],
-                [f"{side} * ({self.stride})" for _ in firsts],
+                [f"{self.buffer} + ({self.start} + {first + k}ll * ({self.stride}))" for first in firsts],
+                [f"{side}ll * ({self.stride})" for _ in firsts],
             )
             for k in range(side)
         ]

@@ -290,7 +290,7 @@ class Registers:
         return self.spell(f"any.{mask.layout}", joined)
 
     def progression(self, start: str, stride: str, lanes: int) -> Value:
-        steps = self.from_scalars([f"{lane} * ({stride})" for lane in range(lanes)], I64, lanes)
+        steps = self.from_scalars([f"{lane}ll * ({stride})" for lane in range(lanes)], I64, lanes)
         return self.apply("add", [steps, Value(I64, [f"({start})"])], I64)
 
     def first_lanes(self, count: Value, lanes: int) -> Value:

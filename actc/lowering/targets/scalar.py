@@ -59,10 +59,12 @@ def _define_integer(name: str, bits: int) -> None:
     _table[f"shift_left.{name}"] = (
         f"({unsigned}){{1}} < {bits} ? ({type})(({unsigned}){{0}} << ({{1}} & {bits - 1})) : 0"
     )
-    beyond = f"{{0}} >> {bits - 1}" if signed else "0"
-    _table[f"shift_right.{name}"] = f"({unsigned}){{1}} < {bits} ? {{0}} >> ({{1}} & {bits - 1}) : {beyond}"
+    beyond = f"({type}){{0}} >> {bits - 1}" if signed else "0"
+    _table[f"shift_right.{name}"] = (
+        f"({unsigned}){{1}} < {bits} ? ({type}){{0}} >> ({{1}} & {bits - 1}) : {beyond}"
+    )
     _table[f"shift_left_by.{name}"] = f"({type})(({unsigned}){{0}} << {{1}})"
-    _table[f"shift_right_by.{name}"] = "{0} >> {1}"
+    _table[f"shift_right_by.{name}"] = f"({type}){{0}} >> {{1}}"
     body = "return b == 0 ? 0 : a / b;"
     if signed:
         body = f"if (b == 0 || b == -1) return b ? ({type})-({unsigned})a : 0;\nreturn a / b - (a % b != 0 && (a < 0) != (b < 0));"

@@ -62,7 +62,6 @@ def _common(bits: int) -> dict[str, Template]:
         | table
         | {
             "shift_right_by.i32": f"{mm}_srai_epi32({{0}}, {{1}})",
-            "dot_pairs.i32": f"{mm}_add_epi32({mm}_madd_epi16({{0}}, {{1}}), {{2}})",
             "swap_2.f32": f"{mm}_shuffle_ps({{0}}, {{0}}, 0x4e)",
             "swap_1.f32": f"{mm}_shuffle_ps({{0}}, {{0}}, 0xb1)",
             "swap_1.f64": f"{mm}_shuffle_pd({{0}}, {{0}}, {0x55 >> (8 - bits // 64):#x})",
@@ -160,6 +159,7 @@ def _sse4() -> Target:
         "cast.m64.m32": narrow,
         "load_quads.f32": "_mm_loadu_ps({0})",
         "load_quads.f64": "_mm_loadu_pd({0})",
+        "dot_pairs.i32": "_mm_add_epi32(_mm_madd_epi16({0}, {1}), {2})",
         "fma.f32": "actc_fma({0}, {1}, {2})",
     }
     fma = """\
@@ -325,6 +325,17 @@ static inline void actc_store_{p}({"float" if p == "ps" else "double"} *to, __m2
     )
 
 
+_WIDE_MASK = """\
+/* Where it converts a mask itself, GCC 12 may spill two bytes and reload eight. */
+static inline __mmask64 actc_wide_mask(__mmask16 mask) {
+    __mmask64 wide = mask;
+#if defined(__AVX512BW__)
+    __asm__("kmovw %1, %0" : "=k"(wide) : "k"(mask));
+#endif
+    return wide;
+}"""
+
+
 def _avx512() -> Target:
     integers = ("_mm512_castsi512_si256({0})", "_mm512_extracti64x4_epi64({0}, 1)")
     floats = ("_mm512_castps512_ps256({0})", "_mm512_extractf32x8_ps({0}, 1)")
@@ -361,7 +372,7 @@ def _avx512() -> Target:
         "multiply.i64": "_mm512_mullo_epi64({0}, {1})",
     }
     for bits, load, narrow in ((8, load128, "128"), (16, load256, "256")):
-        masked = f"_mm512_castsi512_si{narrow}(_mm512_maskz_loadu_epi{bits}({{1}}, {{0}}))"
+        masked = f"_mm512_castsi512_si{narrow}(_mm512_maskz_loadu_epi{bits}(actc_wide_mask({{1}}), {{0}}))"
         store = f"_mm{'256' * (bits == 16)}_storeu_si{narrow}((__m{narrow}i *)({{0}}), _mm512_cvtepi32_epi{bits}({{1}}))"
         for name, sign in ((f"i{bits}", "i"), (f"ui{bits}", "u")):
             table[f"load.{name}"] = f"_mm512_cvtep{sign}{bits}_epi32({load})"
@@ -413,7 +424,7 @@ def _avx512() -> Target:
         16,
         registers,
         _with_integer_shuffles(_common(512) | table),
-        _dots(512) | shuffles(64),
+        _dots(512) | shuffles(64) | {"actc_wide_mask": _WIDE_MASK},
         "immintrin.h",
         extensions,
         ("AVX512F", "AVX512DQ", "AVX512BW"),

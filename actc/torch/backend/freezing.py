@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from actc.runtime.frozen import frozen_view, is_worth_keeping
+from actc.frontend.tracing.layouts import is_worth_keeping
+from actc.runtime.frozen import frozen_view
 from actc.torch.tensors import as_array
 
 
