@@ -9,9 +9,22 @@ from xdsl.ir import Dialect
 
 from actc.dialects import base
 from actc.dialects.base import Op, require, require_types
+from actc.dialects.ranges import SIZES, at_most
+from actc.dialects.symbolic import Expr
 from actc.dialects.types import I64, element_of, is_buffer
 
 WARP = 32
+PIECE_OF_ROW = 8192
+_ENOUGH_ROWS = 256
+"""Each is a block, so these keep every multiprocessor busy."""
+_VERY_LONG_ROW = 1 << 17
+"""Such rows are taken to be few, if their number is named."""
+
+
+def are_few_and_long(rows: Expr, length: Expr) -> bool:
+    """Whether a block for each row would leave most of a GPU idle for long."""
+    may_be_few = not rows.is_constant and SIZES.nonnegative(length - _VERY_LONG_ROW)
+    return (may_be_few or at_most(rows, _ENOUGH_ROWS - 1)) and not at_most(length, 2 * PIECE_OF_ROW)
 
 
 class PlaceOp(Op):

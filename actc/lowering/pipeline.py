@@ -96,7 +96,7 @@ class MakeLoops(Pipeline):
                 SpreadOverGrid(),
                 FormStages(partials=False),
                 InsertCopies(),
-                FuseStages(),
+                FuseStages(grid=True),
             ]
             kernels = [OutlineKernels(), ChooseGrid(), Bufferize(), MergeKernels(), PlanMemory()]
             return [*stages, *kernels, ApplyGrid()]

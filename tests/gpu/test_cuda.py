@@ -178,6 +178,26 @@ def test_gathers_and_scatters(run, rng):
     close(run(function, *args), function(*args))
 
 
+def test_a_verdict_is_read_before_its_memory_is_reused(run, rng):
+    gradient = actc.grad(lambda x, i: nn.softmax(x[i], 0).max())
+    x, i = rng.standard_normal((300, 64)), np.array([0, 2, 1, 2, 0])
+    np.testing.assert_allclose(run(lambda x, i: gradient(x, i), x, i), gradient(x, i), atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "function, shape",
+    [
+        (lambda x: x.sum(1), (4, 10**7)),
+        (nn.softmax, (4, 10**7)),
+        (lambda x: x.sum((0, 2, 3)), (64, 3, 512, 512)),
+        (lambda x: np.concatenate([x, x[:, :32] * 2], 1), (4, 64, 256, 256)),
+    ],
+)
+def test_a_few_long_rows_are_spread_over_many_blocks(function, shape):
+    program = for_device(actc.jit(function).lower(actc.Spec(shape, "f"), target="cuda")._program)
+    assert program.steps[0].blocks.offset > 1000
+
+
 def test_a_scatter_keeps_subnormals(run):
     function = actc.grad(lambda x, ids, scale: np.sum(x[ids] * scale))
     found = run(function, np.ones(2, "f"), np.array([0, 0, 1]), np.float32([1e-42, 1e-42, 1]))
@@ -359,6 +379,7 @@ def test_nvrtc_takes_every_operator_and_loads_16_bytes(tmp_path):
             with_vjp(lambda y: nn.softmax(y)[ids])(rows),
             rows.astype("e").astype("f").sum(),
             small,
+            rows[:, :3] + np.float32([0, -np.inf, np.nan]),
         )
 
     specs = actc.Spec("n", "f"), actc.Spec((99, 512), "f"), actc.Spec(7, "l")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xdsl.dialects import func
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from actc.dialects import arr, kernel, stage
 from actc.dialects.base import OpError
@@ -47,6 +47,10 @@ def _address(buffer: SSAValue) -> Address:
     return Address(WORKSPACE, buffer.owner.offset)
 
 
+def _is_check_of_a_read(op: Operation) -> bool:
+    return isinstance(op, arr.CheckOp) and isinstance(op.operands[0].owner, stage.ReadOp)
+
+
 def steps_of(driver: func.FuncOp) -> list[Launch | Check]:
     kernels, steps = kernels_of(driver), list[Launch | Check]()
     symbols = {name: symbol_of(at) for at, name in enumerate(kernels)}
@@ -57,8 +61,9 @@ def steps_of(driver: func.FuncOp) -> list[Launch | Check]:
             steps.append(
                 Launch(symbols[callee_of(op)], blocks, threads.offset, [*map(_address, op.operands)], sizes)
             )
-        elif isinstance(op, arr.CheckOp) and isinstance(read := op.operands[0].owner, stage.ReadOp):
-            steps.append(Check(_address(read.array), element_of(read.result.type), op.code))
-        elif not isinstance(op, stage.AllocOp | stage.ReadOp):
+        elif isinstance(op, stage.ReadOp):  # A later kernel may take the verdict's memory.
+            codes = [use.operation.code for use in op.result.uses if isinstance(use.operation, arr.CheckOp)]
+            steps += [Check(_address(op.array), element_of(op.result.type), code) for code in sorted(codes)]
+        elif not (isinstance(op, stage.AllocOp) or _is_check_of_a_read(op)):
             raise OpError(op, f"{op.name} cannot stand in a driver for the target cuda")
     return steps

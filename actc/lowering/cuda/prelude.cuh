@@ -10,10 +10,11 @@ typedef unsigned uint32_t;
 typedef unsigned long long uint64_t;
 #define INT32_MIN (-2147483647 - 1)
 #define INT64_MIN (-9223372036854775807ll - 1)
-#define __builtin_inff() __int_as_float(0x7f800000)
-#define __builtin_inf() __longlong_as_double(0x7ff0000000000000ll)
-#define __builtin_nanf(payload) __int_as_float(0x7fc00000)
-#define __builtin_nan(payload) __longlong_as_double(0x7ff8000000000000ll)
+/* Constant expressions, since they may stand in a table. */
+#define __builtin_inff() (1.0f / 0.0f)
+#define __builtin_inf() (1.0 / 0.0)
+#define __builtin_nanf(payload) (0.0f / 0.0f)
+#define __builtin_nan(payload) (0.0 / 0.0)
 #else
 #include <stddef.h>
 #include <stdint.h>

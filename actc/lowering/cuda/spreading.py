@@ -16,6 +16,7 @@ from xdsl.dialects import func
 from xdsl.ir import Operation
 
 from actc.dialects import arr
+from actc.dialects.grid import PIECE_OF_ROW, are_few_and_long
 from actc.dialects.index_map import IndexMap
 from actc.dialects.ranges import SIZES, Ranges, at_most
 from actc.dialects.symbolic import Expr, axes, expr, linearize, operand, product
@@ -25,11 +26,6 @@ from actc.primitives import arrays
 from actc.primitives.arithmetic import select
 from actc.primitives.term import Term, constant
 
-_PIECE_OF_ROW = 8192
-_ENOUGH_ROWS = 256
-"""Each is a block, so these keep every multiprocessor busy."""
-_VERY_LONG_ROW = 1 << 17
-"""Such rows are taken to be few, if their number is named."""
 _ENOUGH_COLUMNS = 1 << 17
 """Each is a thread."""
 _LEAST_PIECE_OF_COLUMN, _MOST_PIECES_OF_COLUMN = 32, 256
@@ -39,9 +35,7 @@ def _piece_length(x: Term, reduced: Sequence[int], is_along_rows: bool) -> Expr 
     terms = product(x.shape[at] for at in reduced)
     results = product(size for at, size in enumerate(x.shape) if at not in reduced)
     if is_along_rows:
-        may_be_few = not results.is_constant and SIZES.nonnegative(terms - _VERY_LONG_ROW)
-        has_few_rows = may_be_few or at_most(results, _ENOUGH_ROWS - 1)
-        return expr(_PIECE_OF_ROW) if has_few_rows and not at_most(terms, 2 * _PIECE_OF_ROW) else None
+        return expr(PIECE_OF_ROW) if are_few_and_long(results, terms) else None
     if at_most(terms, 2 * _LEAST_PIECE_OF_COLUMN) or SIZES.nonnegative(results - _ENOUGH_COLUMNS):
         return None
     return SIZES.maximum(SIZES.ceildiv(terms, _MOST_PIECES_OF_COLUMN), _LEAST_PIECE_OF_COLUMN)

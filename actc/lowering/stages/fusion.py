@@ -19,8 +19,9 @@ from xdsl.dialects import func, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from actc.dialects import act, flow, kernel, stage
+from actc.dialects.grid import are_few_and_long
 from actc.dialects.kernel import Level
-from actc.dialects.ranges import SIZES
+from actc.dialects.ranges import SIZES, divide
 from actc.dialects.symbolic import Expr, product
 from actc.lowering.stages.facts import Stage
 from actc.lowering.stages.origins import Origins
@@ -103,11 +104,17 @@ def _gains_from(group: SharedRows, member: Stage, in_loop: bool) -> bool:
     return not any(_holds_back(*pair) or _cuts_into_short_tiles(*pair) for pair in pairs)
 
 
+def _starves_grid(stages: list[Stage], rows: Expr) -> bool:
+    return any(
+        are_few_and_long(rows, divide(product(member.domain), rows)[0]) for member in stages if rows != 0
+    )
+
+
 class _Grouping:
     """Puts one block's ops in order, each stage in the first open group that it may join and gains from."""
 
-    def __init__(self, in_loop: bool, families: list[Family]) -> None:
-        self.in_loop = in_loop
+    def __init__(self, in_loop: bool, on_grid: bool, families: list[Family]) -> None:
+        self.in_loop, self.on_grid = in_loop, on_grid
         self.families = {
             op: family
             for family in families
@@ -160,7 +167,8 @@ class _Grouping:
             gains = self.keeps_scores[group] is family and (
                 family or _gains_from(group, member, self.in_loop)
             )
-            if gains and (counts := group.counts_with(member)):
+            counts = group.counts_with(member) if gains else []
+            if counts and not (self.on_grid and _starves_grid([*group.stages, member], counts[-1])):
                 return group, counts
         # As early as it can be, so that what needs it may still join the later groups.
         self.open.insert(len(self.open) if family else after + 1, group := SharedRows())
@@ -201,8 +209,8 @@ def enclose(stages: list[stage.StageOp]) -> stage.GroupOp:
     return group
 
 
-def _fuse(block: Block, in_loop: bool) -> None:
-    grouping = _Grouping(in_loop, families_in(block))
+def _fuse(block: Block, in_loop: bool, on_grid: bool) -> None:
+    grouping = _Grouping(in_loop, on_grid, families_in(block))
     for op in body_ops(block):
         if isinstance(op, stage.StageOp):
             grouping.add_stage(op)
@@ -210,7 +218,7 @@ def _fuse(block: Block, in_loop: bool) -> None:
             grouping.add_driver_op(op)
         if isinstance(op, stage.RepeatOp | scf.IfOp):
             for inner in blocks_of(op):
-                _fuse(inner, in_loop or isinstance(op, stage.RepeatOp))
+                _fuse(inner, in_loop or isinstance(op, stage.RepeatOp), on_grid)
     terminator = block.last_op
     assert terminator
     for item in (*grouping.closed, *grouping.open):
@@ -226,7 +234,9 @@ class FuseStages(FunctionPass):
 
     name = "fuse-stages"
     levels = (Level.STAGES,)
+    grid: bool = False
+    """Whether each row will be a block of a GPU, so that a group must not have only a few long ones."""
 
     def run(self, function: func.FuncOp) -> None:
-        _fuse(function.body.block, in_loop=False)
+        _fuse(function.body.block, in_loop=False, on_grid=self.grid)
         kernel.set_level(function, Level.GROUPS)
