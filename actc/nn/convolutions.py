@@ -14,9 +14,10 @@ from actc.dialects.symbolic import product
 from actc.frontend.elementwise import Elementwise
 from actc.frontend.kernel import Kernel, jit
 from actc.frontend.numpy.creation import full
-from actc.frontend.tracing.operands import floating, lift
+from actc.frontend.tracing.operands import lift
 from actc.frontend.tracing.trace import current, located
 from actc.frontend.transforms import custom_vjp, vjp
+from actc.nn.rows import type_for_sums
 from actc.nn.windows import MOST_DEPTHWISE_TAPS, Windows, as_integers, as_pair
 from actc.primitives import arrays
 from actc.primitives.arithmetic import scale
@@ -190,7 +191,7 @@ def conv_transpose2d(
         raise ValueError(
             located(f"a padding of {windows.before} leaves no output from an input of {x.shape}")
         )
-    dtype = floating(np.result_type(x.dtype, weight.dtype))
+    dtype = type_for_sums(np.result_type(x.dtype, weight.dtype))
     image = full((batch, weight.shape[1] * groups, *plane), 0, dtype)
     pullback = vjp(
         lambda y: _convolve(y, weight.astype(dtype), windows, groups)[..., :height, :width], image

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from actc.frontend.kernel import jit
-from actc.frontend.tracing.operands import floating, lift
+from actc.frontend.tracing import dtypes
+from actc.frontend.tracing.operands import lift
 from actc.frontend.tracing.trace import located
+from actc.nn.rows import type_for_sums
 from actc.nn.windows import Windows, as_pair, check_image
 
 _MOST_TAPS = 16
@@ -75,7 +77,7 @@ def avg_pool2d(
         return avg_pool2d(
             x[None], kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
         )[0]
-    windows, x = _windows(x, kernel_size, stride, padding), x.astype(floating(x.dtype), copy=False)
+    windows, x = _windows(x, kernel_size, stride, padding), x.astype(type_for_sums(x.dtype), copy=False)
     if ceil_mode:
         sides = zip(x.shape[2:], windows.size, windows.stride, windows.before, strict=True)
         rows, columns = (side[-1] + _overhang(*side) for side in sides)
@@ -96,4 +98,5 @@ def avg_pool2d(
         )
         for at in (0, 1)
     )
-    return total / (rows.astype(x.dtype)[:, None] * columns.astype(x.dtype))
+    computed = dtypes.computed(x.dtype).dtype
+    return (total / (rows.astype(computed)[:, None] * columns.astype(computed))).astype(x.dtype, copy=False)

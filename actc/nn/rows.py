@@ -10,6 +10,7 @@ import numpy as np
 
 from actc.frontend.kernel import jit
 from actc.frontend.numpy.indexing import checked
+from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.operands import floating, lift
 from actc.frontend.tracing.trace import located
 from actc.frontend.transforms import stop_gradient
@@ -18,6 +19,11 @@ from actc.frontend.transforms import stop_gradient
 def _as_floats(x: Any) -> Any:
     x = lift(x)
     return x.astype(floating(x.dtype), copy=False)
+
+
+def type_for_sums(dtype: np.dtype) -> np.dtype:
+    """A layer that sums bytes would overflow the float16 that a ufunc makes of them."""
+    return dtype if dtypes.is_inexact(dtype) else np.result_type(dtype, np.float32)
 
 
 def _shifted(x: Any, axis: Any) -> tuple[Any, Any, Any]:
@@ -143,8 +149,10 @@ def _by_running_statistics(x: Any, mean: Any, variance: Any, weight: Any, bias: 
 
 
 @jit(stabilize=False)
-def _by_own_statistics(x: Any, weight: Any, bias: Any, eps: Any) -> tuple[Any, Any]:
-    """The result, and each channel's mean and unbiased variance."""
+def _by_own_statistics(
+    x: Any, running_mean: Any, running_var: Any, weight: Any, bias: Any, momentum: Any, eps: Any
+) -> Any:
+    """It moves the running statistics towards each channel's mean and unbiased variance."""
     x = _with_channels(x)
     others, count = (0, *range(2, x.ndim)), x.shape[0] * math.prod(x.shape[2:])
     if count < 2:
@@ -156,7 +164,12 @@ def _by_own_statistics(x: Any, weight: Any, bias: Any, eps: Any) -> tuple[Any, A
     centred = x - rough - rest
     variance = np.mean(centred * centred, others, keepdims=True)
     found = (rough + rest).ravel(), (variance * (count / (count - 1))).ravel()
-    return _scaled_by_channel(centred * (1 / np.sqrt(variance + eps)), weight, bias), stop_gradient(found)
+    if running_mean is not None:
+        if not running_mean.shape == running_var.shape == found[0].shape:
+            raise ValueError(located(f"running_mean and running_var must have the shape {found[0].shape}"))
+        for running, value in zip((running_mean, running_var), stop_gradient(found), strict=True):
+            running += momentum * (value - running)
+    return _scaled_by_channel(centred * (1 / np.sqrt(variance + eps)), weight, bias)
 
 
 def batch_norm(
@@ -176,10 +189,4 @@ def batch_norm(
         raise ValueError(located("running_mean and running_var must both be given, or in training neither"))
     if not training:
         return _by_running_statistics(x, running_mean, running_var, weight, bias, eps)
-    y, found = _by_own_statistics(x, weight, bias, eps)
-    if running_mean is not None:
-        if not running_mean.shape == running_var.shape == found[0].shape:
-            raise ValueError(located(f"running_mean and running_var must have the shape {found[0].shape}"))
-        for running, value in zip((running_mean, running_var), found, strict=True):
-            running += momentum * (value - running)
-    return y
+    return _by_own_statistics(x, running_mean, running_var, weight, bias, momentum, eps)

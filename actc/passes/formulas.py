@@ -6,9 +6,12 @@ Constants are multiplied as fractions, so no rounding here can hide one that is 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
+
+from xdsl.ir import SSAValue
 
 from actc.primitives.term import Term
 
@@ -68,29 +71,78 @@ def _is_guard(constant: float) -> bool:
     return 0 < abs(constant / 2.0 ** round(math.log2(constant)) - 1) < 10 * TOLERANCE
 
 
+Power = tuple[Term, int]
+"""A factor, with 1 if it multiplies and -1 if it divides."""
+
+
+@dataclass
+class _Node:
+    term: Term
+    power: int
+    """In the whole product."""
+    parts: list[_Node] = field(default_factory=list["_Node"])
+
+    @property
+    def is_number(self) -> bool:
+        return self.term.constant is not None and is_moderate(self.term.constant)
+
+    @property
+    def is_negation(self) -> bool:
+        return bool(self.parts) and argument(self.term, "negative") is not None
+
+
+def multiplied(factors: list[Power]) -> Power:
+    """In their order, after the first that multiplies. If none does, it is their product that divides."""
+    (total, sign), *others = sorted(factors, key=lambda factor: factor[1] < 0)
+    for term, power in others:
+        total = total * term if power == sign else total / term
+    return total, sign
+
+
 @dataclass
 class Product:
     coefficient: Coefficient = Coefficient()
     above: list[Term] = field(default_factory=list[Term])
     below: list[Term] = field(default_factory=list[Term])
     nodes: list[Term] = field(default_factory=list[Term])
+    root: _Node = field(init=False)
 
     @staticmethod
     def of(term: Term) -> Product:
         product = Product()
-        product.include(term, 1, _DEPTH)
+        product.root = product.include(term, 1, _DEPTH)
         return product
 
-    def include(self, term: Term, power: int, depth: int) -> None:
+    def include(self, term: Term, power: int, depth: int) -> _Node:
         self.nodes.append(term)
-        for factor, sign in self._factors(term) if depth and len(self.nodes) < 24 else ():
-            self.include(factor, power * sign, depth - 1)
-        if self.nodes[-1] is not term:
-            return
-        if term.constant is not None and is_moderate(term.constant):
+        factors = self._factors(term) if depth and len(self.nodes) < 24 else ()
+        node = _Node(term, power, [self.include(factor, power * sign, depth - 1) for factor, sign in factors])
+        if node.is_number:
             self.coefficient *= Coefficient.of(term.constant, power)
-        else:
+        elif not node.parts:
             (self.above if power > 0 else self.below).append(term)
+        return node
+
+    def without(self, taken: Counter[tuple[SSAValue, int]]) -> tuple[Coefficient, list[Power]]:
+        """The constants beside the `taken` factors, and the rest, if there is any.
+
+        That stays grouped as it was written, which keeps its values in range."""
+        taken = taken.copy()
+
+        def visit(node: _Node) -> tuple[Coefficient, list[Power]]:
+            if node.is_number:
+                return Coefficient.of(node.term.constant, node.power), []
+            if taken[node.term.value, node.power] and not node.parts:
+                taken[node.term.value, node.power] -= 1
+                return Coefficient(), []
+            before, parts = taken.total(), list(map(visit, node.parts))
+            if taken.total() == before:
+                return Coefficient(), [(node.term, node.power)]
+            constant = math.prod((constant for constant, _ in parts), start=Coefficient())
+            rest = [factor for _, factors in parts for factor in factors]
+            return -constant if node.is_negation else constant, [multiplied(rest)] if rest else []
+
+        return visit(self.root)
 
     def _factors(self, term: Term) -> Iterator[tuple[Term, int]]:
         yield from zip(operands(term, "multiply"), (1, 1), strict=False)

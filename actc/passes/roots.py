@@ -5,7 +5,7 @@
 A root has an infinite slope or a kink at 0, where its power is smooth, and the chain rule cannot
 recover the power's derivatives from the root's. So a product is searched for enough occurrences
 of one root, through views and casts, and is rebuilt with other terms in their places. The other
-factors stay where they were written, which keeps the intermediate values in range.
+factors stay where they were written, so that they do not leave the range.
 """
 
 from __future__ import annotations

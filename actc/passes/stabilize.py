@@ -12,6 +12,7 @@ Only those that cannot be typed exactly, such as sqrt(2 / pi), have a tolerance.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -30,6 +31,7 @@ from actc.passes.formulas import (
     argument,
     both_orders,
     monomials_in,
+    multiplied,
     near,
     offset,
     operands,
@@ -246,29 +248,34 @@ class _Stabilizer(Rewriter):
         return result
 
     def product(self, product: Product) -> Term | None:
-        changed = (
-            len(product.above) == 1
-            and not product.below
-            and any(n.value in self.scalings for n in product.nodes)
-        )
-        above, below = list(product.above), list[Term]()
+        above, below, constant = list(product.above), list[Term](), Coefficient()
         for factor in product.below:
             instead = _below(factor, above)
-            changed |= instead is not None
             if instead is None:
                 below.append(factor)
             elif instead.constant is None:
                 above.append(instead)
             else:
-                product.coefficient *= Coefficient.of(instead.constant)
+                constant *= Coefficient.of(instead.constant)
         while merged := _merge_pair(above):
-            above, changed = merged, True
-        if not changed or math.isnan(product.coefficient.value):
+            above = merged
+        written, wanted = _counted(product.above, product.below), _counted(above, below)
+        taken, added = written - wanted, wanted - written
+        if written.total() == len(product.above) == 1 and any(
+            n.value in self.scalings for n in product.nodes
+        ):
+            taken, added = written, wanted  # Only its constants are regrouped.
+        if not taken:
             return None
-        total = math.prod(above[1:], start=above[0])
-        for factor in below:
-            total = total / factor
-        return self.scale((product.coefficient.value, total))
+        beside, rest = product.without(taken)
+        if math.isnan(coefficient := (beside * constant).value):
+            return None
+        new = [(Term(self.builder, value), power) for value, power in added.elements()]
+        return self.scale((coefficient, multiplied([*rest, *new])[0]))
+
+
+def _counted(above: list[Term], below: list[Term]) -> Counter[tuple[SSAValue, int]]:
+    return Counter([*((x.value, 1) for x in above), *((x.value, -1) for x in below)])
 
 
 def _merge_pair(factors: list[Term]) -> list[Term] | None:

@@ -162,3 +162,25 @@ IMAGE, WEIGHT = np.ones((1, 2, 4, 4)), np.ones((2, 2, 3, 3))
 def test_bad_layers_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_narrow_attention_keeps_a_wide_masks_digits():
+    q, v = np.zeros((2, 1), np.float16), np.float16([[0], [1]])
+    found = nn.attention(q, q, v, np.float32([[2048, 2049], [-1e9, -1e9]]))
+    assert found.dtype == np.float16 and found.ravel().tolist() == [np.float16(1 / (1 + np.exp(-1))), 0.5]
+
+
+def test_running_statistics_are_not_rounded_to_a_narrow_input():
+    mean, variance = np.zeros(1, "f"), np.ones(1, "f")
+    nn.batch_norm(np.float16([[-300], [300]]), mean, variance, training=True)
+    np.testing.assert_allclose(variance, [18000.9], rtol=1e-6)
+    with pytest.raises(TypeError, match="running_mean"):
+        nn.batch_norm(np.ones((2, 1)), [0.0], [1.0], training=True)
+
+
+def test_sums_of_bytes_and_large_windows_do_not_overflow_float16():
+    image = np.full((1, 1, 2, 2), 200, np.uint8)
+    assert nn.conv_transpose2d(image, image).max() == 160_000
+    assert nn.avg_pool2d(image, 2).dtype == np.float32
+    mean = nn.avg_pool2d(np.ones((1, 1, 256, 256), np.float16), 256, count_include_pad=False)
+    assert mean.dtype == np.float16 and mean.item() == 1

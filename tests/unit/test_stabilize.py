@@ -90,3 +90,17 @@ def test_other_arithmetic_keeps_its_order(rng):
 
 def test_a_constant_that_is_not_near_is_left_alone():
     np.testing.assert_allclose(actc.elementwise(lambda x: np.exp(x) - 1.001)(0.0), -0.001)
+
+
+@pytest.mark.parametrize("unit", [4e-21, 1e20])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda e, t: (e / t) ** 3 / (np.exp(e / t) + 1),
+        lambda e, t: -((e / t) ** 2) * (e / t / (1 + np.exp(-e / t))) / 2,
+        lambda e, t: e / (t * (1 + np.exp(-e / t))) * 3,
+    ],
+)
+def test_the_other_factors_stay_in_range(formula, unit):
+    e, t = np.float32([0.5, 1, 2]) * np.float32(unit), np.float32([unit] * 3)
+    np.testing.assert_allclose(actc.jit(formula)(e, t), formula(e.astype(float), t.astype(float)), rtol=1e-6)
