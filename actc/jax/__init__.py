@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from actc.errors import ActcError, TraceError
 from actc.frontend.calls.arguments import Spec, Static
 from actc.frontend.calls.program import Program
 from actc.frontend.elementwise import Elementwise
@@ -82,6 +83,10 @@ def _is_float(x: Any) -> bool:
     return bool(jnp.issubdtype(x.dtype, jnp.inexact))
 
 
+def _raise(error: Exception, *_: Any) -> NoReturn:
+    raise error
+
+
 class _Form:
     """A kernel with its constant arguments fixed, as a function of arrays."""
 
@@ -127,10 +132,21 @@ class _Call:
         call = jax.ffi.ffi_call("actc", types, vmap_method=method)
         return list(call(*arrays, plan=np.int64(self.plan.ctypes.data))[:-1])
 
+    def _reverse(self) -> Callable[..., Any]:
+        if not self.program.is_current():
+            raise TraceError(
+                f"A variable that {self.form.kernel!r} reads has changed since JAX traced the call, so its "
+                "derivative would be another function's.\nPass that variable as an argument."
+            )
+        seeds = [y if _is_float(y) else None for y in self.results]
+        return self.form.reverse.call_for([*self.form.arguments(self.specs), *seeds])
+
     def forward(self, *arrays: Any) -> tuple[list[Any], Any]:
         """The reverse pass is traced now, since a captured variable may be rebound before it runs."""
-        form, seeds = self.form, [y if _is_float(y) else None for y in self.results]
-        reverse = form.reverse.call_for([*form.arguments(self.specs), *seeds])
+        try:
+            reverse = self._reverse()
+        except ActcError as error:  # It is one only if some cotangent comes.
+            reverse = partial(_raise, error)
 
         def backward(arrays: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
             found = iter(reverse(*arrays, *filter(_is_float, cotangents)))

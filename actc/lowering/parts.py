@@ -64,6 +64,8 @@ class Parts:
                 functions.append(timing.timed_kernel(function, row, callees[name], self._symbols[name]))
         if kernel.attribute(self._driver, "frozen"):
             functions.append(take_out_packing(self._driver, self._symbols))
+        copied = kernel.attribute(self._driver, "copied")
+        functions.append(f"const int64_t actc_copied[] = {{{', '.join(map(str, (len(copied), *copied)))}}};")
         driver = Driver(self._make_loops(self._driver), self._target, callees)
         functions += [*codes, driver.definition(), driver.entry_points()]
         # A driver has no vectors, and the header that declares them is slow to read.

@@ -27,6 +27,17 @@ def convert_weights(cell: str, w: Any, u: Any, b_w: Any = None, b_u: Any = None)
     return {"w": np.concatenate(reordered(w)), "u": np.concatenate(reordered(u)), "b": np.concatenate(b)}
 
 
+def _refresh_weights(module: Any) -> None:
+    """Pruning and weight norms make the weights before each call. In training, a spectral norm would also step."""
+    was_training, module.training = module.training, False
+    try:
+        for hook in module._forward_pre_hooks.values():
+            if any(kind.__module__.startswith("torch.nn.utils.") for kind in type(hook).__mro__):
+                hook(module, ())
+    finally:
+        module.training = was_training
+
+
 def from_torch(module: Any) -> Network:
     """A network with a copy of the weights of a `torch.nn.RNN`, `LSTM` or `GRU`."""
     cell = CELL_OF_MODE.get(getattr(module, "mode", ""))
@@ -37,11 +48,7 @@ def from_torch(module: Any) -> Network:
             raise ValueError(
                 f"actc.rnn has no {option}, and the module has {option}={getattr(module, option)}"
             )
-    for hook in module._forward_pre_hooks.values():
-        if type(hook).__module__.startswith(
-            "torch.nn.utils."
-        ):  # Pruning and norms make the weights at each call.
-            hook(module, ())
+    _refresh_weights(module)
     direction, ways = ("bidirectional", 2) if module.bidirectional else ("forward", 1)
     net = Network(
         cell,

@@ -119,3 +119,11 @@ def test_numpys_print_options_do_not_reach_the_c():
     with np.printoptions(legacy="1.13", precision=2):
         source = kernel().c_source
     assert "12583166.0f" in source and source == kernel().c_source
+
+
+def test_a_number_that_only_chose_a_branch_may_change_within_it(tmp_path):
+    x, result = np.ones(3), np.zeros(3)
+    run = exported(actc.jit(lambda x, n: x * 2**n).lower(x, 1, target="scalar"), tmp_path)
+    assert run(x, np.array(3), result) == 0 and result.tolist() == [8, 8, 8]
+    assert run(x, np.array(-1), result) > 0
+    assert "as it was when traced" in (tmp_path / "subject.h").read_text()

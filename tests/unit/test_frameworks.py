@@ -450,3 +450,27 @@ def test_jax_differentiates_a_wrapped_kernel_in_a_scan():
 
     found = jax.jit(jax.grad(total, 1), static_argnums=0)(actc.jax.wrap(nn.silu), jnp.arange(3.0))
     np.testing.assert_allclose(found, jax.grad(total, 1)(jax.nn.silu, jnp.arange(3.0)), rtol=1e-5)
+
+
+def test_jax_refuses_a_derivative_that_it_asks_for_too_late():
+    factor = 2.0
+    wrapped = actc.jax.wrap(lambda a: a * factor)
+
+    def twice(a):
+        nonlocal factor
+        first, factor = wrapped(a), 3.0
+        return (first + wrapped(a)).sum()
+
+    with pytest.raises(actc.TraceError, match="has changed since JAX traced"):
+        jax.grad(jax.jit(twice))(jnp.ones(2))
+
+
+def test_jax_needs_no_derivative_of_what_gets_no_cotangent():
+    def products(a):
+        y = np.ones_like(a)
+        np.multiply.at(y, np.array([0, 0, 1]), a)
+        return y
+
+    wrapped = actc.jax.wrap(products)
+    found = jax.grad(lambda a: (a * jax.lax.stop_gradient(wrapped(a))).sum())(jnp.array([1.0, 2, 3]))
+    assert found.tolist() == [2, 3, 1]

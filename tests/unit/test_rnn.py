@@ -398,7 +398,7 @@ def test_small_float16_weights_get_finite_scales(rng):
 
 def test_a_pruned_module_gives_the_weights_of_its_next_call(rng):
     module, x = torch.nn.LSTM(4, 4), floats(rng, 3, 2, 4)
-    prune.l1_unstructured(module, "weight_hh_l0", 0.5)
+    type("Own", (prune.L1Unstructured,), {"__module__": __name__}).apply(module, "weight_hh_l0", 0.5)
     module.load_state_dict({name: 2 * w for name, w in module.state_dict().items()})
     close(actc.rnn.from_torch(module)(x)[0], module(torch.from_numpy(x))[0].detach().numpy())
 

@@ -303,8 +303,8 @@ def test_narrow_lanes_that_are_off_are_not_read(python):
         kernel = actc.jit(lambda a, c: (a[:, ::-1].copy(), c[:, 1:6].min(1), c[::-1, :4].max(1)))
         for n in (64, 37):
             last = np.frombuffer(memory, "u1", n * 9, page - n * 9).reshape(n, 9)
-            last[:] = 7
-            assert (kernel(np.ones((n, 3), "u1"), last)[1] == 7).all()
+            last[...] = np.arange(n * 9).reshape(n, 9)
+            assert np.array_equal(kernel(np.ones((n, 3), "u1"), last)[1], last[:, 1:6].min(1))
     """)
 
 

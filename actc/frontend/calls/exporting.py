@@ -65,7 +65,7 @@ def _fixed_inputs(program: Program, leaves: Sequence[Any]) -> dict[int, np.ndarr
     """The numbers that the program has specialised on, by their places among the inputs."""
     passed, fixed = (
         [at for at, leaf in enumerate(leaves) if type(leaf) is not Static],
-        program.fixed_places(leaves),
+        program.fixed_places(leaves, in_conditions=False),
     )
     return {place: np.asarray(leaves[at]) for place, at in enumerate(passed) if at in fixed}
 

@@ -295,7 +295,7 @@ class Program:
         are_far = check_apart(self.written, given)
         passed = [*values, *captured]
         in_place = [at for at in self.written if at in self._strided or at >= len(leaves)]
-        shielded = [at for at in in_place if has_gaps(given[at]) and at in self._copied_whole]
+        shielded = [at for at in in_place if has_gaps(given[at]) and at in self._copied_whole(target)]
         for at in shielded:
             passed[at] = private_copy(given[at])
         values = passed[: len(leaves)]
@@ -316,11 +316,10 @@ class Program:
             result = trees.map_leaves(lambda x: given[copies[id(x)]] if id(x) in copies else x, result)
         return result, bound if are_far and self.binds_for_good and not shielded else None
 
-    @cached_property
-    def _copied_whole(self) -> set[int]:
+    def _copied_whole(self, target: Target) -> list[int]:
         """The written arrays whose gaps it would overwrite with what they held when the call began."""
-        are_copied = copied_whole(self.lower(choose_target(), "insert-copies"))
-        return {at for at, is_copied in zip(self.written, are_copied, strict=True) if is_copied}
+        places = list(self.written)
+        return [places[number] for number in copied_whole(self.code(target))]
 
     @property
     def passes_arrays_on(self) -> bool:
@@ -413,11 +412,12 @@ class Program:
             limits=limits(self.counts, claims, lengths, sizes),
         )
 
-    def fixed_places(self, leaves: Sequence[Any]) -> set[int]:
-        """Those of the numbers that the program has specialised on."""
+    def fixed_places(self, leaves: Sequence[Any], in_conditions: bool = True) -> set[int]:
+        """Those of the numbers that the program has specialised on: by value, or only `in_conditions`."""
         numbers = _Watched(leaves)
-        for evaluate, _ in self.fixed:
-            evaluate(cast(Any, numbers))
+        for evaluate, outcome in self.fixed:
+            if in_conditions or type(outcome) is not bool:
+                evaluate(cast(Any, numbers))
         return numbers.read
 
     def pinned(self, plan: shim.Plan, leaves: Sequence[Any]) -> shim.Plan:

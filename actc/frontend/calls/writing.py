@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.dialects import func
 
-from actc.dialects import kernel, stage
 from actc.frontend.tracing import dtypes
 from actc.frontend.tracing.layouts import as_memory, steps_of
 from actc.frontend.tracing.trace import located
+from actc.runtime.library import Library
 
 
 def check_writable(given: Any, array: np.ndarray, name: str) -> None:
@@ -41,10 +41,10 @@ def check_apart(written: dict[int, str], arrays: Sequence[Any]) -> bool:
     return are_far
 
 
-def copied_whole(function: func.FuncOp) -> list[bool]:
-    """After `insert-copies`: for each written argument, whether a copy of all its memory may be stored back."""
-    made = {op.result.type for op in function.walk() if isinstance(op, stage.MapOp | stage.FoldOp)}
-    return [argument.type in made for argument in kernel.written_arguments(function)]
+def copied_whole(code: Library) -> list[int]:
+    """The driver's `act.copied`, from the table that lowering/parts.py prints."""
+    table = ctypes.cast(code.address("actc_copied"), ctypes.POINTER(ctypes.c_int64))
+    return table[1 : 1 + table[0]]
 
 
 def private_copy(array: np.ndarray) -> np.ndarray:

@@ -11,14 +11,16 @@ import numpy as np
 
 from actc.dialects.ranges import SIZES
 from actc.dialects.symbolic import Expr, product
-from actc.dialects.types import I64
+from actc.dialects.types import F64, I64
 from actc.frontend.numpy.dispatch import call_ufunc
+from actc.frontend.tracing.branches import fix_truth
 from actc.frontend.tracing.dtypes import BOOLEAN, COMPLEX128, FLOAT64, INT64
 from actc.frontend.tracing.operands import as_size, lift
 from actc.frontend.tracing.operators import PYTHON_OPERATORS
 from actc.frontend.tracing.rows import Rows
 from actc.frontend.tracing.trace import current
 from actc.frontend.tracing.traced import Traced
+from actc.primitives.power import power
 from actc.primitives.term import Term
 
 _INT64_LIMIT = 1 << 63
@@ -191,10 +193,8 @@ def _plain(operands: Sequence[Any]) -> list[Any]:
     return [x.concrete(need, "Use np.uint64.") if type(x) is Traced else x for x in operands]
 
 
-def _power_kind(base: int, exponent: int) -> str:
-    if exponent < 0:
-        return "fraction"
-    return "fits" if abs(base) < 2 or (exponent < 64 and abs(base) ** exponent < _INT64_LIMIT) else "huge"
+def _is_huge_power(base: int, exponent: int) -> bool:
+    return abs(base) >= 2 and (exponent >= 64 or abs(base) ** exponent >= _INT64_LIMIT)
 
 
 def _integer_power(base: Any, exponent: Any) -> Any:
@@ -206,11 +206,16 @@ def _integer_power(base: Any, exponent: Any) -> Any:
             return None
     if not _is_from_call(base) or not _is_from_call(exponent):
         return operate(np.power, (base * 1.0, exponent))
-    kind = remember(Traced(lift(0).term, INT64), _power_kind, (base, exponent))
-    found = kind.concrete("", "") if kind.evaluate else "huge"  # Sizes are specialised on, too.
-    if found == "huge":
-        return operator.pow(*_plain((base, exponent)))
-    return None if found == "fits" else operate(np.power, (base * 1.0, exponent))
+    size, count = abs(lift(base).term.cast(F64)), lift(exponent).term.cast(F64)
+    is_fraction = remember(Traced(count < 0, BOOLEAN), lambda _, n: n < 0, (base, exponent))
+    is_huge = remember(
+        Traced(power(size, count) >= float(_INT64_LIMIT), BOOLEAN), _is_huge_power, (base, exponent)
+    )
+    if is_fraction.evaluate and fix_truth(is_fraction, is_fraction.evaluate):
+        return operate(np.power, (base * 1.0, exponent))
+    if is_huge.evaluate and not fix_truth(is_huge, is_huge.evaluate):
+        return None
+    return operator.pow(*_plain((base, exponent)))  # Sizes are specialised on, too.
 
 
 def _on_python_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:

@@ -49,10 +49,16 @@ def _is_in_while(frame: FrameType) -> bool:
     )
 
 
-def _fix(evaluate: Callable[[Any], Any]) -> bool:
+def fix_truth(value: Traced, evaluate: Callable[[Any], Any]) -> bool:
+    """Specialise on the truth of a condition on the call's numbers."""
     trace = current()
-    trace.fixed.append((lambda numbers: bool(evaluate(numbers)), bool(evaluate(trace.numbers))))
-    return trace.fixed[-1][1]
+    truth = bool(evaluate(trace.numbers))
+    trace.fixed.append((lambda numbers: bool(evaluate(numbers)), truth))
+    if trace.copies_captures:  # Exported C has no Python before it to test this.
+        condition = arrays.reshape(value.term, ()).cast(BOOL)
+        message = f"a condition on a number must be {truth}, as it was when traced"
+        trace.check(condition if truth else ~condition, ValueError, message)
+    return truth
 
 
 def as_condition(value: Traced) -> Traced | bool:
@@ -63,7 +69,7 @@ def as_condition(value: Traced) -> Traced | bool:
     if value.known is not None:
         return bool(value.known)
     if value.evaluate and trace.manner.fixes_branches:
-        return _fix(value.evaluate)
+        return fix_truth(value, value.evaluate)
     if any(size != 1 for size in value.dims):
         raise refuse(
             f"The truth value of an array of shape {show(value.dims)} is ambiguous.",
@@ -92,7 +98,7 @@ def decide(value: Traced) -> bool:
         raise refuse("It tests a traced value at each step.", "Write the iteration as a while loop.")
     if trace.journal is trace.control:
         if evaluate := value.evaluate or value.as_number:
-            return _fix(evaluate)
+            return fix_truth(value, evaluate)
         raise NeedsPython("passes a traced value to code that tests it")
     trace.branched_on_number |= value.evaluate is not None
     condition = truth.term

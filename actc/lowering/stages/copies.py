@@ -176,6 +176,14 @@ def _copy_results(function: func.FuncOp, origins: Origins) -> None:
             _copy_into(_latest(block, origins, argument), terminator, at)
 
 
+def _note_whole_copies(function: func.FuncOp) -> None:
+    """A strided argument's memory has gaps, which a copy that is stored back would overwrite."""
+    made = {op.result.type for op in function.walk() if isinstance(op, stage.MapOp | stage.FoldOp)}
+    written = kernel.written_arguments(function)
+    if copied := tuple(number for number, argument in enumerate(written) if argument.type in made):
+        kernel.annotate(function, copied=copied)
+
+
 @dataclass(frozen=True)
 class InsertCopies(FunctionPass):
     """Copy each array that an update, a loop or a result needs for itself, unless it is free to take."""
@@ -187,3 +195,4 @@ class InsertCopies(FunctionPass):
         origins = Origins()
         _copy_what_is_overwritten(function.body.block, origins)
         _copy_results(function, origins)
+        _note_whole_copies(function)
