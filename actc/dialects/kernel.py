@@ -56,10 +56,7 @@ _ATTRIBUTES: dict[str, tuple[type[base.ClauseValue], Any]] = {
     "crowded": (base.INTEGER, 0),  # Whether the C compiler should schedule for few registers.
     "dots": (base.INTEGER, 0),  # Whether it keeps the sums of a product of integers in registers.
     "minor": (base.INTEGER, 0),  # Whether it takes so little of a call that short code matters most.
-    "copied": (
-        base.INTEGERS,
-        (),
-    ),  # Counting the written arguments, those whose whole memory may be stored to.
+    "copied": (base.INTEGERS, ()),  # Of the written arguments, those that may be stored to whole.
     "assumes": (base.EXPRS, ()),  # Where all are at least 0, plain sizes would give the same bits.
     "sizes": (base.WORDS, ()),
     "outputs": (base.INTEGER, 0),

@@ -170,10 +170,8 @@ class _Wrapped:
         return _Call(self.forms[key], [x for at, x in enumerate(args) if at not in constants])
 
     def __call__(self, *given: Any, **kwargs: Any) -> Any:
-        args, is_elementwise = (
-            list(positional(self.kernel, given, kwargs)),
-            isinstance(self.kernel, Elementwise),
-        )
+        args = positional(self.kernel, given, kwargs)
+        is_elementwise = isinstance(self.kernel, Elementwise)
         if any(isinstance(x, tuple | list | dict) and not _is_constant(x) for x in args):
             raise TypeError(
                 "a wrapped function takes JAX arrays and Python constants, not containers of arrays"

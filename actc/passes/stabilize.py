@@ -261,9 +261,8 @@ class _Stabilizer(Rewriter):
             above = merged
         written, wanted = _counted(product.above, product.below), _counted(above, below)
         taken, added = written - wanted, wanted - written
-        if written.total() == len(product.above) == 1 and any(
-            n.value in self.scalings for n in product.nodes
-        ):
+        has_one_factor = len(product.above) == 1 and not product.below
+        if has_one_factor and any(node.value in self.scalings for node in product.nodes):
             taken, added = written, wanted  # Only its constants are regrouped.
         if not taken:
             return None

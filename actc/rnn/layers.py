@@ -79,9 +79,8 @@ def run_layers(
         in_range: Any = np.all((lengths >= 0) & (lengths <= x.shape[0]))
         current().check(lift(in_range).term, ValueError, BAD_LENGTHS)
         valid = call(np.arange, (x.shape[0],), {})[:, None] < lengths
-        x = np.where(
-            valid[..., None], x, 0
-        )  # Padding may be NaN, which a product would pass to the gradients.
+        # Padding may be NaN, which a product would pass to the gradients.
+        x = np.where(valid[..., None], x, 0)
     outputs, finals = [x] * len(reversals), list[tuple[Any, ...]]()
     for layer in params:
         for at, reverse in enumerate(reversals):

@@ -34,9 +34,8 @@ def _whole_part(shift: Any) -> Any:
 
 def _gates(x: Any, weights: Any, quantization: Any, weight_scale: Any, order: str, down: Any = False) -> Any:
     data, wide = _codes(x, quantization, order, down).astype(np.uint8), weights.astype(np.int32)
-    exact = data.astype(np.int32) @ wide.T - _whole_part(quantization[1]).astype(np.int32) * wide.sum(
-        1, np.int32
-    )
+    of_shift = _whole_part(quantization[1]).astype(np.int32) * wide.sum(1, np.int32)
+    exact = data.astype(np.int32) @ wide.T - of_shift
     return exact.astype(np.float32) * (1 / (quantization[0] * weight_scale))
 
 

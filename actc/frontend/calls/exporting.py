@@ -13,7 +13,6 @@ import numpy as np
 from actc import system
 from actc.dialects import kernel
 from actc.dialects.symbolic import Shape
-from actc.frontend.calls.arguments import Static
 from actc.frontend.calls.program import Program
 from actc.frontend.tracing import dtypes
 from actc.lowering.c.export import exported_files
@@ -61,15 +60,6 @@ def _note(dtype: np.dtype, shape: Shape, is_written: bool = False) -> ArrayNote:
     return ArrayNote(dtype.name, shape, remarks)
 
 
-def _fixed_inputs(program: Program, leaves: Sequence[Any]) -> dict[int, np.ndarray]:
-    """The numbers that the program has specialised on, by their places among the inputs."""
-    passed, fixed = (
-        [at for at, leaf in enumerate(leaves) if type(leaf) is not Static],
-        program.fixed_places(leaves, in_conditions=False),
-    )
-    return {place: np.asarray(leaves[at]) for place, at in enumerate(passed) if at in fixed}
-
-
 def describe(
     program: Program, inputs: Sequence[tuple[np.dtype, Shape]], leaves: Sequence[Any], name: str
 ) -> Export:
@@ -85,7 +75,7 @@ def describe(
         for at, array in enumerate(program.captures.passed())
         if at not in program.captures.seeds
     }
-    fixed = _fixed_inputs(program, leaves)
+    fixed = program.fixed_inputs(leaves)
     for at, number in fixed.items():
         arrays[at] = replace(arrays[at], remarks=[f"which must be {number.item()}, as it was when traced"])
     return Export(name, arrays, failures, embedded, {at: number.tobytes() for at, number in fixed.items()})

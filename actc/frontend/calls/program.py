@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from xdsl.dialects import func
@@ -52,6 +52,13 @@ class _Watched:
     def __getitem__(self, at: int) -> Any:
         self.read.add(at)
         return self.leaves[at]
+
+
+def _places_read(evaluators: Iterable[Callable[[Any], Any]], leaves: Sequence[Any]) -> set[int]:
+    numbers = _Watched(leaves)
+    for evaluate in evaluators:
+        evaluate(numbers)
+    return numbers.read
 
 
 class Program:
@@ -412,17 +419,14 @@ class Program:
             limits=limits(self.counts, claims, lengths, sizes),
         )
 
-    def fixed_places(self, leaves: Sequence[Any], in_conditions: bool = True) -> set[int]:
-        """Those of the numbers that the program has specialised on: by value, or only `in_conditions`."""
-        numbers = _Watched(leaves)
-        for evaluate, outcome in self.fixed:
-            if in_conditions or type(outcome) is not bool:
-                evaluate(cast(Any, numbers))
-        return numbers.read
+    def fixed_inputs(self, leaves: Sequence[Any]) -> dict[int, np.ndarray]:
+        """By their places among the inputs, the numbers whose values it needed, and not only their truth."""
+        needed = _places_read((evaluate for evaluate, found in self.fixed if type(found) is not bool), leaves)
+        return {place: np.asarray(leaves[at]) for place, at in enumerate(self._places) if at in needed}
 
     def pinned(self, plan: shim.Plan, leaves: Sequence[Any]) -> shim.Plan:
-        """The plan for only these values of those numbers."""
-        places = self.fixed_places(leaves)
+        """The plan for only these values of the numbers that the program has specialised on."""
+        places = _places_read((evaluate for evaluate, _ in self.fixed), leaves)
         arguments = [
             shim.Pinned(argument, np.asarray(leaves[at]).tobytes()) if at in places else argument
             for at, argument in enumerate(plan.arguments)

@@ -49,13 +49,17 @@ def _is_in_while(frame: FrameType) -> bool:
     )
 
 
+def _truth_of(value: Traced) -> Term:
+    return arrays.reshape(value.term, ()).cast(BOOL)
+
+
 def fix_truth(value: Traced, evaluate: Callable[[Any], Any]) -> bool:
     """Specialise on the truth of a condition on the call's numbers."""
     trace = current()
     truth = bool(evaluate(trace.numbers))
     trace.fixed.append((lambda numbers: bool(evaluate(numbers)), truth))
     if trace.copies_captures:  # Exported C has no Python before it to test this.
-        condition = arrays.reshape(value.term, ()).cast(BOOL)
+        condition = _truth_of(value)
         message = f"a condition on a number must be {truth}, as it was when traced"
         trace.check(condition if truth else ~condition, ValueError, message)
     return truth
@@ -75,7 +79,7 @@ def as_condition(value: Traced) -> Traced | bool:
             f"The truth value of an array of shape {show(value.dims)} is ambiguous.",
             "Use np.where, .any() or .all(), or put actc.elementwise on a function of one element.",
         )
-    condition = arrays.reshape(value.term, ()).cast(BOOL)
+    condition = _truth_of(value)
     if condition.constant is not None:
         return condition.constant
     for earlier, turn in (pair for path in trace.paths for pair in path.taken):
